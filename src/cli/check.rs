@@ -1,0 +1,60 @@
+//! `shardscope check`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Answer, Context, Outcome};
+use crate::diagnostic::words;
+use crate::view::problem;
+use crate::view::style::PLAIN;
+use crate::view::text::{Line, pair};
+use crate::workspace::{Needs, Snapshot};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The config file
+    pub config: PathBuf,
+}
+
+pub fn run(arguments: Arguments, context: &Context) -> Outcome {
+    let workspace = context.workspace(arguments.config);
+    let snapshot = Arc::new(workspace.load(Needs::Both).outcome?);
+    let audit = workspace.audit(snapshot.clone());
+    let problems = audit.finish().unwrap_or_else(|| snapshot.problems.clone());
+    let mut text = summary(&snapshot, context.format.width);
+    text.extend([Line::default(), problem::tally(&problems)]);
+    Ok(Answer { text, json: json!({"rows": audit.progress().0}), problems })
+}
+
+fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
+    let (topology, graph) = (&snapshot.plan.topology, &snapshot.plan.graph);
+    let ranks = words::count(topology.mesh.ranks(), "rank");
+    let mut facts =
+        vec![("mesh", format!("{}: {ranks}, under {}'s rules", topology.mesh, topology.framework))];
+    if !graph.class.is_empty() {
+        let (parameters, exprs) = (
+            words::count(graph.parameters(), "parameter"),
+            words::count(graph.exprs().len(), "expr"),
+        );
+        facts.push(("model", format!("{}: {parameters}, {exprs}", graph.class)));
+    }
+    for task in snapshot.tasks() {
+        let builder = task
+            .config
+            .builder
+            .map_or("no builder".to_owned(), |builder| format!("built as {builder}"));
+        let rows = words::count(task.file.len(), "row");
+        facts.push((
+            "task",
+            format!("{}: {rows} in {}, {builder}", task.config.name, task.file.path().display()),
+        ));
+    }
+    if let Some(loader) = snapshot.loader.as_ref().ok().filter(|loader| loader.steps() > 0) {
+        let (steps, rows) =
+            (words::count(loader.steps(), "step"), words::count(loader.settings.batch_size, "row"));
+        facts.push(("epoch", format!("{steps}, with up to {rows} for each dp rank")));
+    }
+    facts.into_iter().flat_map(|(label, fact)| pair(label, fact, PLAIN, width)).collect()
+}

@@ -1,0 +1,112 @@
+//! The command line.
+
+mod batch;
+mod check;
+mod layout;
+mod output;
+mod rows;
+mod trace;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::output::{Answer, Format, Outcome};
+use crate::config::Override;
+use crate::diagnostic::{Diagnostic, Problems};
+use crate::tui;
+use crate::view::text::printable;
+use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
+
+/// Inspect a distributed training job before it runs: its batches, layouts and traced model.
+#[derive(Parser)]
+#[command(version, subcommand_precedence_over_arg = true)]
+#[command(after_help = "Exit status: 0 no error found, 1 errors found, 2 could not run.")]
+struct Arguments {
+    /// A config, a JSONL file or a model to open in the panes [default: a demo]
+    path: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Override a config key, as in loader.batch_size=4
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = parse::<Override>)]
+    set: Vec<Override>,
+    /// Print one JSON object instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every check, on all of the data and the plan
+    Check(check::Arguments),
+    /// Print a data file's rows
+    Rows(rows::Arguments),
+    /// Print the batch that one rank gets at one step
+    Batch(batch::Arguments),
+    /// Draw one tensor's layout, with no config
+    Layout(layout::Arguments),
+    /// Print the model's exprs, with layouts and validity
+    Trace(trace::Arguments),
+}
+
+/// What every command is given besides its own arguments.
+struct Context {
+    overrides: Vec<Override>,
+    format: Format,
+}
+
+impl Context {
+    fn workspace(&self, path: PathBuf) -> Workspace {
+        Workspace::new(Origin::guess(path), self.overrides.clone())
+    }
+
+    fn load(&self, path: PathBuf, needs: Needs) -> Result<Snapshot, Problems> {
+        self.workspace(path).load(needs).outcome
+    }
+}
+
+/// Runs the `shardscope` command on the process's arguments.
+pub fn main() -> ExitCode {
+    let Arguments { path, command, set, json } = Arguments::parse();
+    let context = Context { overrides: set, format: Format::new(json) };
+    let outcome = match command {
+        Some(Command::Check(arguments)) => check::run(arguments, &context),
+        Some(Command::Rows(arguments)) => rows::run(arguments, &context),
+        Some(Command::Batch(arguments)) => batch::run(arguments, &context),
+        Some(Command::Layout(arguments)) => layout::run(arguments, &context),
+        Some(Command::Trace(arguments)) => trace::run(arguments, &context),
+        None => return open(path, &context),
+    };
+    context.format.print(outcome)
+}
+
+/// The panes, or where there is no terminal for them, the report of `check`.
+fn open(path: Option<PathBuf>, context: &Context) -> ExitCode {
+    let (path, demo) = match path.ok_or_else(Demo::unpack) {
+        Ok(path) => (path, None),
+        Err(Ok(demo)) => (demo.config(), Some(demo)),
+        Err(Err(error)) => return context.format.print(Err(error.into())),
+    };
+    let status = if context.format.json
+        || !std::io::stdout().is_terminal()
+        || !std::io::stdin().is_terminal()
+    {
+        context.format.print(check::run(check::Arguments { config: path }, context))
+    } else {
+        tui::run(context.workspace(path), demo.is_some()).unwrap_or_else(|error| {
+            eprintln!("shardscope: the terminal failed: {error}");
+            ExitCode::from(output::COULD_NOT_RUN)
+        })
+    };
+    if let Some(folder) = demo.and_then(Demo::close) {
+        eprintln!("Your changes to the demo are kept in {}", printable(&folder.to_string_lossy()));
+    }
+    status
+}
+
+/// For clap, which wants a plain message.
+fn parse<T: std::str::FromStr<Err = Diagnostic>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: Diagnostic| printable(&error.message))
+}

@@ -1,0 +1,137 @@
+//! Printing an answer as text or as JSON, and the exit status that goes with it.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use ratatui::backend::IntoCrossterm;
+use serde_json::{Value, json};
+
+use crate::diagnostic::{Diagnostic, Problems};
+use crate::layout::{Sharding, Syntax};
+use crate::view::problem;
+use crate::view::text::Line;
+
+const ERRORS_FOUND: u8 = 1;
+pub const COULD_NOT_RUN: u8 = 2;
+
+/// The problems alone, if the command could not run.
+pub type Outcome = Result<Answer, Problems>;
+
+/// A command fills in whichever of `text` and `json` the [`Format`] asks for.
+#[derive(Default)]
+pub struct Answer {
+    pub text: Vec<Line>,
+    /// An object, or null for an empty one.
+    pub json: Value,
+    pub problems: Problems,
+}
+
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub json: bool,
+    pub width: usize,
+    colour: bool,
+}
+
+impl Format {
+    pub fn new(json: bool) -> Self {
+        let terminal = io::stdout().is_terminal();
+        let columns = terminal
+            .then(crossterm::terminal::window_size)
+            .and_then(Result::ok)
+            .map(|size| size.columns.into());
+        let colour = terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self { json, width: columns.filter(|&columns| columns >= 40).unwrap_or(120), colour }
+    }
+
+    pub fn print(self, outcome: Outcome) -> ExitCode {
+        let status = match &outcome {
+            Ok(answer) => answer.problems.first_error().map_or(0, |_| ERRORS_FOUND),
+            Err(_) => COULD_NOT_RUN,
+        };
+        let written = match outcome {
+            Ok(answer) if self.json => write_json(answer),
+            Ok(answer) => self.write_text(answer, io::stdout().lock()),
+            Err(problems) if self.json => write_json(Answer { problems, ..Answer::default() }),
+            Err(problems) => {
+                let format = Self { colour: self.colour && io::stderr().is_terminal(), ..self };
+                format.write_text(Answer { problems, ..Answer::default() }, io::stderr().lock())
+            }
+        };
+        match written {
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                eprintln!("shardscope: cannot write the answer: {error}");
+                COULD_NOT_RUN.into()
+            }
+            _ => status.into(),
+        }
+    }
+
+    fn write_text(
+        self,
+        Answer { mut text, problems, .. }: Answer,
+        to: impl Write,
+    ) -> io::Result<()> {
+        for problem in problems.sorted() {
+            text.extend((!text.is_empty()).then(Line::default));
+            text.extend(problem::in_full(&problem, self.width));
+        }
+        let mut to = io::BufWriter::new(to);
+        for line in text {
+            if self.colour {
+                line.spans.iter().try_for_each(|span| {
+                    write!(to, "{}", span.style.into_crossterm().apply(&span.content))
+                })?;
+            } else {
+                to.write_all(line.to_string().trim_end().as_bytes())?;
+            }
+            writeln!(to)?;
+        }
+        to.flush()
+    }
+}
+
+fn write_json(Answer { mut json, problems, .. }: Answer) -> io::Result<()> {
+    json["diagnostics"] = problems.sorted().iter().map(diagnostic_json).collect();
+    let mut to = io::BufWriter::new(io::stdout().lock());
+    // JSON lets DEL and the C1 controls stand raw, but a terminal would obey them.
+    for part in json.to_string().split_inclusive(char::is_control) {
+        match part.chars().next_back().filter(|last| last.is_control()) {
+            Some(last) => write!(to, "{}\\u{:04x}", part.trim_end_matches(last), last as u32)?,
+            None => to.write_all(part.as_bytes())?,
+        }
+    }
+    writeln!(to)?;
+    to.flush()
+}
+
+fn diagnostic_json(problem: &Diagnostic) -> Value {
+    let mut object = json!({"code": problem.code(), "severity": problem.severity.to_string(), "message": problem.message});
+    let at = problem.location.as_ref();
+    for (key, value) in [
+        ("file", at.map(|at| json!(at.file.to_string_lossy()))),
+        ("line", at.and_then(|at| at.line).map(Value::from)),
+        ("help", problem.help.as_deref().map(Value::from)),
+    ] {
+        if let Some(value) = value {
+            object[key] = value;
+        }
+    }
+    object
+}
+
+/// A layout in each notation that can say all of it, and null in the others.
+pub fn layout_json(sharding: &Sharding) -> Value {
+    let mut object = json!({"stage": sharding.placement.stage().unwrap_or(0)});
+    for syntax in Syntax::ALL {
+        let printed = syntax.print(&sharding.layout, sharding.grid());
+        object[syntax.key()] = printed.text.filter(|_| printed.lost.is_none()).into();
+    }
+    object
+}
+
+impl From<Diagnostic> for Problems {
+    fn from(problem: Diagnostic) -> Self {
+        [problem].into_iter().collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! `shardscope trace`.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::output::layout_json;
+use super::{Answer, Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, words};
+use crate::graph::{Action, Expr, ExprId, Node};
+use crate::plan::{Plan, PlannedTensor, TensorKind};
+use crate::view::outline::{self, Outline};
+use crate::view::style::{PLAIN, STRONG};
+use crate::view::text::{Line, line, span};
+use crate::workspace::Needs;
+
+/// Where the types start, unless an expr is longer.
+const EXPR_WIDTH: usize = 72;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The config file, or a model's folder or hub name
+    config: PathBuf,
+    /// Print every layer, even those that are alike
+    #[arg(long)]
+    all: bool,
+    /// Print Paddle's tensor and operator attributes instead of the exprs
+    #[arg(long)]
+    attrs: bool,
+}
+
+pub fn run(Arguments { config, all, attrs }: Arguments, context: &Context) -> Outcome {
+    let snapshot = context.load(config, Needs::Plan)?;
+    let (plan, mut answer) =
+        (&snapshot.plan, Answer { problems: snapshot.problems.clone(), ..Answer::default() });
+    if plan.graph.class.is_empty() && plan.tensors.is_empty() && plan.ops.is_empty() {
+        answer.problems.push(
+            Diagnostic::new(Code::BadArgument, "there is no model to trace")
+                .help("set `path` under [model]"),
+        );
+        return Err(answer.problems);
+    }
+    match (context.format.json, attrs || plan.graph.class.is_empty()) {
+        (true, _) => answer.json = json(plan),
+        (false, true) => answer.text = attributes(plan),
+        (false, false) => answer.text = exprs(plan, !all),
+    }
+    Ok(answer)
+}
+
+fn exprs(plan: &Plan, fold: bool) -> Vec<Line> {
+    let (graph, outline) = (&plan.graph, Outline::new(plan));
+    let title = format!(
+        "{}: {} on {}",
+        graph.class,
+        words::count(graph.parameters(), "parameter"),
+        plan.topology.mesh
+    );
+    let mut lines = vec![line(title, STRONG)];
+    for entry in outline.entries(graph, fold, false, &|_| true) {
+        let mut line = line("  ".repeat(entry.depth), PLAIN);
+        line.extend(outline::label(graph, entry, false));
+        line.push_span(span(" ".repeat(EXPR_WIDTH.saturating_sub(line.width())), PLAIN));
+        line.extend(
+            outline
+                .columns(plan, entry.expr)
+                .into_iter()
+                .flat_map(|column| [span("  ", PLAIN), column]),
+        );
+        lines.push(line);
+    }
+    lines.push(line(format!("return {}", graph.labels(&graph.outputs)), PLAIN));
+    lines
+}
+
+fn attributes(plan: &Plan) -> Vec<Line> {
+    let tensors = plan.tensors.iter().map(|tensor| tensor.attr.to_string());
+    let ops = plan.ops.iter().map(|op| format!("{}: {}", op.name, op.attr));
+    tensors.chain(ops).map(|text| line(text, PLAIN)).collect()
+}
+
+fn json(plan: &Plan) -> Value {
+    let declared = plan.tensors.iter().filter(|tensor| tensor.kind == TensorKind::Declared);
+    let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none());
+    let op = |op: &crate::plan::PlannedOp| json!({"name": op.name, "valid": op.attr.validity().passes(), "attr": op.attr.to_string()});
+    let mut object = json!({"class": plan.graph.class, "params": plan.graph.parameters()});
+    object["exprs"] = plan.graph.exprs().map(|(id, expr)| expr_json(plan, id, expr)).collect();
+    object["declared_tensors"] = declared.map(|tensor| tensor_json(tensor)).collect();
+    object["declared_ops"] = declared_ops.map(|declared| op(declared)).collect();
+    object
+}
+
+fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
+    let graph = &plan.graph;
+    let output = |&node: &Node| {
+        let module = || json!({"class": graph.node(node).kind.to_string()});
+        let mut object = plan.tensor(node).map_or_else(module, |tensor| tensor_json(&tensor));
+        object["node"] = node.0.into();
+        object
+    };
+    let module = expr.parent.map_or("", |call| match &graph.expr(call).action {
+        Action::Module { path, .. } => path,
+        _ => "",
+    });
+    let mut object = json!({"id": id.0, "kind": expr.kind.name(), "name": expr.name, "module": module, "text": graph.expr_text(id)});
+    object["outputs"] = expr.outputs.iter().map(output).collect();
+    if let (Action::Op { op, rule }, Some(planned)) = (&expr.action, plan.op(id)) {
+        let attr = &planned.attr;
+        object["op"] = json!({"type": op, "rule": rule.to_string(), "valid": attr.validity().passes(), "attr": attr.to_string()});
+    }
+    object
+}
+
+fn tensor_json(tensor: &PlannedTensor) -> Value {
+    json!({
+        "name": tensor.attr.name,
+        "dtype": tensor.dtype.map(|dtype| dtype.to_string()),
+        "shape": tensor.shape,
+        "layout": tensor.sharding.as_ref().map(layout_json),
+        "valid": tensor.attr.validity().passes(),
+        "attr": tensor.attr.to_string(),
+    })
+}

@@ -1,0 +1,103 @@
+//! Parsing.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::diagnostic::{Code, Diagnostic, Location, Result};
+
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub kind: Kind,
+    pub at: Location,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Bool(bool),
+    /// Wider than TOML's integers, because PyTorch's seeds reach 2^64 - 1.
+    Int(i128),
+    Float(f64),
+    Text(String),
+    List(Vec<Value>),
+    Table(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub at: Location,
+    pub value: Value,
+}
+
+impl Value {
+    /// An empty table, for overrides to fill.
+    pub fn empty(at: Location) -> Self {
+        Self { kind: Kind::Table(Vec::new()), at }
+    }
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Value> {
+    let lines = Lines::new(path, text);
+    let table = DeTable::parse(text).map_err(|error| {
+        Diagnostic::new(Code::ConfigSyntax, format!("not valid TOML: {}", error.message().trim()))
+            .at(&lines.locate(error.span().unwrap_or_default()))
+            .help("mend the marked place; text needs quotes, and brackets must be closed")
+    })?;
+    let kind = table_kind(table.get_ref(), &|span| lines.locate(span))?;
+    Ok(Value { kind, at: Location::file(path) })
+}
+
+type Locate<'a> = &'a dyn Fn(Range<usize>) -> Location;
+
+fn table_kind(table: &DeTable, locate: Locate) -> Result<Kind> {
+    let entry = |(key, value): (&Spanned<std::borrow::Cow<str>>, _)| {
+        let (at, key) = (locate(key.span()), key.get_ref().to_string());
+        Ok(Entry { key, at, value: convert(value, locate)? })
+    };
+    table.iter().map(entry).collect::<Result<_>>().map(Kind::Table)
+}
+
+pub(super) fn convert(value: &Spanned<DeValue>, locate: Locate) -> Result<Value> {
+    let at = locate(value.span());
+    let too_large = || Diagnostic::new(Code::BadValue, "this number is too large").at(&at);
+    let kind = match value.get_ref() {
+        DeValue::Boolean(flag) => Kind::Bool(*flag),
+        DeValue::Integer(n) => {
+            Kind::Int(i128::from_str_radix(n.as_str(), n.radix()).map_err(|_| too_large())?)
+        }
+        DeValue::Float(x) => Kind::Float(x.as_str().parse().map_err(|_| too_large())?),
+        DeValue::String(text) => Kind::Text(text.to_string()),
+        DeValue::Datetime(date) => Kind::Text(date.to_string()),
+        DeValue::Array(items) => {
+            Kind::List(items.iter().map(|item| convert(item, locate)).collect::<Result<_>>()?)
+        }
+        DeValue::Table(table) => table_kind(table, locate)?,
+    };
+    Ok(Value { kind, at })
+}
+
+struct Lines {
+    path: Arc<Path>,
+    /// Each line's first byte and text.
+    lines: Vec<(usize, Arc<str>)>,
+}
+
+impl Lines {
+    fn new(path: &Path, text: &str) -> Self {
+        let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
+        let lines = starts.zip(text.split('\n').map(|line| line.trim_end_matches('\r').into()));
+        Self { path: path.into(), lines: lines.collect() }
+    }
+
+    fn locate(&self, span: Range<usize>) -> Location {
+        let number = self.lines.partition_point(|(start, _)| *start <= span.start);
+        let (start, text) = &self.lines[number - 1];
+        let within = |offset: usize| (offset - start).min(text.len());
+        Location { file: self.path.clone(), line: Some(number), excerpt: None }
+            .quoting(text.clone(), within(span.start)..within(span.end))
+    }
+}

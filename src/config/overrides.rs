@@ -1,0 +1,93 @@
+//! `--set KEY=VALUE`.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use toml::de::DeValue;
+
+use super::document::{Entry, Kind, Value, convert};
+use crate::diagnostic::{Code, Diagnostic, Location, Result};
+
+const MAX_KEY_PARTS: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Override {
+    key: Vec<String>,
+    value: Value,
+}
+
+impl FromStr for Override {
+    type Err = Diagnostic;
+
+    fn from_str(argument: &str) -> Result<Self> {
+        let at = Location::file(Path::new("--set")).quoting(argument, 0..argument.len());
+        let parts = argument.split_once('=').map(|(key, text)| (split_key(key), text.trim()));
+        let Some((key, text)) = parts.filter(|(key, _)| key.len() <= MAX_KEY_PARTS) else {
+            return Err(Diagnostic::new(Code::BadArgument, "expected KEY=VALUE"));
+        };
+        // The shell has usually eaten the quotes, so what is not a TOML value is text.
+        let value = match DeValue::parse(text) {
+            Ok(value) => convert(&value, &|_| at.clone())?,
+            Err(_) => Value { kind: Kind::Text(text.to_owned()), at },
+        };
+        Ok(Self { key, value })
+    }
+}
+
+/// Splits at the dots that are outside quotes.
+fn split_key(key: &str) -> Vec<String> {
+    let (mut parts, mut part, mut quoted) = (Vec::new(), String::new(), false);
+    for c in key.trim().chars() {
+        match c {
+            '"' | '\'' => quoted = !quoted,
+            '.' if !quoted => parts.push(std::mem::take(&mut part)),
+            _ => part.push(c),
+        }
+    }
+    parts.push(part);
+    parts
+}
+
+impl Override {
+    pub fn new(key: &[&str], kind: Kind, at: &Location) -> Self {
+        Self {
+            key: key.iter().map(|&part| part.to_owned()).collect(),
+            value: Value { kind, at: at.clone() },
+        }
+    }
+
+    pub fn apply(&self, root: &mut Value) -> Result<()> {
+        *self.key.iter().try_fold(root, |parent, part| self.child(parent, part))? =
+            self.value.clone();
+        Ok(())
+    }
+
+    /// A table's entry, made if absent, or a list's item by its index or its `name`.
+    fn child<'a>(&self, parent: &'a mut Value, part: &str) -> Result<&'a mut Value> {
+        let at = &self.value.at;
+        let found = match &mut parent.kind {
+            Kind::Table(entries) => {
+                if !entries.iter().any(|entry| entry.key == part) {
+                    let value = Value::empty(at.clone());
+                    entries.push(Entry { key: part.to_owned(), at: at.clone(), value });
+                }
+                entries.iter_mut().find(|entry| entry.key == part).map(|entry| &mut entry.value)
+            }
+            Kind::List(items) => match part.parse::<usize>() {
+                Ok(index) => items.get_mut(index),
+                Err(_) => items.iter_mut().find(|item| is_named(item, part)),
+            },
+            _ => None,
+        };
+        found.ok_or_else(|| {
+            Diagnostic::new(Code::BadArgument, format!("the config has no `{part}` to set there"))
+                .at(at)
+                .help("address a list's item by index or name: task.0.path, task.chat.path")
+        })
+    }
+}
+
+fn is_named(item: &Value, name: &str) -> bool {
+    let Kind::Table(entries) = &item.kind else { return false };
+    entries.iter().any(|e| e.key == "name" && matches!(&e.value.kind, Kind::Text(t) if t == name))
+}

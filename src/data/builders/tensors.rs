@@ -1,0 +1,96 @@
+//! Every numeric column, as it is: int64, float32 or bool, as `torch.tensor` would make it.
+
+use serde_json::Value;
+
+use super::{Built, Inputs, bad_row};
+use crate::data::{Field, Instance, Row};
+use crate::device::{DType, Scalar, Tensor};
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+
+pub fn build(inputs: &Inputs) -> Result<Built> {
+    let mut instance = Instance::new();
+    for (input, _) in inputs.columns {
+        let value = inputs.require(input)?;
+        let not_numeric = || bad_row(format!("`{input}` holds no numbers"));
+        instance.set(input, field(input, value)?.ok_or_else(not_numeric)?);
+    }
+    let renamed =
+        |name: &str| inputs.columns.iter().any(|(input, column)| name == input || name == column);
+    add_columns(&mut instance, inputs.row, renamed)?;
+    if instance.is_empty() {
+        return Err(
+            bad_row("it has no numeric column".to_owned()).help("for text, set builder = \"text\"")
+        );
+    }
+    Ok(Built { instance, ..Built::default() })
+}
+
+fn add_columns(instance: &mut Instance, row: &Row, skip: impl Fn(&str) -> bool) -> Result<()> {
+    for (name, value) in row.iter().filter(|(name, _)| !skip(name)) {
+        if let Some(field) = field(name, value)? {
+            instance.set(name, field);
+        }
+    }
+    Ok(())
+}
+
+/// `None` for a value that is not numeric.
+fn field(name: &str, value: &Value) -> Result<Option<Field>> {
+    if let Value::Object(row) = value {
+        let mut nested = Instance::new();
+        add_columns(&mut nested, row, no_column)?;
+        return Ok((!nested.is_empty()).then(|| nested.into()));
+    }
+    let mut leaves = Vec::new();
+    let shape = flatten(value, &mut leaves);
+    let is_number = |leaf: &&Value| leaf.is_number() || leaf.is_boolean();
+    if !leaves.is_empty() && !leaves.iter().any(is_number) {
+        return Ok(None);
+    }
+    let shape = shape.map_err(|[one, other]| {
+        let (one, other) = (words::dims(one), words::dims(other));
+        Diagnostic::new(
+            Code::RaggedField,
+            format!("`{name}` holds lists of shapes {one} and {other}"),
+        )
+        .help("give all of a column's inner lists the same length")
+    })?;
+    let scalar = |leaf: &&Value| match leaf {
+        Value::Bool(flag) => Ok(Scalar::Bool(*flag)),
+        Value::Number(n) if n.is_f64() => Ok(Scalar::Float(n.as_f64().unwrap_or_default())),
+        _ => leaf.as_i64().map(Scalar::Int).ok_or_else(|| {
+            let leaf: String = leaf.to_string().chars().take(40).collect();
+            bad_row(format!("`{name}` holds {leaf}, which is no int64, float or bool"))
+        }),
+    };
+    let values = leaves.iter().map(scalar).collect::<Result<Vec<_>>>()?;
+    let dtype = if values.is_empty() || leaves.iter().any(|leaf| leaf.is_f64()) {
+        DType::F32
+    } else if leaves.iter().all(|leaf| leaf.is_boolean()) {
+        DType::Bool
+    } else {
+        DType::I64
+    };
+    Ok(Some(Tensor::from_scalars(dtype, shape, values.into_iter()).into()))
+}
+
+fn no_column(_: &str) -> bool {
+    false
+}
+
+/// Collects every leaf, and gives the shape, or two sibling shapes that differ.
+fn flatten<'a>(
+    value: &'a Value,
+    leaves: &mut Vec<&'a Value>,
+) -> std::result::Result<Vec<usize>, [Vec<usize>; 2]> {
+    let Value::Array(items) = value else {
+        leaves.push(value);
+        return Ok(Vec::new());
+    };
+    let shapes = items.iter().map(|item| flatten(item, leaves));
+    let common = shapes.reduce(|first, next| match (first?, next?) {
+        (first, next) if first == next => Ok(first),
+        (first, next) => Err([first, next]),
+    });
+    Ok([vec![items.len()], common.transpose()?.unwrap_or_default()].concat())
+}

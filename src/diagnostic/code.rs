@@ -1,0 +1,109 @@
+//! The stable names of findings.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Note => "note",
+        })
+    }
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $severity:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Code {
+            $($variant,)*
+        }
+
+        impl Code {
+            #[cfg(test)]
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub fn severity(self) -> Severity {
+                match self {
+                    $(Self::$variant => Severity::$severity,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    ConfigSyntax "config-syntax" Error,
+    UnknownKey "unknown-key" Error,
+    BadValue "bad-value" Error,
+    BadArgument "bad-argument" Error,
+    UnreadableFile "unreadable-file" Error,
+    DownloadFailed "download-failed" Error,
+    Unsupported "unsupported" Error,
+    OverLimit "over-limit" Error,
+    NotWatched "not-watched" Warning,
+
+    BadMesh "bad-mesh" Error,
+    BadLayout "bad-layout" Error,
+    BadStage "bad-stage" Error,
+    DimsMappingRank "dims-mapping-rank" Error,
+    DimsMappingRange "dims-mapping-range" Error,
+    DimsMappingReuse "dims-mapping-reuse" Error,
+    CannotSplit "cannot-split" Error,
+    EmptyShard "empty-shard" Warning,
+    ReaderExempt "reader-exempt" Warning,
+    ShapeIgnored "shape-ignored" Warning,
+    NoMatch "no-match" Warning,
+
+    LocalShapes "local-shapes" Error,
+    BroadcastOverwrites "broadcast-overwrites" Warning,
+    CopiesJoined "copies-joined" Warning,
+    RanksSorted "ranks-sorted" Warning,
+    OddSbp "odd-sbp" Warning,
+
+    BadModel "bad-model" Error,
+    BadOperands "bad-operands" Error,
+    BadTokenizer "bad-tokenizer" Error,
+    NoTokenizer "no-tokenizer" Error,
+    PadFallback "pad-fallback" Note,
+
+    BadRow "bad-row" Error,
+    RaggedField "ragged-field" Error,
+    MissingField "missing-field" Error,
+    FieldMismatch "field-mismatch" Error,
+    FieldDropped "field-dropped" Warning,
+    SchemaMismatch "schema-mismatch" Error,
+    TokenOutOfRange "token-out-of-range" Error,
+    NoTrainedTokens "no-trained-tokens" Error,
+    OverLength "over-length" Error,
+    Truncated "truncated" Note,
+    NoSteps "no-steps" Error,
+    RowsRepeated "rows-repeated" Warning,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Code;
+
+    #[test]
+    fn every_code_is_documented_with_its_severity() {
+        let page = include_str!("../../docs/diagnostics.md");
+        for code in Code::ALL {
+            let row = format!("| `{}` | {}", code.name(), code.severity());
+            assert!(page.contains(&row), "docs/diagnostics.md lacks the row {row}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Arguments, kept as they were written.
+
+use super::Node;
+use crate::device::Tensor;
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+/// One argument of a call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Arg {
+    Node(Node),
+    /// A tensor from outside the trace. It is captured as a Constant.
+    Untraced(Tensor),
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Arg>),
+    Dict(Vec<(String, Arg)>),
+}
+
+/// A call's positional and named arguments. [`args!`](crate::args) builds them.
+#[derive(Clone, Debug, Default)]
+pub struct Args {
+    pub(crate) positional: Vec<Arg>,
+    pub(crate) named: Vec<(String, Arg)>,
+}
+
+/// Builds [`Args`]: `args![x, weight; eps = 1e-5]`.
+#[macro_export]
+macro_rules! args {
+    ($($value:expr),* $(; $($name:ident = $named:expr),*)?) => {
+        $crate::Args::default()$(.arg($value))*$($(.named(stringify!($name), $named))*)?
+    };
+}
+
+impl Args {
+    /// Adds a positional argument.
+    pub fn arg(mut self, value: impl Into<Arg>) -> Self {
+        self.positional.push(value.into());
+        self
+    }
+
+    /// Adds a named argument.
+    pub fn named(mut self, name: &str, value: impl Into<Arg>) -> Self {
+        self.named.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// The `N` nodes among the arguments, however they are nested, in the order written.
+    pub fn nodes<const N: usize>(&self) -> Result<[Node; N]> {
+        exactly(self.all_nodes(), "tensors among the arguments")
+    }
+
+    pub(crate) fn all_nodes(&self) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        self.clone().for_each_leaf(&mut |_, leaf| {
+            if let Arg::Node(node) = leaf {
+                nodes.push(*node);
+            }
+        });
+        nodes
+    }
+
+    /// Visits all that is not a list or a dict, with the name of the argument that holds it.
+    pub(super) fn for_each_leaf(&mut self, visit: &mut impl FnMut(Option<&str>, &mut Arg)) {
+        fn descend(
+            name: Option<&str>,
+            arg: &mut Arg,
+            visit: &mut impl FnMut(Option<&str>, &mut Arg),
+        ) {
+            match arg {
+                Arg::List(items) => items.iter_mut().for_each(|item| descend(name, item, visit)),
+                Arg::Dict(items) => {
+                    items.iter_mut().for_each(|(_, item)| descend(name, item, visit))
+                }
+                leaf => visit(name, leaf),
+            }
+        }
+        self.positional.iter_mut().for_each(|arg| descend(None, arg, visit));
+        self.named.iter_mut().for_each(|(name, arg)| descend(Some(name), arg, visit));
+    }
+}
+
+pub(super) fn exactly<const N: usize>(nodes: Vec<Node>, what: &str) -> Result<[Node; N]> {
+    nodes.try_into().map_err(|nodes: Vec<_>| {
+        Diagnostic::new(Code::BadOperands, format!("expected {N} {what}, found {}", nodes.len()))
+    })
+}
+
+macro_rules! conversions {
+    ($($type:ty => $variant:ident,)*) => {$(
+        impl From<$type> for Arg {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+conversions! {
+    Node => Node,
+    Tensor => Untraced,
+    bool => Bool,
+    i32 => Int,
+    i64 => Int,
+    f64 => Float,
+    &str => Text,
+}
+
+impl From<usize> for Arg {
+    fn from(size: usize) -> Self {
+        Self::Int(size.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl<T: Into<Arg>> From<Option<T>> for Arg {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::None, Into::into)
+    }
+}
+
+impl<T: Into<Arg>, const N: usize> From<[T; N]> for Arg {
+    fn from(items: [T; N]) -> Self {
+        Self::List(items.map(Into::into).into())
+    }
+}

@@ -1,0 +1,178 @@
+//! A model's forward pass as exprs over nodes, nested by module. It holds shapes, and no weights.
+//!
+//! The six kinds of expr are those of MegEngine's traced modules.
+
+mod args;
+mod ops;
+mod rule;
+mod text;
+mod tracer;
+
+use std::ops::Range;
+
+pub use args::{Arg, Args};
+pub(crate) use rule::Rule;
+pub use tracer::{Module, Tracer};
+
+use crate::device::{DType, Tensor};
+
+/// A tensor or a module in a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node(pub(crate) usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ExprId(pub usize);
+
+/// A traced forward pass. Its text form lists the exprs, indented by module.
+#[derive(Debug, Default)]
+pub struct Graph {
+    nodes: Vec<NodeInfo>,
+    /// In trace order, so a module's body follows its call.
+    exprs: Vec<Expr>,
+    pub(crate) class: String,
+    pub(crate) outputs: Vec<Node>,
+    pub(crate) weights: Vec<Weight>,
+}
+
+/// What is known of a tensor without running anything.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fact {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct NodeInfo {
+    pub kind: NodeKind,
+    pub producer: ExprId,
+    /// The same value, as the other side of a module's boundary knows it.
+    pub same_as: Option<Node>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum NodeKind {
+    Tensor(Fact),
+    Module { class: String },
+}
+
+#[derive(Debug)]
+pub(crate) struct Weight {
+    pub node: Node,
+    /// The name of the weight that this one is.
+    pub tied_to: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Expr {
+    /// Unique in the graph, and the same after a reload: `model.layers.0.mlp.mul`.
+    pub name: String,
+    pub kind: ExprKind,
+    pub args: Args,
+    pub outputs: Vec<Node>,
+    /// The call of the module that holds it. `None` in the model itself.
+    pub parent: Option<ExprId>,
+    /// The last layer that the trace had entered, which decides the pipeline stage.
+    pub layer: usize,
+    pub action: Action,
+}
+
+#[derive(Debug)]
+pub(crate) enum ExprKind {
+    Input {
+        name: String,
+    },
+    GetAttr {
+        owner: Node,
+        name: String,
+    },
+    CallMethod {
+        receiver: Node,
+        method: &'static str,
+    },
+    CallFunction {
+        function: &'static str,
+    },
+    Apply {
+        op: &'static str,
+    },
+    /// An untraced tensor, or (with no value) an untraced module.
+    Constant {
+        value: Option<Tensor>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// It only names a value.
+    None,
+    Op {
+        op: &'static str,
+        rule: Box<Rule>,
+    },
+    Module {
+        path: String,
+        class: String,
+        body: Range<usize>,
+        is_layer: bool,
+    },
+}
+
+impl Graph {
+    pub(crate) fn expr(&self, id: ExprId) -> &Expr {
+        &self.exprs[id.0]
+    }
+
+    pub(crate) fn exprs(&self) -> impl ExactSizeIterator<Item = (ExprId, &Expr)> {
+        self.exprs.iter().enumerate().map(|(index, expr)| (ExprId(index), expr))
+    }
+
+    /// The exprs directly inside a module's call, or inside the model for `None`.
+    pub(crate) fn children(&self, call: Option<ExprId>) -> impl Iterator<Item = ExprId> {
+        let body = call.map_or(0..self.exprs.len(), |call| self.body(call));
+        let next = move |&index: &usize| Some(self.body(ExprId(index)).end);
+        let end = body.end;
+        let within = move |index: &usize| *index < end;
+        std::iter::successors(Some(body.start).filter(within), move |index| {
+            next(index).filter(within)
+        })
+        .map(ExprId)
+    }
+
+    /// The indices of all exprs inside `id`, at any depth. Empty unless it calls a module.
+    pub(crate) fn body(&self, id: ExprId) -> Range<usize> {
+        match &self.expr(id).action {
+            Action::Module { body, .. } => body.clone(),
+            _ => id.0 + 1..id.0 + 1,
+        }
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<ExprId> {
+        self.exprs.iter().position(|expr| expr.name == name).map(ExprId)
+    }
+
+    pub(crate) fn node(&self, node: Node) -> &NodeInfo {
+        &self.nodes[node.0]
+    }
+
+    pub(crate) fn producer(&self, node: Node) -> &Expr {
+        self.expr(self.node(node).producer)
+    }
+
+    /// `None` for a module.
+    pub(crate) fn fact(&self, node: Node) -> Option<&Fact> {
+        match &self.nodes.get(node.0)?.kind {
+            NodeKind::Tensor(fact) => Some(fact),
+            NodeKind::Module { .. } => None,
+        }
+    }
+
+    /// The number of elements in all weights, a tied one counted once.
+    pub(crate) fn parameters(&self) -> usize {
+        let own = self.weights.iter().filter(|weight| weight.tied_to.is_none());
+        let facts = own.filter_map(|weight| self.fact(weight.node));
+        facts.map(|fact| fact.shape.iter().product()).fold(0, usize::saturating_add)
+    }
+}
+
+#[cfg(test)]
+mod tests;

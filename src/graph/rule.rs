@@ -1,0 +1,171 @@
+//! An op's dims as sized factors, as in einsum. Shapes follow from this, and so can layouts.
+
+use std::fmt;
+
+use super::{Fact, Node};
+use crate::device::DType;
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+
+#[derive(Debug, Default)]
+pub struct Rule {
+    factors: Vec<Factor>,
+    pub operands: Vec<Operand>,
+    results: Vec<(DType, Vec<Dim>)>,
+}
+
+#[derive(Debug)]
+struct Factor {
+    size: usize,
+    kind: FactorKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FactorKind {
+    /// Can be cut anywhere that it appears.
+    Free,
+    /// Summed over: cutting it makes the result partial.
+    Reduced,
+    /// Cannot be cut.
+    Whole,
+}
+
+/// A product of factors, outermost first. With none, it is a dim of size 1 that broadcasts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Dim(Vec<usize>);
+
+#[derive(Debug)]
+pub struct Operand {
+    pub name: String,
+    pub node: Node,
+    dims: Vec<Dim>,
+    linearity: Linearity,
+}
+
+/// Whether a partial sum in an operand stays a partial sum in the result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Linearity {
+    None,
+    /// The result is proportional to it.
+    Scales,
+    /// It is added into the result.
+    Adds,
+}
+
+/// A tensor argument, under its parameter's name.
+pub struct Given<'a> {
+    pub name: String,
+    pub node: Node,
+    pub fact: &'a Fact,
+}
+
+pub fn bad_operands(message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::BadOperands, message)
+}
+
+impl Dim {
+    /// This dim with `inner` inside each of its elements.
+    pub fn by(&self, inner: &Self) -> Self {
+        Self([&self.0[..], &inner.0].concat())
+    }
+}
+
+impl Rule {
+    pub fn dim(&mut self, size: usize, kind: FactorKind) -> Dim {
+        self.factors.push(Factor { size, kind });
+        Dim(vec![self.factors.len() - 1])
+    }
+
+    pub fn free(&mut self, shape: &[usize]) -> Vec<Dim> {
+        shape.iter().map(|&size| self.dim(size, FactorKind::Free)).collect()
+    }
+
+    /// Free dims for `shape`, except that those picked get `kind`.
+    pub fn free_except(&mut self, shape: &[usize], picked: &[usize], kind: FactorKind) -> Vec<Dim> {
+        let kind = |index| if picked.contains(&index) { kind } else { FactorKind::Free };
+        shape.iter().enumerate().map(|(index, &size)| self.dim(size, kind(index))).collect()
+    }
+
+    /// States an operand's dims, and checks its shape against them.
+    pub fn takes(&mut self, given: &Given, dims: &[Dim], linearity: Linearity) -> Result<()> {
+        if self.shape(dims) != given.fact.shape {
+            let (has, needs) = (words::dims(&given.fact.shape), words::dims(self.shape(dims)));
+            return Err(bad_operands(format!(
+                "`{}` has shape {has}, but must be {needs}",
+                given.name
+            )));
+        }
+        let (name, node) = (given.name.clone(), given.node);
+        self.operands.push(Operand { name, node, dims: dims.to_vec(), linearity });
+        Ok(())
+    }
+
+    /// As `takes`, for an operand that may lack leading dims, or have size 1 on any.
+    pub fn broadcasts(&mut self, given: &Given, dims: &[Dim], linearity: Linearity) -> Result<()> {
+        let shape = &given.fact.shape;
+        let own = dims[dims.len().saturating_sub(shape.len())..].iter().zip(shape);
+        let own =
+            own.map(
+                |(dim, &size)| {
+                    if size == 1 && self.size(dim) != 1 { Dim::default() } else { dim.clone() }
+                },
+            );
+        self.takes(given, &own.collect::<Vec<_>>(), linearity)
+    }
+
+    pub fn gives(mut self, dtype: DType, dims: &[Dim]) -> Self {
+        self.results.push((dtype, dims.to_vec()));
+        self
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.results.iter().map(|(dtype, dims)| Fact { dtype: *dtype, shape: self.shape(dims) })
+    }
+
+    fn size(&self, dim: &Dim) -> usize {
+        dim.0.iter().map(|&factor| self.factors[factor].size).product()
+    }
+
+    fn shape(&self, dims: &[Dim]) -> Vec<usize> {
+        dims.iter().map(|dim| self.size(dim)).collect()
+    }
+}
+
+/// `[a,b,c], [d,c] -> [a,b,d]; reduces c; linear in input, weight`.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let letter = |factor: usize| match ('a'..='z').nth(factor) {
+            Some(letter) => letter.to_string(),
+            None => format!("f{factor}"),
+        };
+        let dim = |dim: &Dim| match dim.0[..] {
+            [] => "1".to_owned(),
+            _ => words::join(dim.0.iter().copied().map(letter), "*"),
+        };
+        let tensor = |dims: &[Dim]| words::dims(dims.iter().map(dim));
+        let operands = words::join(self.operands.iter().map(|operand| tensor(&operand.dims)), ", ");
+        write!(
+            f,
+            "{operands} -> {}",
+            words::join(self.results.iter().map(|(_, dims)| tensor(dims)), ", ")
+        )?;
+        let factors = |kind| {
+            let of_kind = self.factors.iter().enumerate().filter(|(_, factor)| factor.kind == kind);
+            words::join(of_kind.map(|(index, _)| letter(index)), ", ")
+        };
+        let operands = |linearity| {
+            let alike = self.operands.iter().filter(|operand| operand.linearity == linearity);
+            words::join(alike.map(|operand| &operand.name), ", ")
+        };
+        for (what, names) in [
+            ("reduces", factors(FactorKind::Reduced)),
+            ("keeps whole", factors(FactorKind::Whole)),
+            ("linear in", operands(Linearity::Scales)),
+            ("adds", operands(Linearity::Adds)),
+        ] {
+            if !names.is_empty() {
+                write!(f, "; {what} {names}")?;
+            }
+        }
+        Ok(())
+    }
+}

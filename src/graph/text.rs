@@ -1,0 +1,115 @@
+//! The text form of exprs.
+
+use std::fmt;
+
+use super::{Arg, Args, ExprId, ExprKind, Fact, Graph, Node, NodeKind};
+use crate::diagnostic::words;
+
+impl ExprKind {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Input { .. } => "Input",
+            Self::GetAttr { .. } => "GetAttr",
+            Self::CallMethod { .. } => "CallMethod",
+            Self::CallFunction { .. } => "CallFunction",
+            Self::Apply { .. } => "Apply",
+            Self::Constant { .. } => "Constant",
+        }
+    }
+}
+
+impl Graph {
+    /// `%weight` for what has a name in its module, and otherwise `%12`.
+    pub(crate) fn label(&self, node: Node) -> String {
+        let producer = self.producer(node);
+        match &producer.kind {
+            ExprKind::GetAttr { name, .. } => format!("%{name}"),
+            ExprKind::Input { name } if producer.parent.is_none() || name == "self" => {
+                format!("%{name}")
+            }
+            _ => format!("%{}", node.0),
+        }
+    }
+
+    /// `%12 = linear(%9, %weight)`.
+    pub(crate) fn expr_text(&self, id: ExprId) -> String {
+        let expr = self.expr(id);
+        let args = self.args_text(&expr.args);
+        let value = match &expr.kind {
+            ExprKind::Input { name } => format!("Input({name})"),
+            ExprKind::GetAttr { owner, name } => {
+                format!("GetAttr({}, {name:?})", self.label(*owner))
+            }
+            ExprKind::CallMethod { receiver, method } => {
+                format!("CallMethod({}, {method})({args})", self.label(*receiver))
+            }
+            ExprKind::CallFunction { function } => format!("{function}({args})"),
+            ExprKind::Apply { op } => format!("{}({args})", op.to_uppercase()),
+            ExprKind::Constant { value: Some(tensor) } => format!("Constant({tensor})"),
+            ExprKind::Constant { value: None } => format!("Constant({})", self.outputs_text(id)),
+        };
+        format!("{} = {value}", self.labels(&expr.outputs))
+    }
+
+    pub(crate) fn labels(&self, nodes: &[Node]) -> String {
+        words::join(nodes.iter().map(|&node| self.label(node)), ", ")
+    }
+
+    /// The type of each output.
+    pub(crate) fn outputs_text(&self, id: ExprId) -> String {
+        words::join(self.expr(id).outputs.iter().map(|&node| &self.node(node).kind), ", ")
+    }
+
+    pub(crate) fn args_text(&self, args: &Args) -> String {
+        let named = args.named.iter().map(|(name, arg)| format!("{name}={}", self.arg_text(arg)));
+        words::join(args.positional.iter().map(|arg| self.arg_text(arg)).chain(named), ", ")
+    }
+
+    fn arg_text(&self, arg: &Arg) -> String {
+        match arg {
+            Arg::Node(node) => self.label(*node),
+            Arg::Untraced(tensor) => tensor.to_string(),
+            Arg::None => "None".to_owned(),
+            Arg::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
+            Arg::Int(n) => n.to_string(),
+            Arg::Float(x) => format!("{x:?}"),
+            Arg::Text(text) => format!("{text:?}"),
+            Arg::List(items) => words::list(items.iter().map(|item| self.arg_text(item))),
+            Arg::Dict(items) => {
+                let items =
+                    items.iter().map(|(key, item)| format!("{key:?}: {}", self.arg_text(item)));
+                format!("{{{}}}", words::join(items, ", "))
+            }
+        }
+    }
+
+    /// The calls around `id`, innermost first.
+    pub(crate) fn ancestors(&self, id: ExprId) -> impl Iterator<Item = ExprId> {
+        std::iter::successors(self.expr(id).parent, |&call| self.expr(call).parent)
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (id, _) in self.exprs() {
+            let indent = "  ".repeat(self.ancestors(id).count());
+            writeln!(f, "{indent}{}  {}", self.expr_text(id), self.outputs_text(id))?;
+        }
+        write!(f, "return {}", self.labels(&self.outputs))
+    }
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.dtype.short(), words::dims(&self.shape))
+    }
+}
+
+impl fmt::Display for NodeKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tensor(fact) => fact.fmt(f),
+            Self::Module { class } => f.write_str(class),
+        }
+    }
+}

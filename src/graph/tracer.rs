@@ -1,0 +1,304 @@
+//! Records exprs while model code runs on shapes alone.
+
+use std::collections::HashMap;
+
+use super::args::exactly;
+use super::{
+    Action, Arg, Args, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind, Weight, ops,
+};
+use crate::device::DType;
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+
+/// Model code, written once against the [`Tracer`].
+///
+/// ```
+/// use shardscope::{Args, DType, Graph, Module, Node, Result, Tracer, args};
+///
+/// struct Projection;
+///
+/// impl Module for Projection {
+///     fn class(&self) -> &str {
+///         "Projection"
+///     }
+///
+///     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+///         let [x] = args.nodes()?;
+///         let weight = t.parameter("weight", DType::F32, &[16, 4])?;
+///         let [y] = t.function("linear", args![x, weight])?;
+///         Ok(vec![y])
+///     }
+/// }
+///
+/// let graph = Graph::trace(&Projection, &[("x", DType::F32, &[2, 4])])?;
+/// assert!(graph.to_string().contains("%3 = linear(%x, %weight)  f32[2,16]"));
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
+pub trait Module {
+    /// The name of its class, such as `LlamaMLP`.
+    fn class(&self) -> &str;
+
+    /// Records the forward pass, and returns its outputs.
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>>;
+}
+
+/// What a [`Module`] records its forward pass with. A call gives as many outputs as the pattern
+/// that it is assigned to has, and fails if the callee has another number.
+#[derive(Debug)]
+pub struct Tracer {
+    graph: Graph,
+    scope: Scope,
+    /// How often each name has been used.
+    names: HashMap<String, usize>,
+    layers_entered: usize,
+}
+
+#[derive(Debug)]
+struct Scope {
+    call: Option<ExprId>,
+    path: String,
+    this: Node,
+}
+
+impl Graph {
+    /// Traces `model` on inputs of these names, types and shapes.
+    pub fn trace(model: &dyn Module, inputs: &[(&str, DType, &[usize])]) -> Result<Self> {
+        let graph = Self { class: model.class().to_owned(), ..Self::default() };
+        let scope = Scope { call: None, path: String::new(), this: Node(0) };
+        let mut t = Tracer { graph, scope, names: HashMap::new(), layers_entered: 0 };
+        t.input("self", module_kind(model), None);
+        let mut args = Args::default();
+        for &(name, dtype, shape) in inputs {
+            args = args.named(name, t.input(name, tensor_kind(dtype, shape)?, None));
+        }
+        t.graph.outputs = model.forward(&mut t, &args)?;
+        Ok(t.graph)
+    }
+}
+
+impl Tracer {
+    /// The shape of a tensor node.
+    pub fn shape(&self, node: Node) -> &[usize] {
+        self.graph.fact(node).map_or(&[], |fact| &fact.shape)
+    }
+
+    /// Reads a weight of the current module.
+    pub fn parameter(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Node> {
+        self.weight(name, dtype, shape, None)
+    }
+
+    /// Calls the current module's attribute `name`.
+    pub fn child<const N: usize>(
+        &mut self,
+        name: &str,
+        module: &dyn Module,
+        args: Args,
+    ) -> Result<[Node; N]> {
+        self.call_attribute(name, module, args, false)
+    }
+
+    /// Calls a module that is no attribute of the current one. It is captured as a Constant.
+    pub fn untraced<const N: usize>(
+        &mut self,
+        module: &dyn Module,
+        args: Args,
+    ) -> Result<[Node; N]> {
+        let receiver =
+            self.value("constant", ExprKind::Constant { value: None }, module_kind(module), None);
+        self.call(receiver, module.class(), module, args, false)
+    }
+
+    /// Calls an op as a function: `linear(x, weight)`.
+    pub fn function<const N: usize>(&mut self, name: &str, args: Args) -> Result<[Node; N]> {
+        self.op(name, None, args, |function| ExprKind::CallFunction { function })
+    }
+
+    /// Calls an op as a tensor's method: `x.view(2, -1)`.
+    pub fn method<const N: usize>(
+        &mut self,
+        receiver: Node,
+        name: &str,
+        args: Args,
+    ) -> Result<[Node; N]> {
+        self.op(name, Some(receiver), args, |method| ExprKind::CallMethod { receiver, method })
+    }
+
+    /// Applies an op as an operator: `x + y`.
+    pub fn apply<const N: usize>(&mut self, name: &str, args: Args) -> Result<[Node; N]> {
+        self.op(name, None, args, |op| ExprKind::Apply { op })
+    }
+
+    /// As [`Self::child`], for the next of the layers that pipeline stages are made of.
+    pub(crate) fn layer<const N: usize>(
+        &mut self,
+        name: &str,
+        module: &dyn Module,
+        args: Args,
+    ) -> Result<[Node; N]> {
+        self.layers_entered += 1;
+        self.call_attribute(name, module, args, true)
+    }
+
+    pub(crate) fn weight(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        tied_to: Option<&str>,
+    ) -> Result<Node> {
+        let path = self.path(name);
+        // A module that is called again reads the same weight.
+        let known = self.names.contains_key(&path).then(|| self.graph.find(&path)).flatten();
+        let known = known.and_then(|first| self.graph.expr(first).outputs.first().copied());
+        let kind = ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() };
+        let node = self.value(name, kind, tensor_kind(dtype, shape)?, known);
+        if known.is_none() {
+            self.graph.weights.push(Weight { node, tied_to: tied_to.map(str::to_owned) });
+        }
+        Ok(node)
+    }
+
+    fn call_attribute<const N: usize>(
+        &mut self,
+        name: &str,
+        module: &dyn Module,
+        args: Args,
+        is_layer: bool,
+    ) -> Result<[Node; N]> {
+        let kind = ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() };
+        let receiver = self.value(&format!("{name}:module"), kind, module_kind(module), None);
+        self.call(receiver, name, module, args, is_layer)
+    }
+
+    fn call<const N: usize>(
+        &mut self,
+        receiver: Node,
+        name: &str,
+        module: &dyn Module,
+        args: Args,
+        is_layer: bool,
+    ) -> Result<[Node; N]> {
+        let (mut args, path) = (self.capture(args)?, self.path(name));
+        let call =
+            self.record(name, ExprKind::CallMethod { receiver, method: "__call__" }, args.clone());
+        let inner = Scope { call: Some(call), path: path.clone(), this: receiver };
+        let outer = std::mem::replace(&mut self.scope, inner);
+        self.scope.this = self.input("self", module_kind(module), Some(receiver));
+        args.for_each_leaf(&mut |name, leaf| {
+            if let Arg::Node(node) = leaf {
+                *node = self.input(
+                    name.unwrap_or("input"),
+                    self.graph.node(*node).kind.clone(),
+                    Some(*node),
+                );
+            }
+        });
+        let returned = module.forward(self, &args);
+        self.scope = outer;
+        let returned = returned?;
+        returned.iter().try_for_each(|&node| self.check(node))?;
+        let (class, body) = (module.class().to_owned(), call.0 + 1..self.graph.exprs.len());
+        self.graph.exprs[call.0].action = Action::Module { path, class, body, is_layer };
+        let outputs = returned
+            .into_iter()
+            .map(|inner| self.output(call, self.graph.node(inner).kind.clone(), Some(inner)));
+        exactly(outputs.collect(), "outputs").map_err(|error| error.context(name))
+    }
+
+    fn op<const N: usize>(
+        &mut self,
+        name: &str,
+        receiver: Option<Node>,
+        args: Args,
+        kind: impl Fn(&'static str) -> ExprKind,
+    ) -> Result<[Node; N]> {
+        let (args, path) = (self.capture(args)?, self.path(name));
+        let (op, rule) =
+            ops::rule(name, receiver, &args, &self.graph).map_err(|error| error.context(&path))?;
+        let kinds = rule
+            .facts()
+            .map(|fact| tensor_kind(fact.dtype, &fact.shape))
+            .collect::<Result<Vec<_>>>()?;
+        let expr = self.record(op, kind(op), args);
+        self.graph.exprs[expr.0].action = Action::Op { op, rule: Box::new(rule) };
+        let outputs = kinds.into_iter().map(|kind| self.output(expr, kind, None));
+        exactly(outputs.collect(), "outputs").map_err(|error| error.context(&path))
+    }
+
+    /// Records each untraced tensor as a Constant, ahead of the expr that uses it.
+    fn capture(&mut self, mut args: Args) -> Result<Args> {
+        args.all_nodes().into_iter().try_for_each(|node| self.check(node))?;
+        args.for_each_leaf(&mut |_, leaf| {
+            if let Arg::Untraced(tensor) = leaf {
+                let fact = Fact { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
+                let kind = ExprKind::Constant { value: Some(tensor.clone()) };
+                *leaf = Arg::Node(self.value("constant", kind, NodeKind::Tensor(fact), None));
+            }
+        });
+        Ok(args)
+    }
+
+    fn check(&self, node: Node) -> Result<()> {
+        match self.graph.fact(node) {
+            Some(_) => Ok(()),
+            None => Err(Diagnostic::new(Code::BadOperands, "a node is not a tensor of this trace")),
+        }
+    }
+
+    fn input(&mut self, name: &str, node: NodeKind, same_as: Option<Node>) -> Node {
+        self.value(name, ExprKind::Input { name: name.to_owned() }, node, same_as)
+    }
+
+    fn value(&mut self, name: &str, kind: ExprKind, node: NodeKind, same_as: Option<Node>) -> Node {
+        let expr = self.record(name, kind, Args::default());
+        self.output(expr, node, same_as)
+    }
+
+    fn record(&mut self, name: &str, kind: ExprKind, args: Args) -> ExprId {
+        let mut name = self.path(name);
+        let uses = self.names.entry(name.clone()).or_default();
+        if *uses > 0 {
+            name += &format!("_{uses}");
+        }
+        *uses += 1;
+        let (parent, layer) = (self.scope.call, self.layers_entered.saturating_sub(1));
+        self.graph.exprs.push(Expr {
+            name,
+            kind,
+            args,
+            outputs: Vec::new(),
+            parent,
+            layer,
+            action: Action::None,
+        });
+        ExprId(self.graph.exprs.len() - 1)
+    }
+
+    fn output(&mut self, producer: ExprId, kind: NodeKind, same_as: Option<Node>) -> Node {
+        let node = Node(self.graph.nodes.len());
+        self.graph.nodes.push(NodeInfo { kind, producer, same_as });
+        self.graph.exprs[producer.0].outputs.push(node);
+        node
+    }
+
+    fn path(&self, name: &str) -> String {
+        if self.scope.path.is_empty() {
+            name.to_owned()
+        } else {
+            format!("{}.{name}", self.scope.path)
+        }
+    }
+}
+
+fn module_kind(module: &dyn Module) -> NodeKind {
+    NodeKind::Module { class: module.class().to_owned() }
+}
+
+fn tensor_kind(dtype: DType, shape: &[usize]) -> Result<NodeKind> {
+    if shape.iter().try_fold(1i64, |n, &size| n.checked_mul(size.max(1).try_into().ok()?)).is_none()
+    {
+        let message =
+            format!("a tensor of shape {} has more than 2^63 elements", words::dims(shape));
+        return Err(Diagnostic::new(Code::OverLimit, message).help("use a smaller batch or model"));
+    }
+    Ok(NodeKind::Tensor(Fact { dtype, shape: shape.to_vec() }))
+}

@@ -1,0 +1,75 @@
+//! The job's mesh, stages and framework, and the config keys that set them.
+
+use super::{Framework, Mesh, PP, Placement, Stages};
+use crate::config::Section;
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, words};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topology {
+    pub framework: Framework,
+    pub mesh: Mesh,
+    pub stages: Stages,
+}
+
+impl Topology {
+    /// The ranks of the stage that holds layer `index`.
+    pub fn placement(&self, index: i64) -> Result<Placement> {
+        Ok(Placement::of_stage(&self.mesh, self.stages.of_layer(index)?))
+    }
+}
+
+/// `framework`, `[mesh]` and `[pipeline]`.
+#[derive(Clone, Debug)]
+pub struct TopologyConfig {
+    framework: Framework,
+    mesh: Mesh,
+    layers: Option<usize>,
+    stages: Option<Vec<i64>>,
+    /// The line to change if layers and stages do not fit.
+    blame: Location,
+}
+
+impl TopologyConfig {
+    pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
+        let mesh = root.section("mesh", &["names", "shape"], problems)?;
+        let pipeline = root.section("pipeline", &["layers", "stages"], problems)?;
+        let blame = [pipeline.value("stages"), pipeline.value("layers"), mesh.value("shape")];
+        Ok(Self {
+            framework: root.get("framework")?.unwrap_or_default(),
+            mesh: if mesh.is_empty() { Mesh::single() } else { read_mesh(&mesh)? },
+            layers: pipeline.get("layers")?,
+            stages: pipeline.get("stages")?,
+            blame: blame.into_iter().flatten().next().map_or(root.at, |value| &value.at).clone(),
+        })
+    }
+
+    pub fn resolve(&self, model_layers: Option<usize>, problems: &mut Problems) -> Topology {
+        let count = self.mesh.size_of(PP);
+        let stages = match (self.layers, model_layers) {
+            (Some(given), Some(own)) if given < own => Err(Diagnostic::new(
+                Code::BadStage,
+                format!(
+                    "the pipeline has {}, but the model has {own}",
+                    words::count(given, "layer")
+                ),
+            )
+            .help("remove `layers`, to use the model's count")),
+            (given, own) => Stages::new(count, given.or(own), self.stages.as_deref()),
+        };
+        let stages = problems.keep(stages.map_err(|error| error.at(&self.blame)));
+        let stages = stages.unwrap_or_else(|| Stages::unknown_layers(count));
+        Topology { framework: self.framework, mesh: self.mesh.clone(), stages }
+    }
+}
+
+fn read_mesh(section: &Section) -> Result<Mesh> {
+    let names: Vec<String> = section.require("names")?;
+    let shape: Located<Vec<usize>> = section.require("shape")?;
+    if names.len() != shape.len() || names.is_empty() {
+        let (names, sizes) = (words::count(names.len(), "name"), words::count(shape.len(), "size"));
+        return Err(Diagnostic::new(Code::BadMesh, format!("the mesh has {names} and {sizes}"))
+            .at(&shape.at)
+            .help("give each axis one name and one size"));
+    }
+    Mesh::new(names.into_iter().zip(shape.iter().copied()).collect()).map_err(|e| e.at(&shape.at))
+}

@@ -1,0 +1,5 @@
+//! The `shardscope` command.
+
+fn main() -> std::process::ExitCode {
+    shardscope::main()
+}

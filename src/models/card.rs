@@ -1,0 +1,101 @@
+//! A Hugging Face `config.json`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::device::DType;
+use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
+use crate::formats;
+
+const MAX_SIZE: usize = 1 << 24;
+const MAX_LAYERS: usize = 1024;
+
+#[derive(Debug)]
+pub struct ModelCard {
+    path: PathBuf,
+    json: Map<String, Value>,
+}
+
+impl ModelCard {
+    pub fn load(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), json: formats::read_json(path, Code::BadModel)? })
+    }
+
+    /// The transformers class, or else the model type.
+    pub fn class(&self) -> &str {
+        let class =
+            self.get("architectures").and_then(|names| names.get(0)).or(self.get("model_type"));
+        class.and_then(Value::as_str).unwrap_or("unknown")
+    }
+
+    pub fn vocab_size(&self) -> Option<usize> {
+        self.get("vocab_size")?.as_u64()?.try_into().ok()
+    }
+
+    pub fn layers(&self) -> Option<usize> {
+        ["num_hidden_layers", "n_layer"]
+            .iter()
+            .find_map(|key| self.get(key)?.as_u64()?.try_into().ok())
+    }
+
+    pub fn pad_token_id(&self) -> Option<u32> {
+        self.get("pad_token_id")?.as_u64()?.try_into().ok()
+    }
+
+    /// A null counts as absent, as it does in transformers.
+    pub(super) fn get(&self, key: &str) -> Option<&Value> {
+        self.json.get(key).filter(|value| !value.is_null())
+    }
+
+    pub(super) fn read<'a, T>(
+        &'a self,
+        key: &str,
+        default: T,
+        what: &str,
+        convert: impl Fn(&'a Value) -> Option<T>,
+    ) -> Result<T> {
+        let Some(value) = self.get(key) else { return Ok(default) };
+        convert(value)
+            .ok_or_else(|| self.invalid(key, format!("`{key}` must be {what}, not {value}")))
+    }
+
+    pub(super) fn size(&self, key: &str, default: usize) -> Result<usize> {
+        let limit = if key == "num_hidden_layers" { MAX_LAYERS } else { MAX_SIZE };
+        let what = format!("a whole number from 1 to {}", words::thousands(limit));
+        self.read(key, default, &what, |value| {
+            value.as_u64()?.try_into().ok().filter(|n| (1..=limit).contains(n))
+        })
+    }
+
+    pub(super) fn number(&self, key: &str, default: f64) -> Result<f64> {
+        self.read(key, default, "a number", Value::as_f64)
+    }
+
+    pub(super) fn flag(&self, key: &str, default: bool) -> Result<bool> {
+        self.read(key, default, "true or false", Value::as_bool)
+    }
+
+    pub(super) fn dtype(&self) -> Result<DType> {
+        let key = if self.get("dtype").is_some() { "dtype" } else { "torch_dtype" };
+        self.read(key, DType::F32, "a float type", |value| {
+            DType::parse(value.as_str()?).filter(|t| t.is_float())
+        })
+    }
+
+    pub(super) fn invalid(&self, key: &str, message: String) -> Diagnostic {
+        Diagnostic::new(Code::BadModel, message)
+            .at(&self.locate(key))
+            .help("mend the model's config.json")
+    }
+
+    pub(super) fn locate(&self, key: &str) -> Location {
+        let (text, quoted) =
+            (formats::read_text(&self.path, 16).unwrap_or_default(), format!("\"{key}\""));
+        let found = text.lines().zip(1..).find_map(|(line, number)| {
+            let start = line.find(&quoted)?;
+            Some(Location::line(&self.path, number).quoting(line, start..start + quoted.len()))
+        });
+        found.unwrap_or_else(|| Location::file(&self.path))
+    }
+}

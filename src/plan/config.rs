@@ -1,0 +1,174 @@
+//! `[plan]` and `[ops]`.
+
+use super::glob::Glob;
+use crate::config::{Entry, Kind, Section, Value};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
+use crate::layout::{DimsMapping, Notation, RankGrid, Syntax};
+
+const TENSOR_KEYS: &[&str] = &[
+    "sbp",
+    "dims_mapping",
+    "placements",
+    "spec",
+    "process_mesh",
+    "shard_mask",
+    "offload_device",
+    "shape",
+    "parameter",
+    "reader",
+];
+const STYLE_KEYS: &[&str] = &["style", "input", "desired_input", "output", "local_output"];
+const OP_KEYS: &[&str] =
+    &["type", "process_mesh", "pipeline_stage", "impl_idx", "inputs", "outputs"];
+
+#[derive(Clone, Debug, Default)]
+pub struct PlanConfig {
+    pub(super) tensors: Vec<TensorEntry>,
+    pub(super) ops: Vec<OpEntry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TensorEntry {
+    pub key: Glob,
+    /// An error here is the entry's own: the rest of the config still holds.
+    pub notation: Option<Located<Result<Notation>>>,
+    pub process_mesh: Option<Located<RankGrid>>,
+    pub shard_mask: Option<Vec<i64>>,
+    pub offload_device: Option<String>,
+    pub shape: Option<Located<Vec<i64>>>,
+    pub parameter: Option<bool>,
+    pub reader: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct OpEntry {
+    pub key: Glob,
+    pub op_type: Option<String>,
+    pub process_mesh: Option<Located<RankGrid>>,
+    pub pipeline_stage: Option<Located<usize>>,
+    pub impl_idx: Option<i64>,
+    pub inputs: Vec<OperandEntry>,
+    pub outputs: Vec<OperandEntry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OperandEntry {
+    pub name: String,
+    pub at: Location,
+    pub dims_mapping: Option<DimsMapping>,
+    pub shape: Option<Vec<i64>>,
+    pub parameter: Option<bool>,
+}
+
+impl PlanConfig {
+    pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
+        let mut config = Self::default();
+        for (key, value) in keyed(root.entries("plan")?, "", TENSOR_KEYS)? {
+            let is_style = match &value.kind {
+                Kind::Table(entries) => {
+                    entries.iter().any(|entry| STYLE_KEYS.contains(&entry.key.as_str()))
+                }
+                kind => matches!(kind, Kind::Text(_)),
+            };
+            if is_style {
+                problems.push(
+                    Diagnostic::new(Code::Unsupported, format!("`{}` has a plan style, which cannot be applied", key.text))
+                        .at(&value.at)
+                        .help(format!("give the weight's layout instead: \"{}.weight\" = {{ placements = \"...\" }}", key.text)),
+                );
+            } else {
+                config.tensors.push(TensorEntry::read(key, value, problems)?);
+            }
+        }
+        for (key, value) in keyed(root.entries("ops")?, "", OP_KEYS)? {
+            config.ops.push(OpEntry::read(key, value, problems)?);
+        }
+        Ok(config)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tensors.is_empty() && self.ops.is_empty()
+    }
+}
+
+/// TOML turns a dotted key without quotes into nested tables. This joins it up again.
+fn keyed<'a>(
+    entries: &'a [Entry],
+    prefix: &str,
+    own_keys: &[&str],
+) -> Result<Vec<(Glob, &'a Value)>> {
+    let continues = |entry: &Entry| {
+        matches!(entry.value.kind, Kind::Table(_)) && !own_keys.contains(&entry.key.as_str())
+    };
+    let mut found = Vec::new();
+    for entry in entries {
+        let name = format!("{prefix}{}", entry.key);
+        match &entry.value.kind {
+            Kind::Table(inner) if !inner.is_empty() && inner.iter().all(continues) => {
+                found.extend(keyed(inner, &format!("{name}."), own_keys)?);
+            }
+            _ => found.push((Glob::new(name, &entry.at)?, &entry.value)),
+        }
+    }
+    Ok(found)
+}
+
+impl TensorEntry {
+    fn read(key: Glob, value: &Value, problems: &mut Problems) -> Result<Self> {
+        let section = value.section(TENSOR_KEYS, problems)?;
+        let mut notations = Syntax::ALL
+            .into_iter()
+            .filter_map(|syntax| Some((syntax, section.value(syntax.key())?)));
+        let notation =
+            notations.next().map(|(syntax, value)| Located::new(syntax.read(value), &value.at));
+        if let Some((_, second)) = notations.next() {
+            let message = format!("`{}` gives its layout twice", key.text);
+            return Err(Diagnostic::new(Code::BadValue, message)
+                .at(&second.at)
+                .help("keep one notation"));
+        }
+        Ok(Self {
+            key,
+            notation,
+            process_mesh: section.get("process_mesh")?,
+            shard_mask: section.get("shard_mask")?,
+            offload_device: section.get("offload_device")?,
+            shape: section.get("shape")?,
+            parameter: section.get("parameter")?,
+            reader: section.get("reader")?.unwrap_or(false),
+        })
+    }
+}
+
+impl OpEntry {
+    fn read(key: Glob, value: &Value, problems: &mut Problems) -> Result<Self> {
+        let section = value.section(OP_KEYS, problems)?;
+        let mut operands = |side| -> Result<Vec<_>> {
+            section.entries(side)?.iter().map(|entry| OperandEntry::read(entry, problems)).collect()
+        };
+        Ok(Self {
+            key,
+            inputs: operands("inputs")?,
+            outputs: operands("outputs")?,
+            op_type: section.get("type")?,
+            process_mesh: section.get("process_mesh")?,
+            pipeline_stage: section.get("pipeline_stage")?,
+            impl_idx: section.get("impl_idx")?,
+        })
+    }
+}
+
+impl OperandEntry {
+    fn read(entry: &Entry, problems: &mut Problems) -> Result<Self> {
+        let section = entry.value.section(&["dims_mapping", "shape", "parameter"], problems)?;
+        let written = section.value("dims_mapping");
+        let notation = written.map(|value| Syntax::DimsMapping.read(value)).transpose()?;
+        Ok(Self {
+            name: entry.key.clone(),
+            at: written.map_or(&entry.at, |value| &value.at).clone(),
+            dims_mapping: notation.and_then(|notation| notation.as_dims_mapping().cloned()),
+            shape: section.get("shape")?,
+            parameter: section.get("parameter")?,
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! The state of the panes.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crossterm::event::KeyEvent;
+use ratatui::layout::Size;
+
+use super::changes::Changes;
+use super::panes::Pane;
+use super::work::{BatchPage, BatchQuery, RowsPage, RowsQuery};
+use crate::data::{Batch, Cursor};
+use crate::diagnostic::{Diagnostic, Problems, Subject};
+use crate::formats::Stamp;
+use crate::view::outline::Outline;
+use crate::workspace::{Audit, Snapshot};
+
+/// Numbers the loads, because a slow one can finish after its successor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Generation(pub u64);
+
+pub enum Message {
+    Key(KeyEvent),
+    Resized(Size),
+    Quit(u8),
+    FilesChanged,
+    Loaded(Generation, Result<Shown, Problems>, Vec<Stamp>),
+    Audited(Generation, Problems),
+    Rows(RowsPage),
+    Batch(BatchPage),
+}
+
+/// The last config that could be read, and its answers.
+#[derive(Clone)]
+pub struct Shown {
+    pub generation: Generation,
+    pub snapshot: Arc<Snapshot>,
+    pub outline: Arc<Outline>,
+}
+
+#[derive(Default)]
+pub enum Overlay {
+    #[default]
+    None,
+    Help,
+    GoTo(String),
+}
+
+/// What the user has picked. Things go by name, so that a reload keeps them picked.
+#[derive(Default)]
+pub struct Selection {
+    pub cursor: Cursor,
+    pub task: usize,
+    pub row: usize,
+    /// The field, tensor or op that the Batch, Layout and Graph panes share.
+    pub subject: Option<Subject>,
+    pub field: String,
+    /// Set while the keys move among the batch's slots instead of its fields.
+    pub slot: Option<usize>,
+    pub column: usize,
+    pub expr: String,
+    /// The modules that are folded or unfolded against their default.
+    pub toggled: HashSet<String>,
+    pub all_exprs: bool,
+    pub problem: usize,
+    pub detail_scroll: usize,
+}
+
+#[derive(Default)]
+pub struct App {
+    pub path: PathBuf,
+    pub is_demo: bool,
+    pub size: Size,
+    pub pane: Pane,
+    /// Where Esc returns to after a jump.
+    pub came_from: Option<Pane>,
+    pub overlay: Overlay,
+    pub selection: Selection,
+    /// A line that stays until the next key.
+    pub notice: Option<String>,
+    pub exit: Option<u8>,
+
+    pub wanted: Generation,
+    /// The newest load that has finished, well or badly.
+    pub finished: Generation,
+    pub shown: Option<Shown>,
+    /// Why the config on disk cannot be read. Whatever is shown is then out of date.
+    pub stale: Option<Problems>,
+    pub watch_fault: Option<Diagnostic>,
+    /// The pass over the data, while it runs.
+    pub audit: Option<Audit>,
+    pub audited: Option<Problems>,
+    pub rows: Option<RowsPage>,
+    pub batch: Option<BatchPage>,
+    pub changes: Changes,
+}
+
+impl App {
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.shown.as_ref().map(|shown| &*shown.snapshot)
+    }
+
+    /// The batch on screen. While the next is being built, this is the one before.
+    pub fn batch(&self) -> Option<&Batch> {
+        self.batch.as_ref()?.batch.as_deref().ok()
+    }
+
+    pub fn steps(&self) -> usize {
+        self.snapshot()
+            .and_then(|snapshot| snapshot.loader.as_ref().ok())
+            .map_or(0, |loader| loader.steps())
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.snapshot().map_or(1, |snapshot| snapshot.plan.topology.mesh.ranks())
+    }
+
+    /// The selection, held within what the config has now. A later config may have more again.
+    pub fn cursor(&self) -> Cursor {
+        let Cursor { epoch, step, rank } = self.selection.cursor;
+        Cursor {
+            epoch,
+            step: step.min(self.steps().saturating_sub(1)),
+            rank: rank.min(self.ranks() - 1),
+        }
+    }
+
+    pub fn problems(&self) -> Problems {
+        let mut problems = match (&self.stale, &self.shown) {
+            (Some(broken), _) => broken.clone(),
+            (None, None) => Problems::default(),
+            (None, Some(Shown { snapshot, generation, .. })) => {
+                let known = self.audited.clone().unwrap_or_else(|| snapshot.problems.clone());
+                let current =
+                    self.batch.as_ref().is_some_and(|page| page.query.generation == *generation);
+                snapshot.with_batch(
+                    known,
+                    self.batch().filter(|_| current).into_iter().flat_map(|batch| &*batch.problems),
+                )
+            }
+        };
+        problems.extend(self.watch_fault.clone());
+        problems.sorted()
+    }
+
+    /// Rows checked and rows in all, while the check runs.
+    pub fn progress(&self) -> Option<(usize, usize)> {
+        self.audit.as_ref().map(Audit::progress)
+    }
+
+    /// Whether some of what is on screen is about to be replaced.
+    pub fn is_waiting(&self) -> bool {
+        self.finished != self.wanted
+            || self.rows.as_ref().map(|page| &page.query) != RowsQuery::of(self).as_ref()
+            || self.batch.as_ref().map(|page| &page.query) != BatchQuery::of(self).as_ref()
+    }
+}
+
+/// Moves an index within `0..count`.
+pub fn moved(index: usize, by: isize, count: usize) -> usize {
+    let last = count.saturating_sub(1);
+    index.min(last).saturating_add_signed(by).min(last)
+}

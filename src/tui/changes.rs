@@ -1,0 +1,85 @@
+//! What the last reload changed, so that the panes can mark it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::work::{BatchPage, RowsPage};
+use crate::data::BatchField;
+use crate::diagnostic::words;
+use crate::plan::Plan;
+
+#[derive(Default)]
+pub struct Changes {
+    /// Tensors and ops, and the modules that hold them.
+    pub names: HashSet<String>,
+    pub fields: HashSet<String>,
+    pub rows: HashSet<usize>,
+    /// `None` before the first reload.
+    tensors_and_ops: Option<usize>,
+}
+
+impl Changes {
+    pub fn between(old: &Plan, new: &Plan) -> Self {
+        let tensors = |plan| -> HashMap<_, _> {
+            let Plan { tensors, .. }: &Plan = plan;
+            tensors
+                .iter()
+                .map(|t| (t.attr.name.clone(), (t.attr.clone(), t.sharding.clone(), t.dtype)))
+                .collect()
+        };
+        let ops =
+            |plan: &Plan| plan.ops.iter().map(|op| (op.name.clone(), op.attr.clone())).collect();
+        let mut names = differing(&tensors(old), &tensors(new));
+        names.extend(differing(&ops(old), &ops(new)));
+        let tensors_and_ops = Some(names.len());
+        let changed = new.graph.exprs().filter(|(_, expr)| names.contains(&expr.name));
+        let holders: Vec<_> = changed.flat_map(|(id, _)| new.graph.ancestors(id)).collect();
+        names.extend(holders.into_iter().map(|id| new.graph.expr(id).name.clone()));
+        Self { names, tensors_and_ops, ..Self::default() }
+    }
+
+    /// Compares the last page from before a reload with the first from after it.
+    pub fn compare_rows(&mut self, old: &RowsPage, new: &RowsPage) {
+        if old.query.generation != new.query.generation && old.query.task == new.query.task {
+            let differs = |(row, entry): &(&usize, _)| {
+                old.entries.get(*row).is_some_and(|before| before != *entry)
+            };
+            self.rows = new.entries.iter().filter(differs).map(|(row, _)| *row).collect();
+        }
+    }
+
+    pub fn compare_batches(&mut self, old: &BatchPage, new: &BatchPage) {
+        let (Ok(before), Ok(after)) = (&old.batch, &new.batch) else { return };
+        if old.query.generation != new.query.generation {
+            let same_values = before.rows == after.rows && old.source == new.source;
+            let same = |a: &BatchField, b: &BatchField| {
+                (&a.config.name, a.tensor.shape(), &a.plan, a.meets_schema)
+                    == (&b.config.name, b.tensor.shape(), &b.plan, b.meets_schema)
+            };
+            let changed = after
+                .fields
+                .iter()
+                .filter(|field| !same_values || !before.fields.iter().any(|old| same(old, field)));
+            self.fields = changed.map(|field| field.config.name.clone()).collect();
+        }
+    }
+
+    pub fn summary(&self) -> Option<String> {
+        let counts = [
+            (self.tensors_and_ops?, "attribute"),
+            (self.fields.len(), "field"),
+            (self.rows.len(), "row"),
+        ];
+        let changed = counts
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| words::count(count, noun));
+        Some(match words::join(changed, ", ") {
+            none if none.is_empty() => "reloaded".to_owned(),
+            some => format!("reloaded: * marks {some} changed"),
+        })
+    }
+}
+
+fn differing<T: PartialEq>(old: &HashMap<String, T>, new: &HashMap<String, T>) -> HashSet<String> {
+    old.keys().chain(new.keys()).filter(|&name| old.get(name) != new.get(name)).cloned().collect()
+}

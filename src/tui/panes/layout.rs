@@ -1,0 +1,163 @@
+//! Layout: every field, weight and annotated tensor, and who holds which slice of it.
+
+use std::sync::Arc;
+
+use ratatui::Frame;
+use ratatui::layout::{Direction, Rect};
+
+use super::{Detail, List, Pane, jump_to, placeholder, split, tensor_frame};
+use crate::data::{Batch, BatchField};
+use crate::diagnostic::{Subject, words};
+use crate::plan::{PlannedOp, PlannedTensor, TensorKind};
+use crate::tui::app::{App, moved};
+use crate::tui::keys::Action;
+use crate::view::style::{ACCENT, FAINT, PLAIN};
+use crate::view::text::{Span, clip_start, fit, span};
+use crate::view::{batch, tensor};
+
+enum Item<'a> {
+    Field(&'a Batch, &'a BatchField),
+    Tensor(Arc<PlannedTensor>),
+    /// An op that only the config has, and so the Graph pane cannot show.
+    Op(&'a PlannedOp),
+}
+
+impl Item<'_> {
+    fn name(&self) -> &str {
+        match self {
+            Self::Field(_, field) => &field.config.name,
+            Self::Tensor(tensor) => &tensor.attr.name,
+            Self::Op(op) => &op.name,
+        }
+    }
+
+    fn subject(&self) -> Subject {
+        let name = self.name().to_owned();
+        match self {
+            Self::Field(..) => Subject::Field(name),
+            Self::Tensor(_) => Subject::Tensor(name),
+            Self::Op(_) => Subject::Op(name),
+        }
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Field(..) => "field",
+            Self::Op(_) => "op",
+            Self::Tensor(tensor) => match tensor.kind {
+                TensorKind::Input => "input",
+                TensorKind::Weight => "weight",
+                TensorKind::Activation => "output",
+                TensorKind::Declared => "tensor",
+            },
+        }
+    }
+
+    fn badge(&self) -> [Span; 2] {
+        match self {
+            Self::Field(batch, field) => {
+                let layout = field.global.as_ref().map(|global| global.layout.short(global.grid()));
+                [
+                    span(layout.unwrap_or_default(), ACCENT),
+                    tensor::mark(&batch::findings(batch, field), true),
+                ]
+            }
+            Self::Tensor(tensor) => tensor::badge(tensor),
+            Self::Op(op) => [Span::default(), tensor::mark(&op.findings, true)],
+        }
+    }
+}
+
+/// The list, and which item is selected. A tensor picked in the Graph pane joins it at the top.
+fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
+    let plan = &app.snapshot()?.plan;
+    let fields = app
+        .batch()
+        .into_iter()
+        .flat_map(|batch| batch.fields.iter().map(move |field| Item::Field(batch, field)));
+    let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none()).map(|op| Item::Op(op));
+    let mut items: Vec<_> =
+        fields.chain(plan.tensors.iter().cloned().map(Item::Tensor)).chain(declared_ops).collect();
+    let mut selected = None;
+    if let Some(subject @ (Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name))) =
+        &app.selection.subject
+    {
+        selected = items.iter().position(|item| item.name() == name && item.subject() == *subject);
+        if let Some(tensor) = selected.is_none().then(|| plan.tensor_named(name)).flatten() {
+            selected = items
+                .iter()
+                .position(|item| matches!(item, Item::Tensor(own) if Arc::ptr_eq(own, &tensor)));
+            items.splice(0..0, selected.is_none().then_some(Item::Tensor(tensor)));
+        }
+    }
+    (!items.is_empty()).then_some((items, selected.unwrap_or(0)))
+}
+
+fn areas(app: &App) -> [Rect; 2] {
+    split(app.size, if app.size.width < super::WIDE { 40 } else { 48 }, Direction::Horizontal)
+}
+
+pub fn draw(app: &App, frame: &mut Frame) {
+    let Some((items, selected)) = items(app) else {
+        return placeholder(
+            frame,
+            "Tensors",
+            "There are no tensors. Name a model under [model], or give a [[task]] a builder.",
+        );
+    };
+    let area = areas(app)[0];
+    let width = List::width(area);
+    let axes = app.snapshot().map_or(1, |snapshot| snapshot.plan.topology.mesh.without_pp().ndim());
+    let (kind_width, layout_width) =
+        (if width < 48 { 0 } else { 7 }, (5 * axes - 1).max(7).min(width / 3));
+    let name_width = width.saturating_sub(kind_width + layout_width + 3);
+    let title = words::count(items.len(), "tensor");
+    List { title: &title, heading: None, count: items.len(), selected: Some(selected) }.draw(
+        frame,
+        area,
+        |index| {
+            let (item, [layout, mark]) = (&items[index], items[index].badge());
+            let name = fit(&clip_start(item.name(), name_width), name_width + 1);
+            let layout = span(fit(&layout.content, layout_width) + " ", layout.style);
+            let changed =
+                if let Item::Field(..) = item { &app.changes.fields } else { &app.changes.names };
+            (
+                vec![span(fit(item.kind(), kind_width), FAINT), span(name, PLAIN), layout, mark]
+                    .into(),
+                changed.contains(item.name()),
+            )
+        },
+    );
+}
+
+pub(super) fn detail(app: &App) -> Option<Detail> {
+    let ((items, selected), area) = (items(app)?, areas(app)[1]);
+    let (item, frame) = (&items[selected], tensor_frame(app, area));
+    let (about, lines) = match item {
+        Item::Field(batch, field) => {
+            let shape = field.global.as_ref().map_or(field.tensor.shape(), |global| &global.shape);
+            (
+                format!("{}{}", field.tensor.dtype().short(), words::dims(shape)),
+                batch::field_layout(batch, field, frame),
+            )
+        }
+        Item::Tensor(own) => (own.type_text(), tensor::tensor(own, frame)),
+        Item::Op(op) => (op.attr.op_type.clone(), tensor::op(op, frame.width)),
+    };
+    Some(Detail { area, title: format!("{} {}  {about}", item.kind(), item.name()), lines })
+}
+
+pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
+    let (items, selected) = items(app)?;
+    let by = if let Action::Lines(by) = action { by } else { 0 };
+    let item = &items[moved(selected, by, items.len())];
+    let home = match item {
+        Item::Field(..) => Some(Pane::Batch),
+        _ => app.snapshot()?.plan.graph.find(item.name()).map(|_| Pane::Graph),
+    };
+    app.selection.subject = Some(item.subject());
+    if action == Action::Open {
+        jump_to(app, home?);
+    }
+    Some(())
+}

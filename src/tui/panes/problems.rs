@@ -1,0 +1,60 @@
+//! Problems: every diagnostic, with its source line.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use super::{Detail, List, bands, inner, jump, placeholder};
+use crate::tui::app::{App, moved};
+use crate::tui::keys::Action;
+use crate::view::problem;
+
+fn areas(app: &App, problems: usize) -> [Rect; 2] {
+    let body = bands(app.size)[1];
+    let list = (problems + 2).min(usize::from(body.height) / 2);
+    Layout::vertical([Constraint::Length(list as u16), Constraint::Fill(1)]).areas(body)
+}
+
+pub fn draw(app: &App, frame: &mut Frame) {
+    let problems = app.problems();
+    if problems.is_empty() {
+        let verdict = if app.progress().is_some() {
+            "None so far; the data is still being read."
+        } else {
+            "None found."
+        };
+        return placeholder(frame, "Problems", verdict);
+    }
+    let (count, area) = (problems.len(), areas(app, problems.len())[0]);
+    let (title, selected) =
+        (problem::tally(&problems).to_string(), Some(moved(app.selection.problem, 0, count)));
+    List { title: &title, heading: None, count, selected }
+        .draw(frame, area, |index| (problem::one_line(&problems[index], List::width(area)), false));
+}
+
+pub(super) fn detail(app: &App) -> Option<Detail> {
+    let problems = app.problems();
+    let (selected, area) = (
+        problems.get(moved(app.selection.problem, 0, problems.len()))?,
+        areas(app, problems.len())[1],
+    );
+    Some(Detail {
+        area,
+        title: selected.code().to_owned(),
+        lines: problem::in_full(selected, inner(area).width.into()),
+    })
+}
+
+pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
+    let problems = app.problems();
+    let by = if let Action::Lines(by) = action { by } else { 0 };
+    app.selection.problem = moved(app.selection.problem, by, problems.len());
+    if action == Action::Open {
+        match problems.get(app.selection.problem)?.subject.clone() {
+            Some(subject) => jump(app, subject),
+            None => {
+                app.notice = Some("this problem is not about a row, a tensor or an expr".to_owned())
+            }
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,132 @@
+//! The threads behind the panes. The drawing thread only ever sends and receives.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use ratatui::layout::Size;
+
+use super::app::{App, Generation, Message, Shown};
+use super::update::update;
+use super::work::{BatchBuilder, BatchQuery, RowsQuery};
+use crate::view::outline::Outline;
+use crate::workspace::{Audit, Needs, Snapshot, Watcher, Workspace};
+
+pub struct Runtime {
+    pub app: App,
+    workspace: Arc<Workspace>,
+    sender: Sender<Message>,
+    inbox: Receiver<Message>,
+    watcher: Option<Watcher>,
+    loading: Generation,
+    audits: Worker<Generation, Audit>,
+    rows: Worker<RowsQuery, Arc<Snapshot>>,
+    batches: Worker<BatchQuery, Arc<Snapshot>>,
+}
+
+impl Runtime {
+    pub fn start(workspace: Workspace, is_demo: bool, size: Size) -> Self {
+        let (sender, inbox) = mpsc::channel();
+        let on_change = sender.clone();
+        let watcher = Watcher::start(move || drop(on_change.send(Message::FilesChanged)));
+        let (path, watch_fault) =
+            (workspace.origin.path().to_owned(), watcher.as_ref().err().cloned());
+        let mut builder = BatchBuilder::default();
+        let mut runtime = Self {
+            app: App { path, is_demo, size, watch_fault, wanted: Generation(1), ..App::default() },
+            workspace: Arc::new(workspace),
+            watcher: watcher.ok(),
+            loading: Generation::default(),
+            audits: Worker::start(&sender, |generation, audit: Audit| {
+                Some(Message::Audited(generation, audit.finish()?))
+            }),
+            rows: Worker::start(&sender, |query: RowsQuery, from: Arc<Snapshot>| {
+                Some(Message::Rows(query.answer(&from)))
+            }),
+            batches: Worker::start(&sender, move |query, from: Arc<Snapshot>| {
+                Some(Message::Batch(builder.answer(query, &from)))
+            }),
+            sender,
+            inbox,
+        };
+        runtime.dispatch();
+        runtime
+    }
+
+    pub fn sender(&self) -> Sender<Message> {
+        self.sender.clone()
+    }
+
+    /// Waits for a message, handles all that have come, and asks for whatever is now needed.
+    pub fn step(&mut self, patience: Option<Duration>) {
+        let first = self.inbox.recv_timeout(patience.unwrap_or(Duration::MAX)).ok();
+        for mut message in first.into_iter().chain(self.inbox.try_iter()) {
+            if let (Message::Loaded(generation, _, stamps), Some(watcher)) =
+                (&mut message, &self.watcher)
+                && *generation == self.app.wanted
+            {
+                watcher.watch(std::mem::take(stamps));
+            }
+            update(&mut self.app, message);
+        }
+        self.dispatch();
+    }
+
+    fn dispatch(&mut self) {
+        if self.loading != self.app.wanted {
+            self.loading = self.app.wanted;
+            self.load(self.loading);
+        }
+        let Some(Shown { generation, snapshot, .. }) = self.app.shown.clone() else { return };
+        self.rows.ask(RowsQuery::of(&self.app), || snapshot.clone());
+        self.batches.ask(BatchQuery::of(&self.app), || snapshot.clone());
+        self.audits.ask(Some(generation), || {
+            self.app.audit.insert(self.workspace.audit(snapshot)).clone()
+        });
+    }
+
+    /// Each load has a thread of its own, so that a download cannot hold up a later one.
+    fn load(&self, generation: Generation) {
+        let (workspace, sender) = (self.workspace.clone(), self.sender());
+        std::thread::spawn(move || {
+            let loaded = workspace.load(Needs::Both);
+            let shown = loaded.outcome.map(|snapshot| Shown {
+                generation,
+                outline: Arc::new(Outline::new(&snapshot.plan)),
+                snapshot: Arc::new(snapshot),
+            });
+            sender.send(Message::Loaded(generation, shown, loaded.stamps)).ok();
+        });
+    }
+}
+
+/// A thread that answers only the newest of the queries that are waiting.
+struct Worker<Query, Input> {
+    queue: Sender<(Query, Input)>,
+    asked: Option<Query>,
+}
+
+impl<Query: Clone + PartialEq + Send + 'static, Input: Send + 'static> Worker<Query, Input> {
+    fn start(
+        replies: &Sender<Message>,
+        mut answer: impl FnMut(Query, Input) -> Option<Message> + Send + 'static,
+    ) -> Self {
+        let ((queue, waiting), replies) = (mpsc::channel(), replies.clone());
+        std::thread::spawn(move || {
+            while let Ok(next) = waiting.recv() {
+                let (query, input) = waiting.try_iter().last().unwrap_or(next);
+                if let Some(reply) = answer(query, input) {
+                    replies.send(reply).ok();
+                }
+            }
+        });
+        Self { queue, asked: None }
+    }
+
+    fn ask(&mut self, query: Option<Query>, input: impl FnOnce() -> Input) {
+        if query != self.asked {
+            self.asked.clone_from(&query);
+            query.map(|query| self.queue.send((query, input())));
+        }
+    }
+}

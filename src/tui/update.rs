@@ -1,0 +1,142 @@
+//! How messages change the state. Nothing here waits or does I/O.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::{App, Generation, Message, Overlay, Shown, moved};
+use super::changes::Changes;
+use super::keys::{self, Action};
+use super::panes::{self, Pane};
+use crate::diagnostic::{Problems, Subject};
+
+const MAX_PROMPT: usize = 80;
+
+pub fn update(app: &mut App, message: Message) {
+    let is_shown =
+        |generation| app.shown.as_ref().is_some_and(|shown| shown.generation == generation);
+    match message {
+        Message::Key(key) => press(app, key),
+        Message::Resized(size) => app.size = size,
+        Message::Quit(status) => app.exit = Some(status),
+        Message::FilesChanged => app.wanted.0 += 1,
+        Message::Loaded(generation, outcome, _) if generation == app.wanted => {
+            loaded(app, generation, outcome)
+        }
+        Message::Audited(generation, problems) if is_shown(generation) => {
+            (app.audit, app.audited) = (None, Some(problems))
+        }
+        Message::Rows(page) if is_shown(page.query.generation) => {
+            app.rows.iter().for_each(|old| app.changes.compare_rows(old, &page));
+            app.rows = Some(page);
+        }
+        Message::Batch(page) if is_shown(page.query.generation) => {
+            app.batch.iter().for_each(|old| app.changes.compare_batches(old, &page));
+            app.batch = Some(page);
+        }
+        Message::Loaded(..) | Message::Audited(..) | Message::Rows(_) | Message::Batch(_) => {}
+    }
+}
+
+fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems>) {
+    app.finished = generation;
+    match outcome {
+        Ok(shown) => {
+            match app.snapshot() {
+                Some(old) => app.changes = Changes::between(&old.plan, &shown.snapshot.plan),
+                None if shown.snapshot.tasks().is_empty()
+                    && !shown.snapshot.plan.graph.class.is_empty() =>
+                {
+                    app.pane = Pane::Graph
+                }
+                None => {}
+            }
+            app.rows.take_if(|_| shown.snapshot.tasks().is_empty());
+            (app.shown, app.stale, app.audited) = (Some(shown), None, None);
+        }
+        Err(problems) => app.stale = Some(problems),
+    }
+}
+
+fn press(app: &mut App, key: KeyEvent) {
+    app.notice = None;
+    let action = keys::action(key);
+    match std::mem::take(&mut app.overlay) {
+        Overlay::GoTo(text) if key.modifiers != KeyModifiers::CONTROL => {
+            type_in(app, text, key.code)
+        }
+        Overlay::Help if action != Some(Action::Quit) || key.code == KeyCode::Char('q') => {}
+        _ => action.into_iter().for_each(|action| act(app, action)),
+    }
+}
+
+fn act(app: &mut App, action: Action) {
+    let (cursor, pane) = (app.cursor(), app.pane);
+    if !matches!(action, Action::ScrollDetail(_) | Action::Rank(_)) {
+        app.selection.detail_scroll = 0;
+    }
+    match action {
+        Action::Show(index) => panes::show(app, Pane::ALL[index]),
+        Action::NextPane(by) => {
+            let index = (pane as isize + by).rem_euclid(Pane::ALL.len() as isize);
+            panes::show(app, Pane::ALL[index as usize]);
+        }
+        Action::Back if pane == Pane::Batch && app.selection.slot.is_some() => {
+            app.selection.slot = None
+        }
+        Action::Back => app.pane = app.came_from.take().unwrap_or(pane),
+        Action::HalfPages(by) => {
+            pane.act(app, Action::Lines(by * (app.size.height as isize / 2 - 3).max(1)))
+        }
+        Action::ScrollDetail(by) => {
+            app.selection.detail_scroll =
+                moved(app.selection.detail_scroll, 3 * by, pane.detail_overflow(app) + 1);
+        }
+        Action::Step(by) => app.selection.cursor.step = moved(cursor.step, by, app.steps()),
+        Action::Rank(by) => app.selection.cursor.rank = moved(cursor.rank, by, app.ranks()),
+        Action::Epoch(by) => app.selection.cursor.epoch = cursor.epoch.saturating_add_signed(by),
+        Action::GoTo => app.overlay = Overlay::GoTo(String::new()),
+        Action::Help => app.overlay = Overlay::Help,
+        Action::Reload => app.wanted.0 += 1,
+        Action::Quit => app.exit = Some(0),
+        Action::Lines(_) | Action::Sideways(_) | Action::Open | Action::AllExprs => {
+            pane.act(app, action)
+        }
+    }
+}
+
+fn type_in(app: &mut App, mut text: String, key: KeyCode) {
+    match key {
+        KeyCode::Enter => return app.notice = go_to(app, &text).err(),
+        KeyCode::Esc => return,
+        KeyCode::Backspace => drop(text.pop()),
+        KeyCode::Char(c) if text.len() < MAX_PROMPT => text.push(c),
+        _ => {}
+    }
+    app.overlay = Overlay::GoTo(text);
+}
+
+/// Follows pairs such as `step 500 rank 3`.
+fn go_to(app: &mut App, text: &str) -> Result<(), String> {
+    let usage =
+        || format!("cannot go to `{text}`: write step, rank, epoch or row, and then a number");
+    for pair in text.split_whitespace().collect::<Vec<_>>().chunks(2) {
+        let [what, number] = pair else { return Err(usage()) };
+        let number: usize = number.replace([',', '_'], "").parse().map_err(|_| usage())?;
+        let below = |count: usize| match count.checked_sub(1) {
+            Some(last) if number <= last => Ok(number),
+            Some(last) => Err(format!("there is no {what} {number}: the last is {last}")),
+            None => Err(format!("there is no {what} to go to")),
+        };
+        match what.to_lowercase().as_str() {
+            "step" => app.selection.cursor.step = below(app.steps())?,
+            "rank" => app.selection.cursor.rank = below(app.ranks())?,
+            "epoch" => app.selection.cursor.epoch = number,
+            "row" => {
+                let (task, rows) = panes::data::selected(app)
+                    .map_or((0, 0), |(task, _)| (task.index, task.file.len()));
+                panes::jump(app, Subject::Row { task, row: below(rows)? });
+            }
+            _ => return Err(usage()),
+        }
+    }
+    Ok(())
+}

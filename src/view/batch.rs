@@ -1,0 +1,110 @@
+//! A stacked batch.
+
+use std::ops::Range;
+
+use super::style::{ACCENT, BAD, FAINT, GOOD, PLAIN};
+use super::tensor::{self, Frame};
+use super::text::{Line, Span, pair, span, table};
+use crate::data::{Batch, BatchField};
+use crate::diagnostic::{Diagnostic, Result, Subject, words};
+
+/// A heading, and then a line for each field.
+pub fn fields(batch: &Batch) -> Vec<Line> {
+    let heading = ["field", "dtype", "shape", "schema", "sbp", "placement", "global", "device"];
+    let row = |field: &BatchField| {
+        let schema = match field.meets_schema {
+            Some(true) => span("✓", GOOD),
+            Some(false) => span("✗", BAD),
+            None => span("-", FAINT),
+        };
+        let plan = field.plan.as_ref();
+        vec![
+            span(&field.config.name, PLAIN),
+            span(field.tensor.dtype().to_string(), PLAIN),
+            span(words::dims(field.tensor.shape()), PLAIN),
+            schema,
+            span(plan.map_or(field.config.sbp.to_string(), |plan| plan.nd_sbp()), ACCENT),
+            plan.map_or(span("✗", BAD), |plan| span(plan.target.to_string(), PLAIN)),
+            field
+                .global
+                .as_ref()
+                .map_or(span("✗", BAD), |global| span(words::dims(&global.shape), PLAIN)),
+            span(batch.device.to_string(), PLAIN),
+        ]
+    };
+    table(
+        [heading.map(|title| span(title, FAINT)).into()]
+            .into_iter()
+            .chain(batch.fields.iter().map(row))
+            .collect(),
+    )
+}
+
+pub fn findings(batch: &Batch, field: &BatchField) -> Vec<Diagnostic> {
+    let subject = Some(Subject::Field(field.config.name.clone()));
+    batch.problems.iter().filter(|problem| problem.subject == subject).cloned().collect()
+}
+
+/// A field as the global tensor that it becomes.
+pub fn field_layout(batch: &Batch, field: &BatchField, frame: Frame) -> Vec<Line> {
+    let (config, width) = (&field.config, frame.width);
+    let mut lines = tensor::findings(&findings(batch, field), width);
+    lines.extend(field.global.iter().flat_map(|global| tensor::sharding(global, frame)));
+    lines.push(Line::default());
+    lines.extend(pair("local shape", words::dims(field.tensor.shape()), PLAIN, width));
+    lines.extend(pair("sbp_list", config.sbp.to_string(), PLAIN, width));
+    lines.extend(pair("placement_idx", config.placement_idx.to_string(), PLAIN, width));
+    if let Some(plan) = &field.plan {
+        let onward =
+            (plan.target != plan.origin).then(|| format!(", then sent to {}", plan.target));
+        let route = format!(
+            "{} on {}, from the batches of {}{}",
+            plan.nd_sbp(),
+            plan.device_type,
+            plan.origin,
+            onward.unwrap_or_default()
+        );
+        lines.extend(pair("to_global", route, PLAIN, width));
+    }
+    lines
+}
+
+/// How many values one slot of a field has.
+pub fn slot_len(field: &BatchField) -> usize {
+    field.tensor.shape()[1..].iter().product()
+}
+
+/// The values of `slots`, flattened, from `first` on for as many as fit. Line 0 has their indices.
+pub fn values(
+    field: &BatchField,
+    slots: Range<usize>,
+    first: usize,
+    width: usize,
+) -> Result<Vec<Line>> {
+    let each = slot_len(field);
+    let columns = first.min(each)..each.min(first + width / 2);
+    let read = |slot: usize| {
+        let values = field.tensor.read(slot * each + columns.start..slot * each + columns.end)?;
+        let is_padding =
+            |column| field.unpadded.as_ref().is_some_and(|own| !own[slot].contains(&column));
+        let cell = |(value, column): (_, usize)| {
+            span(format!("{value}"), if is_padding(column) { FAINT } else { PLAIN })
+        };
+        Ok(values.iter().zip(columns.clone()).map(cell).collect::<Vec<_>>())
+    };
+    let indices =
+        columns.clone().map(|column| span(column.to_string(), FAINT.underlined())).collect();
+    let rows: Vec<Vec<Span>> =
+        std::iter::once(Ok(indices)).chain(slots.map(read)).collect::<Result<_>>()?;
+    let cell = rows.iter().flatten().map(Span::width).max().unwrap_or(0) + 1;
+    let shown = width.saturating_sub(2) / cell;
+    let more = (columns.start + shown < each).then(|| span(" …", FAINT));
+    let aligned = |row: Vec<Span>| {
+        let cells = row
+            .into_iter()
+            .take(shown)
+            .flat_map(|value| [span(" ".repeat(cell - value.width()), PLAIN), value]);
+        cells.chain(more.clone()).collect()
+    };
+    Ok(rows.into_iter().map(aligned).collect())
+}

@@ -1,0 +1,10 @@
+//! Answers as styled lines of text, for the panes and the commands alike.
+
+pub mod batch;
+pub mod outline;
+pub mod picture;
+pub mod problem;
+pub mod rows;
+pub mod style;
+pub mod tensor;
+pub mod text;

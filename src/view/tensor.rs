@@ -1,0 +1,194 @@
+//! One tensor or operator in detail.
+
+use ratatui::style::Style;
+
+use super::picture::{self, indices};
+use super::style::{self, BAD, FAINT, GOOD, NOTICE, PLAIN, STRONG};
+use super::text::{Line, Span, line, pair, paragraph, span};
+use crate::diagnostic::{Diagnostic, words};
+use crate::layout::{Marked, Printed, Shard, Sharding, Syntax, Validity};
+use crate::plan::{PlannedOp, PlannedTensor, TensorKind};
+
+/// The rank to pick out, and the room to draw in.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub rank: Option<usize>,
+    pub width: usize,
+    pub picture_height: usize,
+}
+
+/// `[0:4, 6:12]`.
+pub fn slice(shard: &Shard) -> String {
+    words::list(shard.ranges.iter().map(|ranges| words::join(ranges.iter().map(indices), "+")))
+}
+
+/// The picture, the four notations, and the selected rank's slice.
+pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Frame) -> Vec<Line> {
+    let mut lines = picture::draw(sharding, rank, width, picture_height);
+    lines.push(Line::default());
+    for syntax in Syntax::ALL {
+        let (text, style) = match syntax.print(&sharding.layout, sharding.grid()) {
+            Printed { text: Some(text), lost: None } => (text, PLAIN),
+            Printed { text: Some(text), lost: Some(lost) } => (format!("{text}  ({lost})"), PLAIN),
+            Printed { lost, .. } => (format!("({})", lost.unwrap_or_default()), FAINT),
+        };
+        lines.extend(pair(syntax.key(), text, style, width));
+    }
+    lines.extend(pair(
+        "placement",
+        format!("{} as {}", sharding.placement, sharding.grid()),
+        PLAIN,
+        width,
+    ));
+    if let Some(rank) = rank {
+        let held = sharding
+            .shard(rank)
+            .map(|shard| format!("{}, shape {}", slice(&shard), words::dims(shard.shape())));
+        lines.extend(pair(
+            &format!("rank {rank}"),
+            held.as_deref().unwrap_or("holds none of it"),
+            PLAIN,
+            width,
+        ));
+    }
+    lines
+}
+
+fn verdict(validity: &Validity) -> (String, Style) {
+    match validity {
+        Validity::Valid => ("✓ valid".to_owned(), GOOD),
+        Validity::Unset => ("not judged: a dims_mapping is not set".to_owned(), FAINT),
+        Validity::Invalid(fault) => (format!("✗ {}", fault.code()), BAD),
+        Validity::Exempt(None) => ("✓ valid, as any reader is".to_owned(), GOOD),
+        Validity::Exempt(Some(fault)) => {
+            (format!("passes only as a reader, despite {}", fault.code()), NOTICE)
+        }
+    }
+}
+
+/// The layout in a few cells, and a mark for how sound it is.
+pub fn badge(tensor: &PlannedTensor) -> [Span; 2] {
+    let layout = tensor.sharding.as_ref().map(|sharding| sharding.layout.short(sharding.grid()));
+    let layout = layout.or(tensor.written.as_ref().map(|written| written.to_string()));
+    let mark = mark(&tensor.findings, layout.is_some());
+    [
+        span(
+            layout.unwrap_or_default(),
+            if tensor.written.is_some() { style::ACCENT } else { FAINT },
+        ),
+        mark,
+    ]
+}
+
+pub fn mark(findings: &[Diagnostic], judged: bool) -> Span {
+    match findings.iter().min_by_key(|finding| finding.severity) {
+        Some(worst) if worst.is_error() => span("✗", BAD),
+        Some(_) => span("!", NOTICE),
+        None => span(if judged { "✓" } else { " " }, GOOD),
+    }
+}
+
+pub fn findings(findings: &[Diagnostic], width: usize) -> Vec<Line> {
+    findings
+        .iter()
+        .flat_map(|finding| [super::problem::in_full(finding, width), vec![Line::default()]])
+        .flatten()
+        .collect()
+}
+
+fn marked<T>(label: &str, part: &Marked<T>, text: Option<String>, width: usize) -> Vec<Line> {
+    let text = text.as_deref().unwrap_or("None");
+    match part.annotated {
+        true => pair(label, format!("{text}  (annotated)"), style::ACCENT, width),
+        false => pair(label, text, PLAIN, width),
+    }
+}
+
+fn process_mesh(mesh: &Marked<crate::layout::Placement>, width: usize) -> Vec<Line> {
+    marked(
+        "process_mesh",
+        mesh,
+        Some(format!("{}, shape {}", mesh.value, words::dims(mesh.value.grid().shape()))),
+        width,
+    )
+}
+
+pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
+    let (attr, width) = (&tensor.attr, frame.width);
+    let mut lines = findings(&tensor.findings, width);
+    match &tensor.sharding {
+        Some(own) => lines.extend(sharding(own, frame)),
+        None if tensor.findings.is_empty() => lines.extend(paragraph(
+            "No layout is set for this tensor. Layouts are not inferred: name a module in [plan] to give its output one.",
+            FAINT,
+            width,
+        )),
+        None => {}
+    }
+    let source = match (&tensor.written, tensor.kind) {
+        (Some(written), _) => {
+            Some(format!("{}: {} = {}", written.at.short(), written.syntax().key(), written.value))
+        }
+        (None, TensorKind::Input) => Some("its batch field's sbp".to_owned()),
+        (None, TensorKind::Weight) => Some("default: weights are replicated".to_owned()),
+        _ => None,
+    };
+    lines.extend(source.into_iter().flat_map(|source| pair("set by", source, PLAIN, width)));
+    lines.extend([Line::default(), line("Paddle tensor attribute", STRONG)]);
+    let (validity, style) = verdict(&attr.validity());
+    lines.extend(pair("validity", validity, style, width));
+    lines.extend(marked(
+        "dims_mapping",
+        &attr.dims_mapping,
+        attr.dims_mapping.value.as_ref().map(ToString::to_string),
+        width,
+    ));
+    lines.extend(process_mesh(&attr.process_mesh, width));
+    lines.extend(marked("shape", &attr.shape, Some(words::dims(&attr.shape.value)), width));
+    lines.extend(marked(
+        "shard_mask",
+        &attr.shard_mask,
+        attr.shard_mask.value.as_ref().map(words::list),
+        width,
+    ));
+    lines.extend(marked(
+        "offload_device",
+        &attr.offload_device,
+        attr.offload_device.value.clone(),
+        width,
+    ));
+    lines.extend(pair("parameter", if attr.is_parameter { "yes" } else { "no" }, PLAIN, width));
+    lines
+}
+
+pub fn op(op: &PlannedOp, width: usize) -> Vec<Line> {
+    let attr = &op.attr;
+    let mut lines = findings(&op.findings, width);
+    lines.push(line("Paddle operator attribute", STRONG));
+    let (validity, style) = verdict(&attr.validity());
+    lines.extend(pair("validity", validity, style, width));
+    lines.extend(pair("type", &attr.op_type, PLAIN, width));
+    for (side, operand) in attr.operands() {
+        let mapping =
+            operand.dims_mapping.value.as_ref().map_or("None".to_owned(), ToString::to_string);
+        let parameter = if operand.is_parameter { "  parameter" } else { "" };
+        let text =
+            format!("{} {}  {mapping}{parameter}", operand.name, words::dims(&operand.shape));
+        lines.extend(marked(side, &operand.dims_mapping, Some(text), width));
+    }
+    lines.extend(process_mesh(&attr.process_mesh, width));
+    let or_none = |value: Option<String>| value.unwrap_or("None".to_owned());
+    lines.extend(pair(
+        "pipeline stage",
+        or_none(attr.pipeline_stage.map(|stage| stage.to_string())),
+        PLAIN,
+        width,
+    ));
+    lines.extend(pair(
+        "impl index",
+        or_none(attr.impl_idx.map(|index| index.to_string())),
+        PLAIN,
+        width,
+    ));
+    lines
+}

@@ -1,0 +1,115 @@
+//! Every problem of a snapshot, including those that take a pass over all of the data.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, PoisonError};
+
+use super::{Snapshot, Workspace};
+use crate::data::{Builder, Cursor, Progress, Recipe, Survey, Task};
+use crate::device::Device;
+use crate::diagnostic::{Code, Diagnostic, Problems, Subject};
+use crate::formats::Stamp;
+
+#[derive(Debug)]
+pub(super) struct SurveyJob {
+    key: SurveyKey,
+    progress: Progress,
+    result: OnceLock<Option<Survey>>,
+}
+
+type SurveyKey = (usize, Stamp, Option<Builder>, Vec<(String, String)>, Recipe);
+
+/// A pass over a snapshot's data, which may have been made, or begun, for an earlier snapshot.
+#[derive(Clone, Debug)]
+pub struct Audit {
+    snapshot: Arc<Snapshot>,
+    jobs: Vec<Arc<SurveyJob>>,
+}
+
+impl Workspace {
+    /// Cancels the passes that `snapshot` has no use for.
+    pub fn audit(&self, snapshot: Arc<Snapshot>) -> Audit {
+        let mut earlier = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
+        let job = |task: &Task| {
+            let Task { index, file, config, recipe, .. } = task;
+            let key = (
+                *index,
+                file.stamp().clone(),
+                config.builder,
+                config.columns.clone(),
+                recipe.clone(),
+            );
+            match earlier.iter().position(|job| job.key == key) {
+                Some(found) => earlier.swap_remove(found),
+                None => Arc::new(SurveyJob {
+                    key,
+                    progress: Progress::default(),
+                    result: OnceLock::new(),
+                }),
+            }
+        };
+        let jobs: Vec<_> = snapshot.tasks().iter().map(job).collect();
+        for unused in std::mem::replace(&mut *earlier, jobs.clone()) {
+            unused.progress.cancelled.store(true, Relaxed);
+        }
+        Audit { snapshot, jobs }
+    }
+}
+
+impl Audit {
+    /// Rows read so far, and in all.
+    pub fn progress(&self) -> (usize, usize) {
+        let done = self.jobs.iter().map(|job| job.progress.rows_done.load(Relaxed)).sum();
+        (done, self.snapshot.tasks().iter().map(|task| task.file.len()).sum())
+    }
+
+    /// Blocks until every row has been read. `None` if it was cancelled.
+    pub fn finish(&self) -> Option<Problems> {
+        let mut problems = self.snapshot.problems.clone();
+        if let Ok(loader) = &self.snapshot.loader {
+            for (job, task) in self.jobs.iter().zip(&loader.tasks) {
+                let survey =
+                    job.result.get_or_init(|| Survey::run(task, &job.progress)).as_ref()?;
+                problems.extend(
+                    survey
+                        .problems(loader, task)
+                        .into_iter()
+                        .filter(|p| !self.snapshot.explains(p)),
+                );
+            }
+            if loader.steps() > 0 {
+                let first = problems.keep(loader.batch(Cursor::default(), &Device::cpu()));
+                problems = self
+                    .snapshot
+                    .with_batch(problems, first.iter().flat_map(|batch| &*batch.problems));
+            }
+        }
+        Some(problems.sorted())
+    }
+}
+
+impl Snapshot {
+    pub fn tasks(&self) -> &[Task] {
+        self.loader.as_ref().map_or(&[], |loader| &loader.tasks)
+    }
+
+    /// Adds those of a batch's problems that `known` does not already speak of.
+    pub fn with_batch<'a>(
+        &self,
+        mut known: Problems,
+        batch: impl IntoIterator<Item = &'a Diagnostic>,
+    ) -> Problems {
+        for problem in batch.into_iter().filter(|problem| !self.explains(problem)) {
+            let about_rows = matches!(problem.subject, Some(Subject::Row { .. }));
+            if !known.iter().any(|own| {
+                own.code == problem.code && (about_rows || own.subject == problem.subject)
+            }) {
+                known.push(problem.clone());
+            }
+        }
+        known.sorted()
+    }
+
+    fn explains(&self, problem: &Diagnostic) -> bool {
+        problem.code == Code::NoTokenizer && self.tokenizer_explained
+    }
+}

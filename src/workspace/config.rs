@@ -1,0 +1,123 @@
+//! The whole config, put together from the sections that each module reads.
+
+use std::path::{Path, PathBuf};
+
+use crate::config::{self, Kind, Override, Value};
+use crate::data::{DataFile, FieldsConfig, LoaderConfig, TaskConfig, TokenizerConfig};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
+use crate::formats::{self, Touched};
+use crate::layout::TopologyConfig;
+use crate::models;
+use crate::plan::PlanConfig;
+
+const VERSION: i64 = 1;
+const MAX_MIB: u64 = 1;
+const KEYS: &[&str] = &[
+    "version",
+    "framework",
+    "mesh",
+    "pipeline",
+    "model",
+    "tokenizer",
+    "loader",
+    "task",
+    "fields",
+    "plan",
+    "ops",
+];
+
+/// What the user pointed the program at.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Config(PathBuf),
+    Data(PathBuf),
+    Model(PathBuf),
+}
+
+impl Origin {
+    pub fn guess(path: PathBuf) -> Self {
+        let is_toml = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+        if is_toml {
+            Self::Config(path)
+        } else if DataFile::is_named_like_one(&path)
+            || (path.is_file() && !path.ends_with("config.json"))
+        {
+            Self::Data(path)
+        } else {
+            Self::Model(path)
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Self::Config(path) | Self::Data(path) | Self::Model(path)) = self;
+        path
+    }
+
+    /// The config's text, or for a bare file the config that would name it.
+    fn document(&self, touched: &Touched) -> Result<Value> {
+        let (path, at) = (self.path(), Location::file(self.path()));
+        let written = Kind::Text(path.to_string_lossy().into_owned());
+        let mut root = Value::empty(at.clone());
+        match self {
+            Self::Config(_) => {
+                touched.add(path);
+                return config::parse(path, &formats::read_text(path, MAX_MIB)?);
+            }
+            Self::Data(_) => {
+                Override::new(&["task"], Kind::List(vec![root.clone()]), &at).apply(&mut root)?;
+                Override::new(&["task", "0", "path"], written, &at).apply(&mut root)?;
+            }
+            Self::Model(_) => Override::new(&["model", "path"], written, &at).apply(&mut root)?,
+        }
+        Ok(root)
+    }
+}
+
+pub struct Config {
+    /// What its paths are relative to.
+    pub folder: PathBuf,
+    pub topology: TopologyConfig,
+    pub model: Option<Located<String>>,
+    pub tokenizer: TokenizerConfig,
+    pub loader: Located<LoaderConfig>,
+    pub tasks: Vec<TaskConfig>,
+    pub fields: FieldsConfig,
+    pub plan: PlanConfig,
+}
+
+impl Config {
+    /// A value that cannot be read fails the whole config: answers from a default would mislead.
+    pub fn load(
+        origin: &Origin,
+        overrides: &[Override],
+        touched: &Touched,
+        problems: &mut Problems,
+    ) -> Result<Self> {
+        let mut document = origin.document(touched)?;
+        overrides.iter().try_for_each(|change| change.apply(&mut document))?;
+        let root = document.section(KEYS, problems)?;
+        if let Some(version) =
+            root.get::<Located<i64>>("version")?.filter(|version| version.value != VERSION)
+        {
+            let message =
+                format!("this program reads configs of version {VERSION}, not {}", version.value);
+            return Err(Diagnostic::new(Code::Unsupported, message)
+                .at(&version.at)
+                .help("upgrade shardscope"));
+        }
+        let folder = match origin {
+            Origin::Config(path) => path.parent().unwrap_or(path).to_owned(),
+            _ => PathBuf::new(),
+        };
+        Ok(Self {
+            topology: TopologyConfig::read(&root, problems)?,
+            model: models::read_path(&root, problems)?,
+            tokenizer: TokenizerConfig::read(&root, problems)?,
+            loader: LoaderConfig::read(&root, problems)?,
+            tasks: TaskConfig::read_all(&root, &folder, problems)?,
+            fields: FieldsConfig::read(&root, problems)?,
+            plan: PlanConfig::read(&root, problems)?,
+            folder,
+        })
+    }
+}

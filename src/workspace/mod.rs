@@ -1,0 +1,224 @@
+//! A config loaded into answers, reusing whatever a change has not touched.
+
+mod audit;
+mod config;
+mod demo;
+mod memo;
+mod watch;
+
+use std::sync::{Arc, Mutex};
+
+pub use audit::Audit;
+pub use config::Origin;
+pub use demo::Demo;
+pub use watch::Watcher;
+
+use self::audit::SurveyJob;
+use self::config::Config;
+use self::memo::Memo;
+use crate::config::Override;
+use crate::data::{DataFile, Loader, Recipe, Tokenizer, TokenizerFiles};
+use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity};
+use crate::formats::{Repo, Stamp, Touched};
+use crate::graph::Graph;
+use crate::layout::{DP, Topology};
+use crate::models::{self, ModelCard};
+use crate::plan::Plan;
+
+pub struct Workspace {
+    pub origin: Origin,
+    overrides: Vec<Override>,
+    files: Memo<Stamp, DataFile>,
+    tokenizer: Memo<TokenizerFiles, Tokenizer>,
+    graph: Memo<(Stamp, usize, usize), Graph>,
+    surveys: Mutex<Vec<Arc<SurveyJob>>>,
+}
+
+/// Which halves of the config a question is about. Nothing is read or downloaded for the other.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Data,
+    Plan,
+    Both,
+}
+
+/// The answers for one state of the user's files.
+#[derive(Debug)]
+pub struct Snapshot {
+    /// An error if a data file cannot be opened.
+    pub loader: Result<Loader>,
+    pub plan: Plan,
+    pub problems: Problems,
+    /// `problems` already says why there is no tokenizer.
+    tokenizer_explained: bool,
+}
+
+pub struct Loaded {
+    /// The problems alone, if the config itself cannot be read.
+    pub outcome: std::result::Result<Snapshot, Problems>,
+    /// The files to watch.
+    pub stamps: Vec<Stamp>,
+}
+
+struct Model<'a> {
+    repo: Repo<'a>,
+    stamp: Stamp,
+    card: ModelCard,
+}
+
+impl Workspace {
+    pub fn new(origin: Origin, overrides: Vec<Override>) -> Self {
+        let (files, tokenizer, graph, surveys) = Default::default();
+        Self { origin, overrides, files, tokenizer, graph, surveys }
+    }
+
+    pub fn load(&self, needs: Needs) -> Loaded {
+        let (touched, mut problems) = (Touched::default(), Problems::default());
+        let config = Config::load(&self.origin, &self.overrides, &touched, &mut problems);
+        let outcome = match problems.keep(config) {
+            Some(config) => Ok(self.answer(&config, needs, &touched, problems)),
+            None => Err(problems.sorted()),
+        };
+        Loaded { outcome, stamps: touched.into_stamps() }
+    }
+
+    fn answer(
+        &self,
+        config: &Config,
+        needs: Needs,
+        touched: &Touched,
+        mut problems: Problems,
+    ) -> Snapshot {
+        let model = config.model.as_ref().and_then(|path| {
+            problems.keep(Model::find(config, path, touched).map_err(|error| error.at(&path.at)))
+        });
+        let topology = config
+            .topology
+            .resolve(model.as_ref().and_then(|model| model.card.layers()), &mut problems);
+        let tasks = if needs == Needs::Plan { &[][..] } else { &config.tasks };
+        let pads =
+            tasks.iter().any(|task| task.builder.is_some_and(|builder| builder.uses_tokenizer()));
+        let open = || -> Result<Vec<_>> {
+            let files = tasks.iter().enumerate().map(|(index, task)| {
+                let file =
+                    self.files.get(index, touched.add(&task.path), || DataFile::open(&task.path));
+                Ok((task.clone(), file.map_err(|error| error.at(&task.path.at))?))
+            });
+            files.collect()
+        };
+        // Plain threads, because a download may block for long and rayon's few are shared.
+        let (files, tokenizer) = std::thread::scope(|scope| {
+            let files = scope.spawn(open);
+            let tokenizer =
+                if pads { self.load_tokenizer(config, model.as_ref(), touched) } else { Ok(None) };
+            (files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), tokenizer)
+        });
+        let tokenizer = problems.keep(tokenizer);
+        let tokenizer_explained =
+            tokenizer.is_none() || (config.model.is_some() && model.is_none());
+        let (card, mut notes) = (model.as_ref().map(|model| &model.card), Problems::default());
+        let (model_pad, vocab_size) =
+            (card.and_then(ModelCard::pad_token_id), card.and_then(ModelCard::vocab_size));
+        let recipe = Recipe::new(
+            &config.loader,
+            &config.tokenizer,
+            tokenizer.flatten(),
+            model_pad,
+            vocab_size,
+            &mut notes,
+        );
+        problems.extend(
+            notes.into_iter().filter(|note| pads && (note.is_error() || !tokenizer_explained)),
+        );
+        let loader = files.map(|files| {
+            Loader::new(
+                files,
+                &recipe,
+                config.loader.clone(),
+                config.fields.clone(),
+                topology.clone(),
+            )
+        });
+        problems.extend(loader.as_ref().map_or_else(|error| vec![error.clone()], Loader::faults));
+        let plan = match needs {
+            Needs::Data => Plan::empty(topology),
+            _ => self.plan(config, model.as_ref(), topology, &mut problems),
+        };
+        Snapshot { loader, plan, problems: problems.sorted(), tokenizer_explained }
+    }
+
+    fn load_tokenizer(
+        &self,
+        config: &Config,
+        model: Option<&Model>,
+        touched: &Touched,
+    ) -> Result<Option<Arc<Tokenizer>>> {
+        let files = match (&config.tokenizer.path, model) {
+            (Some(path), _) => Repo::find(&config.folder, path, touched)
+                .and_then(|repo| TokenizerFiles::find(&repo, false))
+                .map_err(|error| error.at(&path.at))?,
+            (None, Some(model)) => TokenizerFiles::find(&model.repo, true).map_err(|error| match error.code {
+                Code::NoTokenizer => error
+                    .severity(Severity::Note)
+                    .help("rows of text cannot be built or checked without one; set `path` under [tokenizer]"),
+                _ => error,
+            })?,
+            (None, None) => return Ok(None),
+        };
+        self.tokenizer.get(0, files.clone(), || Tokenizer::load(&files)).map(Some)
+    }
+
+    fn plan(
+        &self,
+        config: &Config,
+        model: Option<&Model>,
+        topology: Topology,
+        problems: &mut Problems,
+    ) -> Plan {
+        // The traced tensors are global: each dp rank holds `batch_size` of their rows.
+        let (batch, length) =
+            (config.loader.batch_size * topology.mesh.size_of(DP), config.loader.max_length);
+        let graph = model.and_then(|Model { stamp, card, .. }| {
+            let graph = self
+                .graph
+                .get(0, (stamp.clone(), batch, length), || models::trace(card, batch, length));
+            problems.keep(graph.map_err(|error| match error.code {
+                // The model still serves the data checks, and nothing depends on its exprs.
+                Code::Unsupported if config.plan.is_empty() => error.severity(Severity::Warning),
+                _ => error,
+            }))
+        });
+        if config.model.is_some() && graph.is_none() {
+            return Plan::empty(topology);
+        }
+        let input_layout = |name: &str, shape: &[usize]| {
+            let field = config.fields.get(name);
+            let mut sharding =
+                field.plan(&topology)?.uniform(shape).map_err(|error| field.blame(error))?;
+            sharding.shape = shape.to_vec();
+            Ok(sharding)
+        };
+        Plan::new(
+            &config.plan,
+            graph.unwrap_or_default(),
+            topology.clone(),
+            &input_layout,
+            problems,
+        )
+    }
+}
+
+impl<'a> Model<'a> {
+    fn find(config: &Config, path: &Located<String>, touched: &'a Touched) -> Result<Self> {
+        let (repo, name) = (Repo::find(&config.folder, path, touched)?, "config.json");
+        let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
+        if stamp.path.extension().is_none_or(|ending| ending != "json") {
+            return Err(Diagnostic::new(
+                Code::Unsupported,
+                format!("{} is no model config", stamp.path.display()),
+            )
+            .help("name a folder with a config.json, or a hub repository"));
+        }
+        Ok(Self { card: ModelCard::load(&stamp.path)?, stamp, repo })
+    }
+}
