@@ -34,7 +34,7 @@ impl DataFile {
 
     pub fn open(path: &Path) -> Result<Self> {
         let file = formats::open(path)?;
-        if !Self::is_named_like_one(path) && !path.extension().is_none_or(|end| end == "json") {
+        if !Self::is_named_like_one(path) && path.extension().is_some_and(|end| end != "json") {
             let message = format!("{} is not named as a JSON Lines file", path.display());
             return Err(Diagnostic::new(Code::Unsupported, message)
                 .help("convert it to one JSON object a line, in a file that ends in .jsonl"));
@@ -112,9 +112,12 @@ impl DataFile {
         let text = text.trim_ascii_end();
         serde_json::from_str(text).map_err(|error| {
             let column = text.floor_char_boundary(error.column().saturating_sub(1));
-            let help = match text.contains('\r') {
-                true => "lines end in a bare CR; save the file with LF or CRLF",
-                false => "each line must hold one whole JSON object; mend this one or remove it",
+            let help = match text {
+                _ if text.contains('\r') => "lines end in a bare CR; save the file with LF or CRLF",
+                _ if text.starts_with('[') => {
+                    "write one object on each line, with no array around them"
+                }
+                _ => "each line must hold one whole JSON object; mend this one or remove it",
             };
             bad(format!("row {row} is not a JSON object: {}", formats::json_reason(&error)), help)
                 .at(&at.quoting(text, column..text.ceil_char_boundary(column + 1)))

@@ -67,6 +67,7 @@ codes! {
     ReaderExempt "reader-exempt" Warning,
     ShapeIgnored "shape-ignored" Warning,
     NoMatch "no-match" Warning,
+    NotPropagated "not-propagated" Note,
 
     LocalShapes "local-shapes" Error,
     BroadcastOverwrites "broadcast-overwrites" Warning,

@@ -33,22 +33,12 @@ impl Graph {
 
     /// `%12 = linear(%9, %weight)`.
     pub(crate) fn expr_text(&self, id: ExprId) -> String {
-        let expr = self.expr(id);
-        let args = self.args_text(&expr.args);
-        let value = match &expr.kind {
-            ExprKind::Input { name } => format!("Input({name})"),
-            ExprKind::GetAttr { owner, name } => {
-                format!("GetAttr({}, {name:?})", self.label(*owner))
-            }
-            ExprKind::CallMethod { receiver, method } => {
-                format!("CallMethod({}, {method})({args})", self.label(*receiver))
-            }
-            ExprKind::CallFunction { function } => format!("{function}({args})"),
-            ExprKind::Apply { op } => format!("{}({args})", op.to_uppercase()),
-            ExprKind::Constant { value: Some(tensor) } => format!("Constant({tensor})"),
-            ExprKind::Constant { value: None } => format!("Constant({})", self.outputs_text(id)),
-        };
-        format!("{} = {value}", self.labels(&expr.outputs))
+        Printer { graph: self, short: false }.expr(id)
+    }
+
+    /// For views that hide modules' Input exprs: an argument goes by its name in the caller.
+    pub(crate) fn short_text(&self, id: ExprId) -> String {
+        Printer { graph: self, short: true }.expr(id)
     }
 
     pub(crate) fn labels(&self, nodes: &[Node]) -> String {
@@ -60,32 +50,70 @@ impl Graph {
         words::join(self.expr(id).outputs.iter().map(|&node| &self.node(node).kind), ", ")
     }
 
-    pub(crate) fn args_text(&self, args: &Args) -> String {
-        let named = args.named.iter().map(|(name, arg)| format!("{name}={}", self.arg_text(arg)));
-        words::join(args.positional.iter().map(|arg| self.arg_text(arg)).chain(named), ", ")
+    /// The calls around `id`, innermost first.
+    pub(crate) fn ancestors(&self, id: ExprId) -> impl Iterator<Item = ExprId> {
+        std::iter::successors(self.expr(id).parent, |&call| self.expr(call).parent)
+    }
+}
+
+struct Printer<'a> {
+    graph: &'a Graph,
+    short: bool,
+}
+
+impl Printer<'_> {
+    fn expr(&self, id: ExprId) -> String {
+        let expr = self.graph.expr(id);
+        let args = self.args(&expr.args);
+        let value = match &expr.kind {
+            ExprKind::Input { name } => format!("Input({name})"),
+            ExprKind::GetAttr { owner, name } => {
+                format!("GetAttr({}, {name:?})", self.graph.label(*owner))
+            }
+            ExprKind::CallMethod { receiver, method } if self.short => {
+                format!("{}.{method}({args})", self.node(*receiver))
+            }
+            ExprKind::CallMethod { receiver, method } => {
+                format!("CallMethod({}, {method})({args})", self.node(*receiver))
+            }
+            ExprKind::CallFunction { function } => format!("{function}({args})"),
+            ExprKind::Apply { op } => format!("{}({args})", op.to_uppercase()),
+            ExprKind::Constant { value: Some(tensor) } => format!("Constant({tensor})"),
+            ExprKind::Constant { value: None } => {
+                format!("Constant({})", self.graph.outputs_text(id))
+            }
+        };
+        format!("{} = {value}", self.graph.labels(&expr.outputs))
     }
 
-    fn arg_text(&self, arg: &Arg) -> String {
+    fn node(&self, node: Node) -> String {
+        let is_input = matches!(self.graph.producer(node).kind, ExprKind::Input { .. });
+        match self.graph.node(node).same_as {
+            Some(outer) if self.short && is_input => self.node(outer),
+            _ => self.graph.label(node),
+        }
+    }
+
+    fn args(&self, args: &Args) -> String {
+        let named = args.named.iter().map(|(name, arg)| format!("{name}={}", self.arg(arg)));
+        words::join(args.positional.iter().map(|arg| self.arg(arg)).chain(named), ", ")
+    }
+
+    fn arg(&self, arg: &Arg) -> String {
         match arg {
-            Arg::Node(node) => self.label(*node),
+            Arg::Node(node) => self.node(*node),
             Arg::Untraced(tensor) => tensor.to_string(),
             Arg::None => "None".to_owned(),
             Arg::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
             Arg::Int(n) => n.to_string(),
             Arg::Float(x) => format!("{x:?}"),
             Arg::Text(text) => format!("{text:?}"),
-            Arg::List(items) => words::list(items.iter().map(|item| self.arg_text(item))),
+            Arg::List(items) => words::list(items.iter().map(|item| self.arg(item))),
             Arg::Dict(items) => {
-                let items =
-                    items.iter().map(|(key, item)| format!("{key:?}: {}", self.arg_text(item)));
+                let items = items.iter().map(|(key, item)| format!("{key:?}: {}", self.arg(item)));
                 format!("{{{}}}", words::join(items, ", "))
             }
         }
-    }
-
-    /// The calls around `id`, innermost first.
-    pub(crate) fn ancestors(&self, id: ExprId) -> impl Iterator<Item = ExprId> {
-        std::iter::successors(self.expr(id).parent, |&call| self.expr(call).parent)
     }
 }
 

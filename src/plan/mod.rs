@@ -12,7 +12,7 @@ pub use config::PlanConfig;
 pub use ops::PlannedOp;
 pub use tensors::{PlannedTensor, TensorKind};
 
-use crate::diagnostic::{Diagnostic, Problems, Result};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result};
 use crate::graph::{ExprId, Graph, Node};
 use crate::layout::{Placement, Sharding, Topology};
 
@@ -43,6 +43,11 @@ impl Plan {
         let mut plan = Self { graph, ..Self::empty(topology) };
         plan.annotate_tensors(config, inputs, problems);
         plan.annotate_ops(config, problems);
+        if plan.by_node.values().any(|tensor| tensor.written.is_some()) {
+            let message =
+                "each layout in the plan is judged alone; whether they fit together is not checked";
+            problems.push(Diagnostic::new(Code::NotPropagated, message));
+        }
         plan
     }
 

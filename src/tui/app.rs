@@ -28,7 +28,7 @@ pub enum Message {
     Loaded(Generation, Result<Shown, Problems>, Vec<Stamp>),
     Audited(Generation, Problems),
     Rows(RowsPage),
-    Batch(BatchPage),
+    Batch(Box<BatchPage>),
 }
 
 /// The last config that could be read, and its answers.

@@ -44,7 +44,7 @@ impl Runtime {
                 Some(Message::Rows(query.answer(&from)))
             }),
             batches: Worker::start(&sender, move |query, from: Arc<Snapshot>| {
-                Some(Message::Batch(builder.answer(query, &from)))
+                Some(Message::Batch(builder.answer(query, &from).into()))
             }),
             sender,
             inbox,

@@ -1,1 +1,236 @@
+//! The whole app, driven by keys and saves, without a terminal.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossterm::event::KeyCode;
+use ratatui::backend::TestBackend;
+
+use super::*;
+use crate::workspace::{Demo, Origin};
+
+struct Harness {
+    runtime: Runtime,
+    demo: Demo,
+}
+
+impl Harness {
+    fn demo(width: u16, height: u16) -> Self {
+        let demo = Demo::unpack().unwrap();
+        let workspace = Workspace::new(Origin::Config(demo.config()), Vec::new());
+        let mut harness =
+            Self { runtime: Runtime::start(workspace, false, (width, height).into()), demo };
+        harness.settle();
+        harness
+    }
+
+    fn wait_until(&mut self, holds: impl Fn(&app::App) -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while !holds(&self.runtime.app) {
+            assert!(Instant::now() < deadline, "stuck at:\n{}", self.screen());
+            self.runtime.step(Some(Duration::from_millis(100)));
+        }
+    }
+
+    fn settle(&mut self) {
+        self.wait_until(|app| !app.is_waiting() && app.progress().is_none());
+    }
+
+    fn send(&mut self, message: Message) {
+        self.runtime.sender().send(message).unwrap();
+        self.runtime.step(None);
+        self.settle();
+    }
+
+    /// `\n` is Enter and `\x1b` is Esc.
+    fn press(&mut self, keys: &str) -> &mut Self {
+        for key in keys.chars() {
+            let code = match key {
+                '\n' => KeyCode::Enter,
+                '\x1b' => KeyCode::Esc,
+                _ => KeyCode::Char(key),
+            };
+            self.send(Message::Key(code.into()));
+        }
+        self
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.demo.config().with_file_name(name)
+    }
+
+    /// Saves as editors do, by renaming, and waits for the watcher to notice.
+    fn edit(&mut self, name: &str, from: &str, to: &str) -> &mut Self {
+        let (text, before) =
+            (std::fs::read_to_string(self.file(name)).unwrap(), self.runtime.app.wanted);
+        assert!(text.contains(from), "{name} has no {from}");
+        std::fs::write(self.file("saving"), text.replacen(from, to, 1)).unwrap();
+        std::fs::rename(self.file("saving"), self.file(name)).unwrap();
+        self.wait_until(|app| app.wanted != before);
+        self.settle();
+        self
+    }
+
+    fn screen(&self) -> String {
+        let size = self.runtime.app.size;
+        let mut terminal =
+            ratatui::Terminal::new(TestBackend::new(size.width, size.height)).unwrap();
+        terminal.draw(|frame| draw::draw(&self.runtime.app, frame)).unwrap();
+        let rows = terminal.backend().buffer().content.chunks(size.width.max(1).into());
+        rows.map(|row| {
+            row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned() + "\n"
+        })
+        .collect()
+    }
+
+    #[track_caller]
+    fn shows(&mut self, text: &str) -> &mut Self {
+        assert!(self.screen().contains(text), "no `{text}` in:\n{}", self.screen());
+        self
+    }
+}
+
+#[test]
+fn every_pane_of_the_demo() {
+    let mut app = Harness::demo(120, 30);
+    for (name, keys) in [
+        ("data", "1j"),
+        ("batch", "2jj]}}"),
+        ("layout", "3jjjjjjjj"),
+        ("graph", "4j"),
+        ("problems", "5"),
+        ("help", "?"),
+    ] {
+        insta::assert_snapshot!(name, app.press(keys).screen());
+    }
+}
+
+#[test]
+fn a_problem_leads_to_its_tensor_and_that_to_its_expr() {
+    let mut app = Harness::demo(80, 24);
+    app.edit("run.toml", "[1, -1]", "[1, 1]");
+    for pane in ["1", "2", "3", "4", "5"] {
+        app.press(pane).shows("error[dims-mapping-reuse] run.toml:39");
+    }
+    insta::assert_snapshot!(app.press("\n").screen());
+    app.press("\n").shows("❯*   %weight = GetAttr").press("\x1b").shows("weight lm_head.weight");
+}
+
+#[test]
+fn a_slot_leads_to_its_row() {
+    // PyTorch's randperm(48) with seed 0 starts 44, 22, 29.
+    Harness::demo(120, 30)
+        .press("2\nj\n")
+        .shows("row 29, harbour.jsonl:30")
+        .press(":row 48\n")
+        .shows("the last is 47");
+}
+
+#[test]
+fn a_broken_config_leaves_the_last_screen_marked_stale() {
+    let mut app = Harness::demo(120, 30);
+    app.press("2:step 3 rank 6\n").edit("run.toml", "[mesh]", "[mesh");
+    app.shows("stale").shows("error[config-syntax] run.toml:5").shows("Rank 6's batch at step 3");
+    app.edit("run.toml", "[mesh", "[mesh]").shows("Rank 6's batch at step 3");
+    assert!(!app.screen().contains("stale"));
+}
+
+#[test]
+fn the_selection_outlasts_a_config_that_has_no_room_for_it() {
+    let mut app = Harness::demo(120, 30);
+    app.press("2:rank 7\n").edit("run.toml", "[2, 2, 2]", "[2, 1, 2]").shows("Rank 3's batch");
+    app.edit("run.toml", "[2, 1, 2]", "[2, 2, 2]").shows("Rank 7's batch");
+}
+
+#[test]
+fn data_tokenizer_and_model_files_are_followed_and_changes_marked() {
+    let mut app = Harness::demo(120, 30);
+    app.edit("harbour.jsonl", "The ferry leaves", "No ferry leaves").shows("* 1  text: No ferry");
+    app.edit("model/tokenizer_config.json", "\"<pad>\"", "\"</s>\"")
+        .press("2")
+        .shows("*input_ids")
+        .shows("   2   2   2");
+    app.edit("model/config.json", "176", "180")
+        .press("3")
+        .shows("12 attributes")
+        .shows("*weight model.layers.0.mlp.up_proj");
+}
+
+#[test]
+fn a_plan_edit_indexes_tokenizes_and_traces_nothing_again() {
+    let mut app = Harness::demo(120, 30);
+    let before = app.runtime.app.shown.clone().unwrap().snapshot;
+    let after = app
+        .edit("run.toml", "[1, -1]", "[-1, 1]")
+        .shows("2 attributes changed")
+        .runtime
+        .app
+        .shown
+        .clone()
+        .unwrap()
+        .snapshot;
+    let (old, new) = (&before.tasks()[0], &after.tasks()[0]);
+    assert!(
+        Arc::ptr_eq(&old.file, &new.file) && Arc::ptr_eq(&before.plan.graph, &after.plan.graph)
+    );
+    assert!(Arc::ptr_eq(
+        old.recipe.tokenizer.as_ref().unwrap(),
+        new.recipe.tokenizer.as_ref().unwrap()
+    ));
+}
+
+#[test]
+fn a_missing_file_is_picked_up_when_it_appears() {
+    let mut app = Harness::demo(120, 30);
+    app.edit("run.toml", "harbour.jsonl", "later/new.jsonl")
+        .shows("error[unreadable-file] run.toml:19");
+    std::fs::create_dir(app.file("later")).unwrap();
+    std::fs::copy(app.file("harbour.jsonl"), app.file("later/new.jsonl")).unwrap();
+    app.wait_until(|app| app.steps() == 6);
+}
+
+#[test]
+fn a_slow_load_cannot_replace_its_successor() {
+    let mut app = Harness::demo(120, 30);
+    let old = app.runtime.app.shown.clone().unwrap();
+    app.edit("run.toml", "batch_size = 4", "batch_size = 8").send(Message::Loaded(
+        old.generation,
+        Ok(old),
+        Vec::new(),
+    ));
+    app.shows("step 0 of 3");
+}
+
+#[test]
+fn any_keys_at_any_size_leave_a_screen() {
+    let (mut app, mut random) = (Harness::demo(80, 24), fastrand::Rng::with_seed(4));
+    let keys: Vec<_> = "12345jjjkhlgGJK\n\n\x1b[]{}()a:?".chars().collect();
+    for _ in 0..400 {
+        app.send(Message::Resized((random.u16(..140), random.u16(..40)).into()));
+        let (screen, size) = (
+            app.press(&keys[random.usize(..keys.len())].to_string()).screen(),
+            app.runtime.app.size,
+        );
+        assert_eq!(screen.contains('┌'), size.width >= 40 && size.height >= 10, "{screen}");
+    }
+}
+
+/// Runs itself in a pseudo-terminal, where it takes over the screen and has a worker panic.
+#[test]
+fn a_panic_gives_the_terminal_back_before_it_is_reported() {
+    if std::env::var_os("PANIC_IN_TERMINAL").is_some() {
+        let _session = terminal::Session::enter();
+        std::thread::spawn(|| panic!("planted")).join().ok();
+    }
+    let pty = portable_pty::native_pty_system().openpty(Default::default()).unwrap();
+    let mut command = portable_pty::CommandBuilder::new(std::env::current_exe().unwrap());
+    command.args(["a_panic_gives_the_terminal_back", "--nocapture"]);
+    command.env("PANIC_IN_TERMINAL", "1");
+    let modes = pty.master.get_termios();
+    let mut child = pty.slave.spawn_command(command).unwrap();
+    drop(pty.slave);
+    let output = io::read_to_string(pty.master.try_clone_reader().unwrap()).unwrap();
+    assert_eq!((child.wait().unwrap().exit_code(), pty.master.get_termios()), (101, modes));
+    assert!(output.split_once("\x1b[?1049l").unwrap().1.contains("planted"), "{output:?}");
+}

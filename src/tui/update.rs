@@ -30,7 +30,7 @@ pub fn update(app: &mut App, message: Message) {
         }
         Message::Batch(page) if is_shown(page.query.generation) => {
             app.batch.iter().for_each(|old| app.changes.compare_batches(old, &page));
-            app.batch = Some(page);
+            app.batch = Some(*page);
         }
         Message::Loaded(..) | Message::Audited(..) | Message::Rows(_) | Message::Batch(_) => {}
     }

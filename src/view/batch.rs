@@ -7,6 +7,7 @@ use super::tensor::{self, Frame};
 use super::text::{Line, Span, pair, span, table};
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Diagnostic, Result, Subject, words};
+use crate::layout::{DP, Framework};
 
 /// A heading, and then a line for each field.
 pub fn fields(batch: &Batch) -> Vec<Line> {
@@ -51,7 +52,11 @@ pub fn field_layout(batch: &Batch, field: &BatchField, frame: Frame) -> Vec<Line
     let mut lines = tensor::findings(&findings(batch, field), width);
     lines.extend(field.global.iter().flat_map(|global| tensor::sharding(global, frame)));
     lines.push(Line::default());
-    lines.extend(pair("local shape", words::dims(field.tensor.shape()), PLAIN, width));
+    let assumed = field.global.as_ref().is_ok_and(|global| {
+        global.framework != Framework::Oneflow && global.grid().size_of(DP) > 1
+    });
+    let caveat = if assumed { "; other dp ranks are drawn with the same" } else { "" };
+    lines.extend(pair("local shape", words::dims(field.tensor.shape()) + caveat, PLAIN, width));
     lines.extend(pair("sbp_list", config.sbp.to_string(), PLAIN, width));
     lines.extend(pair("placement_idx", config.placement_idx.to_string(), PLAIN, width));
     if let Some(plan) = &field.plan {

@@ -133,6 +133,7 @@ pub fn label(graph: &Graph, entry: Entry, terse: bool) -> Vec<Span> {
             span(format!("{} = ", graph.labels(&expr.outputs)), PLAIN),
             span(graph.label(*receiver).trim_start_matches('%'), STRONG),
         ],
+        _ if terse => vec![span(graph.short_text(entry.expr), PLAIN)],
         _ => vec![span(
             graph.expr_text(entry.expr),
             if is_plumbing(graph, entry.expr) { FAINT } else { PLAIN },

@@ -3,10 +3,13 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::style::{self, FAINT, GOOD, PLAIN, STRONG};
-use super::text::{Line, clip, clip_start, hanging, line, span};
+use super::text::{Line, Span, clip, clip_start, hanging, line, paragraph, span};
 use crate::diagnostic::{Diagnostic, Excerpt, Severity, words};
 
-fn head(problem: &Diagnostic) -> super::text::Span {
+/// Below this width, the message starts a line of its own and a file goes by its name alone.
+const NARROW: usize = 70;
+
+fn head(problem: &Diagnostic) -> Span {
     span(format!("{}[{}] ", problem.severity, problem.code()), style::of(problem.severity))
 }
 
@@ -19,9 +22,19 @@ pub fn one_line(problem: &Diagnostic, width: usize) -> Line {
 
 /// The message, the line that it is about, and the way out.
 pub fn in_full(problem: &Diagnostic, width: usize) -> Vec<Line> {
-    let mut lines = hanging(head(problem), &problem.message, STRONG, width);
+    let narrow = width < NARROW;
+    let mut lines = match narrow {
+        true => [vec![head(problem).into()], paragraph(&problem.message, STRONG, width)].concat(),
+        false => hanging(head(problem), &problem.message, STRONG, width),
+    };
     if let Some(at) = &problem.location {
-        lines.push(vec![span("  --> ", FAINT), span(at.to_string(), PLAIN)].into());
+        lines.push(
+            vec![
+                span("  --> ", FAINT),
+                span(if narrow { at.short() } else { at.to_string() }, PLAIN),
+            ]
+            .into(),
+        );
         lines.extend(
             at.excerpt.iter().flat_map(|excerpt| underlined(excerpt, problem.severity, width)),
         );

@@ -113,7 +113,8 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
     let (Tree { plan, entries, selected, .. }, area) = (tree(app)?, areas(app)[1]);
     let (graph, id, frame) = (&plan.graph, entries[selected].expr, tensor_frame(app, area));
     let expr = graph.expr(id);
-    let mut lines = pair(expr.kind.name(), graph.expr_text(id), PLAIN, frame.width);
+    let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
+    let mut lines = pair(expr.kind.name(), text, PLAIN, frame.width);
     lines.extend(pair("gives", graph.outputs_text(id), PLAIN, frame.width));
     if let (ExprAction::Op { rule, .. }, Some(op)) = (&expr.action, plan.op(id)) {
         lines.extend(pair("factors", rule.to_string(), PLAIN, frame.width));

@@ -55,8 +55,9 @@ impl Pane {
             let scroll = app.selection.detail_scroll.min(overflow);
             boxed(frame, area, &detail.title, detail.lines.into_iter().skip(scroll).collect());
             if overflow > 0 {
-                let hint = line(if scroll < overflow { " J more " } else { " K back " }, ACCENT)
-                    .right_aligned();
+                let hint =
+                    line(if scroll < overflow { " J more " } else { " K back " }, ACCENT.not_dim())
+                        .right_aligned();
                 frame.render_widget(hint, Rect { y: area.bottom() - 1, height: 1, ..inner(area) });
             }
         }

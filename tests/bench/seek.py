@@ -1,0 +1,75 @@
+#!/usr/bin/env python3
+"""Time `shardscope batch --step 5000 --rank 3` against the fastest way to that batch in Python.
+
+    seek.py [--work DIR] [--runs 7]
+
+Needs a release build, and torch, datasets and tokenizers. The corpus and caches stay in DIR.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import statistics
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+HERE = Path(__file__).resolve().parent
+CONFIG = """
+mesh = { names = ["dp"], shape = [8] }
+tokenizer = { path = "openai-community/gpt2" }
+task = [{ path = "corpus.jsonl", builder = "text" }]
+"""
+
+
+def run(command):
+    """The command's JSON, its wall seconds, and its peak resident megabytes."""
+    started = time.perf_counter()
+    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{command[0]} failed: {output.decode()[-500:]}")
+    return json.loads(output), time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--work", type=Path, default=HERE.parents[1] / "target/bench")
+    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release/shardscope")
+    parser.add_argument("--runs", type=int, default=7)
+    args = parser.parse_args()
+
+    args.work.mkdir(parents=True, exist_ok=True)
+    corpus, config = args.work / "corpus.jsonl", args.work / "seek.toml"
+    if not corpus.exists():
+        run([sys.executable, HERE / "make_corpus.py", corpus])
+    config.write_text(CONFIG)
+    tokenizer = hf_hub_download("openai-community/gpt2", "tokenizer.json")
+    ours = [args.bin, "batch", config, "--step", 5000, "--rank", 3, "--json"]
+    peer = [sys.executable, HERE / "peer_loader.py", corpus, "--tokenizer", tokenizer]
+    peer += ["--cache", args.work / "arrow", "--mode", "skip", "--step", 5000]
+
+    # The first run of each warms its caches, and shows that both give the same batch.
+    batch, target = run(ours)[0], run(peer)[0]["target"]
+    ids = [token for row in batch["fields"]["input_ids"]["data"] for token in row]
+    digest = hashlib.sha256(struct.pack(f"<{len(ids)}q", *ids)).hexdigest()
+    if (batch["rows"], digest) != (target["row_ids"], target["sha256_i64le"]):
+        sys.exit(f"the batches differ: rows {batch['rows']} against {target['row_ids']}")
+
+    own_runs, peer_runs = zip(*((run(ours), run(peer)) for _ in range(args.runs)), strict=True)
+    own = statistics.median(seconds for _, seconds, _ in own_runs)
+    # The peer is timed to the moment that it has the batch, without its slow exit.
+    other = statistics.median(report["target_batch"]["wall"] for report, _, _ in peer_runs)
+    print(f"shardscope  {own:6.3f} s  {max(r[2] for r in own_runs):5.0f} MB resident")
+    print(f"Python      {other:6.3f} s  {max(r[2] for r in peer_runs):5.0f} MB resident")
+    print(f"same rows and tokens, {other / own:.1f} times sooner")
+
+
+if __name__ == "__main__":
+    main()
