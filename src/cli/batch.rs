@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
 use crate::data::{Batch, BatchField, Cursor, Loader};
-use crate::device::{Device, Scalar};
+use crate::device::Scalar;
 use crate::diagnostic::{Code, Result, words};
 use crate::view::batch;
 use crate::view::style::{FAINT, PLAIN, STRONG};
@@ -35,8 +35,8 @@ pub fn run(Arguments { config, epoch, step, rank }: Arguments, context: &Context
     let snapshot = context.load(config, Needs::Data)?;
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let Ok(loader) = &snapshot.loader else { return Err(answer.problems) };
-    let Some(batch) =
-        answer.problems.keep(loader.batch(Cursor { epoch, step, rank }, &Device::cpu()))
+    let chosen = snapshot.choose_device().insist()?;
+    let Some(batch) = answer.problems.keep(chosen.batch(loader, Cursor { epoch, step, rank }))
     else {
         // That a rank gets nothing is the answer, not a failure to find one.
         let answered = answer.problems.iter().any(|problem| problem.code == Code::NoSteps);
@@ -67,12 +67,20 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
         PLAIN,
         width,
     ));
+    lines.extend(pair("time", batch::times(batch), PLAIN, width));
     lines.push(Line::default());
     lines.extend(batch::fields(batch));
     let shown = &batch.slots[..batch.slots.len().min(SLOTS_SHOWN)];
     let margin = task.file.len().to_string().len() + 4;
     for field in &batch.fields {
-        lines.extend([Line::default(), line(&field.config.name, STRONG)]);
+        lines.extend([
+            Line::default(),
+            vec![
+                span(&field.config.name, STRONG),
+                span(format!("  {}", batch::summary(field)), FAINT),
+            ]
+            .into(),
+        ]);
         let labels =
             std::iter::once(String::new()).chain(shown.iter().map(|row| format!("row {row}")));
         for (mut values, label) in
@@ -120,6 +128,9 @@ fn field_json(field: &BatchField) -> Result<Value> {
     let shape = field.tensor.shape();
     let mut object =
         json!({"dtype": field.tensor.dtype().to_string(), "shape": shape, "global": global});
+    let (summary, number) = (field.summary, |value| nested(&[], &mut std::iter::once(value)));
+    let (min, max) = summary.range.map(|(min, max)| (number(min), number(max))).unzip();
+    object["stats"] = json!({"min": min, "max": max, "mean": summary.mean, "zeros": summary.zeros, "nans": summary.nans});
     object["data"] = nested(shape, &mut field.tensor.values()?.into_iter());
     Ok(object)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{Answer, Context, Outcome};
+use crate::device::DeviceChoice;
 use crate::diagnostic::words;
 use crate::view::problem;
 use crate::view::style::PLAIN;
@@ -21,6 +22,9 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let workspace = context.workspace(arguments.config);
     let snapshot = Arc::new(workspace.load(Needs::Both).outcome?);
+    if let DeviceChoice::Cuda(_) = snapshot.device {
+        snapshot.choose_device().insist()?;
+    }
     let audit = workspace.audit(snapshot.clone());
     let problems = audit.finish().unwrap_or_else(|| snapshot.problems.clone());
     let mut text = summary(&snapshot, context.format.width);

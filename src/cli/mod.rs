@@ -2,6 +2,7 @@
 
 mod batch;
 mod check;
+mod doctor;
 mod layout;
 mod output;
 mod rows;
@@ -15,6 +16,7 @@ use clap::{Parser, Subcommand};
 
 use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
+use crate::device::DeviceChoice;
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::tui;
 use crate::view::text::printable;
@@ -32,6 +34,9 @@ struct Arguments {
     /// Override a config key, as in loader.batch_size=4
     #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = parse::<Override>)]
     set: Vec<Override>,
+    /// Where to stack batches: auto, cpu, cuda or cuda:N [default: the config's, or auto]
+    #[arg(long, global = true, value_parser = parse::<DeviceChoice>)]
+    device: Option<DeviceChoice>,
     /// Print one JSON object instead of text
     #[arg(long, global = true)]
     json: bool,
@@ -49,17 +54,20 @@ enum Command {
     Layout(layout::Arguments),
     /// Print the model's exprs, with layouts and validity
     Trace(trace::Arguments),
+    /// Report the driver, GPUs and terminal, and test and time stacking on the GPU
+    Doctor(doctor::Arguments),
 }
 
 /// What every command is given besides its own arguments.
 struct Context {
     overrides: Vec<Override>,
+    device: Option<DeviceChoice>,
     format: Format,
 }
 
 impl Context {
     fn workspace(&self, path: PathBuf) -> Workspace {
-        Workspace::new(Origin::guess(path), self.overrides.clone())
+        Workspace::new(Origin::guess(path), self.overrides.clone(), self.device)
     }
 
     fn load(&self, path: PathBuf, needs: Needs) -> Result<Snapshot, Problems> {
@@ -69,14 +77,15 @@ impl Context {
 
 /// Runs the `shardscope` command on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { path, command, set, json } = Arguments::parse();
-    let context = Context { overrides: set, format: Format::new(json) };
+    let Arguments { path, command, set, device, json } = Arguments::parse();
+    let context = Context { overrides: set, device, format: Format::new(json) };
     let outcome = match command {
         Some(Command::Check(arguments)) => check::run(arguments, &context),
         Some(Command::Rows(arguments)) => rows::run(arguments, &context),
         Some(Command::Batch(arguments)) => batch::run(arguments, &context),
         Some(Command::Layout(arguments)) => layout::run(arguments, &context),
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
+        Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),
         None => return open(path, &context),
     };
     context.format.print(outcome)
@@ -95,10 +104,14 @@ fn open(path: Option<PathBuf>, context: &Context) -> ExitCode {
     {
         context.format.print(check::run(check::Arguments { config: path }, context))
     } else {
-        tui::run(context.workspace(path), demo.is_some()).unwrap_or_else(|error| {
-            eprintln!("shardscope: the terminal failed: {error}");
-            ExitCode::from(output::COULD_NOT_RUN)
-        })
+        match tui::run(context.workspace(path), demo.is_some()) {
+            Ok(Ok(status)) => status.into(),
+            Ok(Err(reason)) => context.format.print(Err(reason.into())),
+            Err(error) => {
+                eprintln!("shardscope: the terminal failed: {error}");
+                output::COULD_NOT_RUN.into()
+            }
+        }
     };
     if let Some(folder) = demo.and_then(Demo::close) {
         eprintln!("Your changes to the demo are kept in {}", printable(&folder.to_string_lossy()));

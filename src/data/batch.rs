@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-use super::stack::stack;
+use super::stack::{Stacked, stack};
 use super::{DistTensorData, Field, FieldConfig, Instance, Loader, Task};
-use crate::device::{DType, Device, Tensor};
+use crate::device::{DType, Device, StackTimes, Summary, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
 use crate::layout::{DP, Framework, GlobalPlan, Sharding};
 
@@ -31,13 +32,23 @@ pub struct Batch {
     pub slots: Vec<usize>,
     pub fields: Vec<BatchField>,
     pub device: Device,
+    pub times: Times,
     pub problems: Problems,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub read: Duration,
+    /// Mostly tokenizing.
+    pub build: Duration,
+    pub device: StackTimes,
 }
 
 #[derive(Debug)]
 pub struct BatchField {
     pub config: FieldConfig,
     pub tensor: Tensor,
+    pub summary: Summary,
     /// For a padded field, where each slot's own values lie on the last dim.
     pub unpadded: Option<Vec<Range<usize>>>,
     /// `None` if no schema is declared.
@@ -52,11 +63,13 @@ struct Local {
     slots: Vec<usize>,
     instances: Vec<Instance>,
     stacked: Instance,
+    times: Times,
     problems: Problems,
 }
 
 impl Loader {
-    pub fn batch(&self, cursor: Cursor, device: &Device) -> Result<Batch> {
+    /// Whether there is such a batch.
+    pub fn check(&self, cursor: Cursor) -> Result<()> {
         let (task, mesh) = (self.batched_task()?, &self.topology.mesh);
         mesh.check_rank(cursor.rank)?;
         match self.steps() {
@@ -76,7 +89,13 @@ impl Loader {
             }
             _ => {}
         }
-        let Local { rows, slots, instances, stacked, mut problems } =
+        Ok(())
+    }
+
+    pub fn batch(&self, cursor: Cursor, device: &Device) -> Result<Batch> {
+        self.check(cursor)?;
+        let (task, mesh) = (self.batched_task()?, &self.topology.mesh);
+        let Local { rows, slots, instances, stacked, times, mut problems } =
             self.local(task, cursor, mesh.coord_on(cursor.rank, DP), device)?;
         let mut peers = Peers { loader: self, task, cursor, built: HashMap::new() };
         let mut fields = Vec::new();
@@ -94,6 +113,7 @@ impl Loader {
                 meets_schema: config.has_schema().then_some(verdict.is_some()),
                 unpadded: unpadded(&instances, &name, tensor),
                 tensor: tensor.clone(),
+                summary: tensor.summary()?,
                 plan: plan.ok(),
                 global,
                 config,
@@ -106,13 +126,22 @@ impl Loader {
             slots,
             fields,
             device: device.clone(),
+            times,
             problems,
         })
     }
 
     fn local(&self, task: &Task, cursor: Cursor, replica: usize, device: &Device) -> Result<Local> {
         let rows = task.sampler.batch(cursor.epoch, cursor.step, replica)?;
-        let built: Vec<_> = rows.par_iter().map(|&row| task.build(row)).collect();
+        let started = Instant::now();
+        let raw: Vec<_> = rows.par_iter().map(|&row| task.read(row)).collect();
+        let read = started.elapsed();
+        let built: Vec<_> = raw
+            .into_par_iter()
+            .zip(&rows)
+            .map(|(columns, &row)| task.build_from(row, &columns?))
+            .collect();
+        let mut times = Times { read, build: started.elapsed() - read, ..Times::default() };
         let (mut slots, mut instances, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         for (&row, built) in rows.iter().zip(built) {
             match built {
@@ -128,13 +157,13 @@ impl Loader {
         let mut stacked = Instance::new();
         if !instances.is_empty() {
             self.prepare(&mut instances);
-            let (whole, faults) =
+            let Stacked { batch, faults, times: spent } =
                 stack(&instances, device, &|slot| format!("row {}", slots[slot]))?;
             problems
                 .extend(faults.into_iter().map(|f| task.point_at(slots[f.index], f.diagnostic)));
-            stacked = whole;
+            (stacked, times.device) = (batch, spent);
         }
-        Ok(Local { rows, slots, instances, stacked, problems })
+        Ok(Local { rows, slots, instances, stacked, times, problems })
     }
 
     /// Gives each tensor its sbp and stage, and its column's dtype: JSON writes 2.0 as 2.

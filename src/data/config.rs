@@ -20,6 +20,7 @@ pub struct LoaderConfig {
     pub drop_last: bool,
     pub sampler_drop_last: bool,
     pub pad_to_max_length: bool,
+    pub position_ids: bool,
     /// `None` leaves it to the tokenizer.
     pub padding_side: Option<Side>,
     pub truncation_side: Option<Side>,
@@ -35,6 +36,7 @@ impl Default for LoaderConfig {
             drop_last: false,
             sampler_drop_last: false,
             pad_to_max_length: false,
+            position_ids: false,
             padding_side: None,
             truncation_side: None,
         }
@@ -53,6 +55,7 @@ impl LoaderConfig {
         "padding",
         "padding_side",
         "truncation_side",
+        "position_ids",
     ];
 
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Located<Self>> {
@@ -84,6 +87,7 @@ impl LoaderConfig {
                 .get("sampler_drop_last")?
                 .unwrap_or(default.sampler_drop_last),
             pad_to_max_length: padding.transpose()?.unwrap_or(default.pad_to_max_length),
+            position_ids: section.get("position_ids")?.unwrap_or(default.position_ids),
             padding_side: section.get("padding_side")?,
             truncation_side: section.get("truncation_side")?,
         };

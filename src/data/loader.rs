@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::sampler::Sampler;
 use super::{
-    Built, DataFile, FieldsConfig, LoaderConfig, Recipe, TaskConfig, Tokenizer, TokenizerConfig,
+    Built, DataFile, FieldsConfig, LoaderConfig, Recipe, Row, TaskConfig, Tokenizer,
+    TokenizerConfig,
 };
 use crate::device::Pad;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Subject, words};
@@ -57,6 +58,7 @@ impl Recipe {
                 at_least: if settings.pad_to_max_length { settings.max_length } else { 0 },
             },
             max_length: settings.max_length,
+            position_ids: settings.position_ids,
             truncation_side: settings
                 .truncation_side
                 .or(own.map(|t| t.truncation_side))
@@ -151,9 +153,16 @@ impl Loader {
 impl Task {
     /// Reads and builds one row.
     pub fn build(&self, row: usize) -> Result<Built> {
-        let columns = self.file.row(row).map_err(|error| error.about(self.subject(row)))?;
+        self.build_from(row, &self.read(row)?)
+    }
+
+    pub(super) fn read(&self, row: usize) -> Result<Row> {
+        self.file.row(row).map_err(|error| error.about(self.subject(row)))
+    }
+
+    pub(super) fn build_from(&self, row: usize, columns: &Row) -> Result<Built> {
         let Some(builder) = self.config.builder else { return Ok(Built::default()) };
-        let built = builder.build(&columns, &self.config.columns, &self.recipe);
+        let built = builder.build(columns, &self.config.columns, &self.recipe);
         built.map_err(|error| self.point_at(row, error.context(format_args!("row {row}"))))
     }
 

@@ -13,11 +13,12 @@ mod survey;
 mod tokenizer;
 
 pub use batch::{Batch, BatchField, Cursor};
-pub use builders::{Builder, Built, Recipe, TokenRole};
+pub use builders::{Builder, Built, Recipe, TokenRole, token_fields};
 pub use config::{LoaderConfig, TaskConfig};
 pub use fields::{FieldConfig, FieldsConfig};
 pub use instance::{DistTensorData, Field, Instance};
 pub use jsonl::{DataFile, Row};
 pub use loader::{Loader, Task};
+pub use stack::stack;
 pub use survey::{Progress, Survey, grouped};
 pub use tokenizer::{Tokenizer, TokenizerConfig, TokenizerFiles};

@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use super::{DistTensorData, Field, Instance};
-use crate::device::{Column, Device, Misfit, Tensor};
+use crate::device::{Column, Device, Misfit, StackTimes, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// What stacking found, and the index of the instance at fault.
@@ -12,13 +12,20 @@ pub struct Fault {
     pub diagnostic: Diagnostic,
 }
 
+pub struct Stacked {
+    pub batch: Instance,
+    pub faults: Vec<Fault>,
+    pub times: StackTimes,
+}
+
 impl Instance {
     /// Stacks each field of `instances` along a new first dim.
     /// As in LiBai, the first instance decides which fields the batch has.
     pub fn stack(instances: &[Self], device: &Device) -> Result<Self> {
-        let (stacked, faults) = stack(instances, device, &|index| format!("instance {index}"))?;
+        let Stacked { batch, faults, .. } =
+            stack(instances, device, &|index| format!("instance {index}"))?;
         let error = faults.into_iter().map(|fault| fault.diagnostic).find(Diagnostic::is_error);
-        error.map_or(Ok(stacked), Err)
+        error.map_or(Ok(batch), Err)
     }
 }
 
@@ -27,14 +34,15 @@ pub fn stack(
     instances: &[Instance],
     device: &Device,
     label: &dyn Fn(usize) -> String,
-) -> Result<(Instance, Vec<Fault>)> {
+) -> Result<Stacked> {
     if instances.is_empty() {
         return Err(Diagnostic::new(Code::BadArgument, "there are no instances to stack"));
     }
     let mut gather = Gather { columns: Vec::new(), faults: Vec::new(), label };
     let mut batch = gather.instances(&instances.iter().collect::<Vec<_>>(), "");
     // All fields go to the device together, and come back in the order of the leaves.
-    let mut stacked = device.stack(&gather.columns)?.into_iter();
+    let (stacked, times) = device.stack(&gather.columns)?;
+    let mut stacked = stacked.into_iter();
     batch.for_each_leaf("", &mut |_, field| {
         if let Field::Tensor(tensor) | Field::Dist(DistTensorData { tensor, .. }) = field
             && let Some(whole) = stacked.next()
@@ -42,7 +50,7 @@ pub fn stack(
             *tensor = whole;
         }
     });
-    Ok((batch, gather.faults))
+    Ok(Stacked { batch, faults: gather.faults, times })
 }
 
 struct Gather<'a> {
@@ -95,8 +103,11 @@ impl<'a> Gather<'a> {
 
     fn field(&mut self, values: &[&'a Field], path: &str) -> std::result::Result<Field, Fault> {
         let first = values[0];
-        let alike = |value: &&Field| {
-            discriminant(*value) == discriminant(first) && kind(value) == kind(first)
+        let alike = |value: &&Field| match (value, first) {
+            (Field::Dist(a), Field::Dist(b)) => {
+                (&a.sbp, a.placement_idx) == (&b.sbp, b.placement_idx)
+            }
+            _ => discriminant(*value) == discriminant(first),
         };
         if let Some(index) = values.iter().position(|value| !alike(value)) {
             let (own, expected) = (format!("is {}", kind(values[index])), kind(first));
@@ -254,7 +265,7 @@ mod tests {
     #[test]
     fn a_field_that_the_first_row_lacks_is_dropped_with_a_warning() {
         let rows = [Instance::new(), instance([("late", ints(&[1]).into())])];
-        let (batch, faults) =
+        let Stacked { batch, faults, .. } =
             stack(&rows, &Device::cpu(), &|index| format!("row {index}")).unwrap();
         assert!(batch.is_empty());
         assert_eq!(

@@ -39,6 +39,10 @@ const TABLE: [(DType, &str, &str, &str, usize); 10] = [
 ];
 
 impl DType {
+    pub(super) fn all() -> [Self; TABLE.len()] {
+        TABLE.map(|row| row.0)
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let text = text.trim_start_matches("torch.");

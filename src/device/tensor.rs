@@ -1,9 +1,11 @@
 //! A row's values with the rule for filling them out, or a stacked batch of them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::cuda::Resident;
 use super::{DType, Element, Scalar};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
@@ -15,6 +17,8 @@ pub struct Tensor {
     pub(super) shape: Vec<usize>,
     pub(super) values: Values,
     pub(super) pad: Option<Pad>,
+    /// Its first dim is filled out to the batch's largest, with copies of its first entry.
+    pub(super) has_choices: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +29,9 @@ pub(super) enum Values {
     Tokens(Arc<[u32]>),
     /// A mask, which is made when stacked.
     Ones,
+    /// Each element's index on the last dim, made likewise.
+    Positions,
+    OnGpu(Resident),
 }
 
 /// Fills the last dim out to the batch's longest row.
@@ -82,17 +89,28 @@ impl Tensor {
         shape: Vec<usize>,
         values: impl Iterator<Item = Scalar>,
     ) -> Self {
-        let bytes =
-            values.flat_map(|v| dtype.encode(v).to_le_bytes().into_iter().take(dtype.size()));
-        Self { dtype, shape, values: Values::Bytes(Arc::new(bytes.collect())), pad: None }
+        Self::plain(dtype, shape, Values::Bytes(Arc::new(encode(dtype, values))))
     }
 
     pub(crate) fn tokens(ids: Arc<[u32]>) -> Self {
-        Self { dtype: DType::I64, shape: vec![ids.len()], values: Values::Tokens(ids), pad: None }
+        Self::plain(DType::I64, vec![ids.len()], Values::Tokens(ids))
     }
 
     pub(crate) fn ones(dtype: DType, shape: Vec<usize>) -> Self {
-        Self { dtype, shape, values: Values::Ones, pad: None }
+        Self::plain(dtype, shape, Values::Ones)
+    }
+
+    pub(crate) fn positions(len: usize) -> Self {
+        Self::plain(DType::I64, vec![len], Values::Positions)
+    }
+
+    pub(super) fn plain(dtype: DType, shape: Vec<usize>, values: Values) -> Self {
+        Self { dtype, shape, values, pad: None, has_choices: false }
+    }
+
+    /// Takes its first dim for the choices of a multiple-choice row. Rows may differ in their number.
+    pub fn with_choices(self) -> Self {
+        Self { has_choices: true, ..self }
     }
 
     pub(crate) fn padded(self, pad: Pad) -> Self {
@@ -111,20 +129,36 @@ impl Tensor {
         self.shape.iter().product()
     }
 
-    /// The elements in `range` of the flattened tensor.
+    /// The elements in `range` of the flattened tensor. From a GPU, only these come back.
     pub(crate) fn read(&self, range: Range<usize>) -> Result<Vec<Scalar>> {
-        let (dtype, size) = (self.dtype, self.dtype.size());
+        Ok(self
+            .bytes(range)?
+            .chunks_exact(self.dtype.size())
+            .map(|element| self.dtype.decode(element))
+            .collect())
+    }
+
+    /// As [`Self::read`], in little-endian form.
+    pub(crate) fn bytes(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        let (size, width) = (self.dtype.size(), self.shape.last().copied().unwrap_or(1));
+        let span = range.start * size..range.end * size;
+        let made = |value: &dyn Fn(usize) -> i64| {
+            encode(self.dtype, range.clone().map(|index| Scalar::Int(value(index))))
+        };
         Ok(match &self.values {
-            Values::Bytes(bytes) => {
-                let elements = bytes[range.start * size..range.end * size].chunks_exact(size);
-                elements.map(|element| dtype.decode(element)).collect()
-            }
-            Values::Tokens(ids) => ids[range].iter().map(|&id| Scalar::Int(id.into())).collect(),
-            Values::Ones => {
-                vec![dtype.decode(&dtype.encode(Scalar::Int(1)).to_le_bytes()); range.len()]
-            }
+            Values::Bytes(bytes) => Cow::Borrowed(&bytes[span]),
+            Values::OnGpu(resident) => resident.download(span)?.into(),
+            Values::Tokens(ids) => made(&|index| ids[index].into()).into(),
+            Values::Ones => made(&|_| 1).into(),
+            Values::Positions => made(&|index| (index % width) as i64).into(),
         })
     }
+}
+
+fn encode(dtype: DType, values: impl Iterator<Item = Scalar>) -> Vec<u8> {
+    values
+        .flat_map(|value| dtype.encode(value).to_le_bytes().into_iter().take(dtype.size()))
+        .collect()
 }
 
 /// `i64[2,3] [1, 2, 3, ...]`: the type, the shape and the first values.

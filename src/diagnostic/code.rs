@@ -75,6 +75,10 @@ codes! {
     RanksSorted "ranks-sorted" Warning,
     OddSbp "odd-sbp" Warning,
 
+    NoGpu "no-gpu" Error,
+    GpuFailed "gpu-failed" Error,
+    GpuMismatch "gpu-mismatch" Error,
+
     BadModel "bad-model" Error,
     BadOperands "bad-operands" Error,
     BadTokenizer "bad-tokenizer" Error,

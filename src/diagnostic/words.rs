@@ -19,6 +19,26 @@ pub fn thousands(n: usize) -> String {
     join(groups, ",")
 }
 
+/// `512 B`, `1.5 MiB`.
+pub fn bytes(n: usize) -> String {
+    match (n.max(1).ilog2() / 10).min(4) {
+        0 => format!("{n} B"),
+        unit => format!(
+            "{:.1} {}iB",
+            n as f64 / (1u64 << (10 * unit)) as f64,
+            ["K", "M", "G", "T"][unit as usize - 1]
+        ),
+    }
+}
+
+/// `35 µs`, `1.2 ms`.
+pub fn duration(time: std::time::Duration) -> String {
+    match time.as_micros() {
+        micros @ ..1000 => format!("{micros} µs"),
+        micros => format!("{:.1} ms", micros as f64 / 1000.0),
+    }
+}
+
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

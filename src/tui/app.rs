@@ -79,7 +79,8 @@ pub struct App {
     pub selection: Selection,
     /// A line that stays until the next key.
     pub notice: Option<String>,
-    pub exit: Option<u8>,
+    /// The status to end with, or why the app cannot run.
+    pub exit: Option<Result<u8, Diagnostic>>,
 
     pub wanted: Generation,
     /// The newest load that has finished, well or badly.
@@ -140,6 +141,9 @@ impl App {
                 )
             }
         };
+        let page = self.batch.as_ref().filter(|_| self.stale.is_none());
+        problems.extend(page.and_then(|page| page.no_gpu.clone()));
+        problems.extend(page.and_then(|page| page.values.as_ref().err().cloned()));
         problems.extend(self.watch_fault.clone());
         problems.sorted()
     }

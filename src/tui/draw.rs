@@ -103,10 +103,15 @@ fn position(app: &App, coords: bool) -> Line {
     let at =
         coords.then(|| format!(" ({})", snapshot.plan.topology.mesh.describe_rank(cursor.rank)));
     add("rank ", cursor.rank.to_string(), at.unwrap_or_default());
-    line.push_span(span(
-        app.batch().map_or("cpu".to_owned(), |batch| batch.device.to_string()) + " ",
-        ACCENT,
-    ));
+    let device = match app.batch().map(|batch| &batch.device) {
+        Some(device) => format!(
+            "{device} {}",
+            device.bytes_held().map(|held| words::bytes(held) + " ").unwrap_or_default()
+        ),
+        None if app.batch.is_some() => "cpu ".to_owned(),
+        None => String::new(),
+    };
+    line.push_span(span(device, ACCENT));
     line
 }
 

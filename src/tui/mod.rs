@@ -12,7 +12,7 @@ mod update;
 mod work;
 
 use std::io;
-use std::process::ExitCode;
+
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -26,7 +26,8 @@ use crate::workspace::Workspace;
 /// How often the progress of a pass over the data is redrawn.
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
 
-pub fn run(workspace: Workspace, is_demo: bool) -> io::Result<ExitCode> {
+/// Gives the exit status, or why the app could not run.
+pub fn run(workspace: Workspace, is_demo: bool) -> io::Result<crate::Result<u8>> {
     let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let mut terminal = terminal::Session::enter()?;
     let mut runtime = Runtime::start(workspace, is_demo, terminal.size()?);
@@ -36,8 +37,8 @@ pub fn run(workspace: Workspace, is_demo: bool) -> io::Result<ExitCode> {
     });
     std::thread::spawn(move || read_input(&on_input));
     loop {
-        if let Some(status) = runtime.app.exit {
-            return Ok(status.into());
+        if let Some(ending) = runtime.app.exit.take() {
+            return Ok(ending);
         }
         terminal.draw(|frame| draw::draw(&runtime.app, frame))?;
         runtime.step(runtime.app.progress().map(|_| PROGRESS_TICK));

@@ -37,15 +37,22 @@ impl Runtime {
             workspace: Arc::new(workspace),
             watcher: watcher.ok(),
             loading: Generation::default(),
-            audits: Worker::start(&sender, |generation, audit: Audit| {
-                Some(Message::Audited(generation, audit.finish()?))
+            audits: Worker::start(&sender, |generation, audit: Audit, reply| {
+                audit
+                    .finish()
+                    .into_iter()
+                    .for_each(|problems| reply(Message::Audited(generation, problems)));
             }),
-            rows: Worker::start(&sender, |query: RowsQuery, from: Arc<Snapshot>| {
-                Some(Message::Rows(query.answer(&from)))
+            rows: Worker::start(&sender, |query: RowsQuery, from: Arc<Snapshot>, reply| {
+                reply(Message::Rows(query.answer(&from)))
             }),
-            batches: Worker::start(&sender, move |query, from: Arc<Snapshot>| {
-                Some(Message::Batch(builder.answer(query, &from).into()))
-            }),
+            batches: Worker::start(
+                &sender,
+                move |query: BatchQuery, from: Arc<Snapshot>, reply| {
+                    reply(Message::Batch(builder.answer(query.clone(), &from).into()));
+                    builder.prepare_next(&query, &from);
+                },
+            ),
             sender,
             inbox,
         };
@@ -109,15 +116,13 @@ struct Worker<Query, Input> {
 impl<Query: Clone + PartialEq + Send + 'static, Input: Send + 'static> Worker<Query, Input> {
     fn start(
         replies: &Sender<Message>,
-        mut answer: impl FnMut(Query, Input) -> Option<Message> + Send + 'static,
+        mut answer: impl FnMut(Query, Input, &dyn Fn(Message)) + Send + 'static,
     ) -> Self {
         let ((queue, waiting), replies) = (mpsc::channel(), replies.clone());
         std::thread::spawn(move || {
             while let Ok(next) = waiting.recv() {
                 let (query, input) = waiting.try_iter().last().unwrap_or(next);
-                if let Some(reply) = answer(query, input) {
-                    replies.send(reply).ok();
-                }
+                answer(query, input, &|reply| drop(replies.send(reply)));
             }
         });
         Self { queue, asked: None }

@@ -8,6 +8,7 @@ use crossterm::event::KeyCode;
 use ratatui::backend::TestBackend;
 
 use super::*;
+use crate::device::DeviceChoice;
 use crate::workspace::{Demo, Origin};
 
 struct Harness {
@@ -18,7 +19,8 @@ struct Harness {
 impl Harness {
     fn demo(width: u16, height: u16) -> Self {
         let demo = Demo::unpack().unwrap();
-        let workspace = Workspace::new(Origin::Config(demo.config()), Vec::new());
+        let workspace =
+            Workspace::new(Origin::Config(demo.config()), Vec::new(), Some(DeviceChoice::Cpu));
         let mut harness =
             Self { runtime: Runtime::start(workspace, false, (width, height).into()), demo };
         harness.settle();
@@ -93,6 +95,7 @@ impl Harness {
 
 #[test]
 fn every_pane_of_the_demo() {
+    let times = regex::Regex::new("[0-9.]+ [µm]s").unwrap();
     let mut app = Harness::demo(120, 30);
     for (name, keys) in [
         ("data", "1j"),
@@ -102,7 +105,7 @@ fn every_pane_of_the_demo() {
         ("problems", "5"),
         ("help", "?"),
     ] {
-        insta::assert_snapshot!(name, app.press(keys).screen());
+        insta::assert_snapshot!(name, times.replace_all(&app.press(keys).screen(), "TIME"));
     }
 }
 

@@ -16,7 +16,7 @@ pub fn update(app: &mut App, message: Message) {
     match message {
         Message::Key(key) => press(app, key),
         Message::Resized(size) => app.size = size,
-        Message::Quit(status) => app.exit = Some(status),
+        Message::Quit(status) => app.exit = Some(Ok(status)),
         Message::FilesChanged => app.wanted.0 += 1,
         Message::Loaded(generation, outcome, _) if generation == app.wanted => {
             loaded(app, generation, outcome)
@@ -29,7 +29,12 @@ pub fn update(app: &mut App, message: Message) {
             app.rows = Some(page);
         }
         Message::Batch(page) if is_shown(page.query.generation) => {
-            app.batch.iter().for_each(|old| app.changes.compare_batches(old, &page));
+            match (&app.batch, &page.no_gpu) {
+                (Some(old), _) => app.changes.compare_batches(old, &page),
+                // At the start this ends the app. After an edit it is a problem like any other.
+                (None, Some(reason)) => app.exit = Some(Err(reason.clone())),
+                (None, None) => {}
+            }
             app.batch = Some(*page);
         }
         Message::Loaded(..) | Message::Audited(..) | Message::Rows(_) | Message::Batch(_) => {}
@@ -96,7 +101,7 @@ fn act(app: &mut App, action: Action) {
         Action::GoTo => app.overlay = Overlay::GoTo(String::new()),
         Action::Help => app.overlay = Overlay::Help,
         Action::Reload => app.wanted.0 += 1,
-        Action::Quit => app.exit = Some(0),
+        Action::Quit => app.exit = Some(Ok(0)),
         Action::Lines(_) | Action::Sideways(_) | Action::Open | Action::AllExprs => {
             pane.act(app, action)
         }

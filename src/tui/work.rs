@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::app::{App, Generation};
 use super::panes;
 use crate::data::{Batch, Cursor, Recipe};
-use crate::device::Device;
-use crate::diagnostic::Result;
+use crate::device::DeviceChoice;
+use crate::diagnostic::{Diagnostic, Result};
 use crate::formats::Stamp;
 use crate::view::style::BAD;
 use crate::view::text::{Line, Span, span, window};
@@ -88,6 +88,8 @@ pub struct BatchQuery {
 pub struct BatchPage {
     pub query: BatchQuery,
     pub batch: Result<Arc<Batch>>,
+    /// Why the GPU that was asked for cannot be had.
+    pub no_gpu: Option<Diagnostic>,
     /// What the values were made from, besides the row numbers.
     pub source: Option<(Stamp, Recipe)>,
     /// The field and the slots that `values` shows.
@@ -111,28 +113,29 @@ impl BatchQuery {
     }
 }
 
-/// Keeps the last batch, which scrolling asks for again and again.
+/// Keeps the batch on screen, which scrolling asks for again and again, and the one after it.
 #[derive(Default)]
-pub struct BatchBuilder(Option<(Generation, Arc<Batch>)>);
+pub struct BatchBuilder(Vec<(Generation, Arc<Batch>)>);
 
 impl BatchBuilder {
     pub fn answer(&mut self, query: BatchQuery, snapshot: &Snapshot) -> BatchPage {
-        let kept = self.0.take().filter(|(generation, batch)| {
-            *generation == query.generation && batch.cursor == query.cursor
-        });
-        let build = || {
-            snapshot
-                .loader
-                .as_ref()
-                .map_err(Clone::clone)?
-                .batch(query.cursor, &Device::cpu())
-                .map(Arc::new)
+        let wanted =
+            |batch: &Batch| [query.cursor, next_step(query.cursor)].contains(&batch.cursor);
+        self.0.retain(|(generation, batch)| *generation == query.generation && wanted(batch));
+        let batch = self.batch(query.generation, query.cursor, snapshot);
+        let no_gpu = matches!(snapshot.device, DeviceChoice::Cuda(_))
+            .then(|| snapshot.choose_device().fallback)
+            .flatten();
+        let mut page = BatchPage {
+            query,
+            batch,
+            no_gpu,
+            source: None,
+            field: 0,
+            slots: 0..0,
+            values: Ok(Vec::new()),
         };
-        let batch = kept.map_or_else(build, |(_, batch)| Ok(batch));
-        let mut page =
-            BatchPage { query, batch, source: None, field: 0, slots: 0..0, values: Ok(Vec::new()) };
         if let (Ok(batch), query) = (&page.batch, &page.query) {
-            self.0 = Some((query.generation, batch.clone()));
             let task = &snapshot.tasks()[batch.task];
             page.source = Some((task.file.stamp().clone(), task.recipe.clone()));
             page.field = panes::batch::field_index(batch, &query.field);
@@ -144,4 +147,30 @@ impl BatchBuilder {
         }
         page
     }
+
+    /// Builds the batch after the one that `query` asks for, while that is being looked at.
+    pub fn prepare_next(&mut self, query: &BatchQuery, snapshot: &Snapshot) {
+        self.batch(query.generation, next_step(query.cursor), snapshot).ok();
+    }
+
+    fn batch(
+        &mut self,
+        generation: Generation,
+        cursor: Cursor,
+        snapshot: &Snapshot,
+    ) -> Result<Arc<Batch>> {
+        if let Some((_, kept)) = self.0.iter().find(|(_, batch)| batch.cursor == cursor) {
+            return Ok(kept.clone());
+        }
+        let loader = snapshot.loader.as_ref().map_err(Clone::clone)?;
+        // No GPU is started for a batch that does not exist.
+        loader.check(cursor)?;
+        let batch = Arc::new(snapshot.choose_device().batch(loader, cursor)?);
+        self.0.push((generation, batch.clone()));
+        Ok(batch)
+    }
+}
+
+fn next_step(cursor: Cursor) -> Cursor {
+    Cursor { step: cursor.step + 1, ..cursor }
 }

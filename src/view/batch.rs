@@ -41,6 +41,33 @@ pub fn fields(batch: &Batch) -> Vec<Line> {
     )
 }
 
+pub fn summary(field: &BatchField) -> String {
+    let summary = field.summary;
+    let numbers = summary
+        .range
+        .map(|(min, max)| format!("min {min}, max {max}, mean {:?}", summary.mean as f32));
+    let counts = [(summary.zeros, "zero"), (summary.nans, "NaN")]
+        .into_iter()
+        .filter(|(count, _)| *count > 0);
+    words::join(
+        numbers.into_iter().chain(counts.map(|(count, noun)| words::count(count, noun))),
+        ", ",
+    )
+}
+
+pub fn times(batch: &Batch) -> String {
+    let (times, on_device) = (batch.times, batch.times.device);
+    let upload = (!batch.device.is_cpu()).then(|| {
+        format!(
+            ", upload {} ({})",
+            words::duration(on_device.pack + on_device.upload),
+            words::bytes(on_device.uploaded_bytes)
+        )
+    });
+    let [read, build, stack] = [times.read, times.build, on_device.stack].map(words::duration);
+    format!("read {read}, tokenize {build}{}, stack {stack}", upload.unwrap_or_default())
+}
+
 pub fn findings(batch: &Batch, field: &BatchField) -> Vec<Diagnostic> {
     let subject = Some(Subject::Field(field.config.name.clone()));
     batch.problems.iter().filter(|problem| problem.subject == subject).cloned().collect()

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{self, Kind, Override, Value};
 use crate::data::{DataFile, FieldsConfig, LoaderConfig, TaskConfig, TokenizerConfig};
+use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::layout::TopologyConfig;
@@ -15,6 +16,7 @@ const MAX_MIB: u64 = 1;
 const KEYS: &[&str] = &[
     "version",
     "framework",
+    "device",
     "mesh",
     "pipeline",
     "model",
@@ -76,6 +78,7 @@ impl Origin {
 pub struct Config {
     /// What its paths are relative to.
     pub folder: PathBuf,
+    pub device: DeviceChoice,
     pub topology: TopologyConfig,
     pub model: Option<Located<String>>,
     pub tokenizer: TokenizerConfig,
@@ -110,6 +113,7 @@ impl Config {
             _ => PathBuf::new(),
         };
         Ok(Self {
+            device: root.get("device")?.unwrap_or_default(),
             topology: TopologyConfig::read(&root, problems)?,
             model: models::read_path(&root, problems)?,
             tokenizer: TokenizerConfig::read(&root, problems)?,

@@ -3,6 +3,8 @@
 mod audit;
 mod config;
 mod demo;
+mod device;
+pub mod doctor;
 mod memo;
 mod watch;
 
@@ -11,6 +13,7 @@ use std::sync::{Arc, Mutex};
 pub use audit::Audit;
 pub use config::Origin;
 pub use demo::Demo;
+pub use device::Gpus;
 pub use watch::Watcher;
 
 use self::audit::SurveyJob;
@@ -18,6 +21,7 @@ use self::config::Config;
 use self::memo::Memo;
 use crate::config::Override;
 use crate::data::{DataFile, Loader, Recipe, Tokenizer, TokenizerFiles};
+use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
@@ -28,6 +32,9 @@ use crate::plan::Plan;
 pub struct Workspace {
     pub origin: Origin,
     overrides: Vec<Override>,
+    /// From the command line, which wins over the config.
+    device: Option<DeviceChoice>,
+    gpus: Arc<Gpus>,
     files: Memo<Stamp, DataFile>,
     tokenizer: Memo<TokenizerFiles, Tokenizer>,
     graph: Memo<(Stamp, usize, usize), Graph>,
@@ -48,6 +55,8 @@ pub struct Snapshot {
     /// An error if a data file cannot be opened.
     pub loader: Result<Loader>,
     pub plan: Plan,
+    pub device: DeviceChoice,
+    gpus: Arc<Gpus>,
     pub problems: Problems,
     /// `problems` already says why there is no tokenizer.
     tokenizer_explained: bool,
@@ -67,9 +76,9 @@ struct Model<'a> {
 }
 
 impl Workspace {
-    pub fn new(origin: Origin, overrides: Vec<Override>) -> Self {
-        let (files, tokenizer, graph, surveys) = Default::default();
-        Self { origin, overrides, files, tokenizer, graph, surveys }
+    pub fn new(origin: Origin, overrides: Vec<Override>, device: Option<DeviceChoice>) -> Self {
+        let (gpus, files, tokenizer, graph, surveys) = Default::default();
+        Self { origin, overrides, device, gpus, files, tokenizer, graph, surveys }
     }
 
     pub fn load(&self, needs: Needs) -> Loaded {
@@ -144,7 +153,8 @@ impl Workspace {
             Needs::Data => Plan::empty(topology),
             _ => self.plan(config, model.as_ref(), topology, &mut problems),
         };
-        Snapshot { loader, plan, problems: problems.sorted(), tokenizer_explained }
+        let (device, gpus) = (self.device.unwrap_or(config.device), self.gpus.clone());
+        Snapshot { loader, plan, device, gpus, problems: problems.sorted(), tokenizer_explained }
     }
 
     fn load_tokenizer(
@@ -205,6 +215,13 @@ impl Workspace {
             &input_layout,
             problems,
         )
+    }
+}
+
+impl Snapshot {
+    /// Looks for the GPU, the first time that one is wanted. Loading never does.
+    pub fn choose_device(&self) -> device::Chosen {
+        self.gpus.choose(self.device)
     }
 }
 

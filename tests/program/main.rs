@@ -3,6 +3,7 @@
 
 mod batch;
 mod check;
+mod gpu;
 mod hub;
 mod layout;
 mod terminal;
@@ -16,7 +17,7 @@ use serde_json::Value;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_shardscope");
 const DEMO_MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/demo_data/model");
 
-/// A folder to run the program in. It has its own hub cache, and no network.
+/// A folder to run the program in. It has its own hub cache, no network and no GPU.
 struct Project(tempfile::TempDir);
 
 struct Report {
@@ -44,7 +45,10 @@ impl Project {
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(PROGRAM);
         command.args(line.split_whitespace()).current_dir(&self.0).env_clear();
-        command.env("HF_HOME", self.path("hf")).env("HF_HUB_OFFLINE", "1");
+        command
+            .env("HF_HOME", self.path("hf"))
+            .env("HF_HUB_OFFLINE", "1")
+            .env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 

@@ -10,7 +10,7 @@ use super::*;
 
 const SIZE: PtySize = PtySize { rows: 30, cols: 130, pixel_width: 0, pixel_height: 0 };
 
-struct Session {
+pub struct Session {
     child: Box<dyn Child + Send + Sync>,
     pty: Box<dyn MasterPty + Send>,
     keys: Box<dyn Write + Send>,
@@ -20,13 +20,15 @@ struct Session {
 }
 
 impl Session {
-    fn start(project: &Project, arguments: &[&str]) -> Self {
+    pub fn start(project: &Project, arguments: &[&str], environment: &[(&str, PathBuf)]) -> Self {
         let pty = native_pty_system().openpty(SIZE).unwrap();
         let modes_at_start = format!("{:?}", pty.master.get_termios());
         let mut command = CommandBuilder::new(PROGRAM);
         command.args(arguments);
         command.cwd(project.path(""));
         command.env("TMPDIR", project.path(""));
+        command.env("CUDA_VISIBLE_DEVICES", "");
+        environment.iter().for_each(|(name, value)| command.env(name, value));
         let child = pty.slave.spawn_command(command).unwrap();
         let (mut reader, (sender, output)) =
             (pty.master.try_clone_reader().unwrap(), mpsc::channel());
@@ -48,7 +50,7 @@ impl Session {
         }
     }
 
-    fn wait_until(&mut self, holds: impl Fn(&vt100::Screen) -> bool) {
+    pub fn wait_until(&mut self, holds: impl Fn(&vt100::Screen) -> bool) {
         while !holds(self.terminal.screen()) {
             let bytes = self.output.recv_timeout(Duration::from_secs(30));
             self.terminal
@@ -58,16 +60,16 @@ impl Session {
         }
     }
 
-    fn wait_for(&mut self, text: &str) {
+    pub fn wait_for(&mut self, text: &str) {
         self.wait_until(|screen| screen.contents().contains(text));
     }
 
-    fn press(&mut self, keys: &str) {
+    pub fn press(&mut self, keys: &str) {
         self.keys.write_all(keys.as_bytes()).unwrap();
     }
 
     /// The exit status, once the terminal is as it was.
-    fn finish(mut self) -> u32 {
+    pub fn finish(mut self) -> u32 {
         self.wait_until(|screen| !screen.alternate_screen() && !screen.hide_cursor());
         let status = self.child.wait().unwrap().exit_code();
         assert_eq!(format!("{:?}", self.pty.get_termios()), self.modes_at_start);
@@ -78,7 +80,7 @@ impl Session {
 #[test]
 fn the_demo_opens_and_leaves_nothing_behind() {
     let project = Project::new(&[]);
-    let mut session = Session::start(&project, &[]);
+    let mut session = Session::start(&project, &[], &[]);
     session.wait_for("Edit and save");
     session.press("2]}}");
     session.wait_for("Rank 2's batch at step 1");
@@ -90,7 +92,7 @@ fn the_demo_opens_and_leaves_nothing_behind() {
 #[test]
 fn an_edit_to_the_demo_is_followed_and_kept() {
     let project = Project::new(&[]);
-    let mut session = Session::start(&project, &[]);
+    let mut session = Session::start(&project, &[], &[]);
     session.wait_for("Edit and save");
     let config =
         project.path("").read_dir().unwrap().next().unwrap().unwrap().path().join("run.toml");
@@ -105,7 +107,7 @@ fn an_edit_to_the_demo_is_followed_and_kept() {
 fn a_signal_gives_the_terminal_back() {
     for (signal, status) in [("-TERM", 143), ("-HUP", 129), ("-INT", 130)] {
         let project = Project::new(&[("t.jsonl", "{\"a\": \"\\u001b[?1049l\"}")]);
-        let mut session = Session::start(&project, &["t.jsonl"]);
+        let mut session = Session::start(&project, &["t.jsonl"], &[]);
         session.wait_for("\\u{1b}[?1049l");
         let pid = session.child.process_id().unwrap();
         assert!(

@@ -8,6 +8,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use text::token_fields;
+
 use super::{Instance, Row, Tokenizer};
 use crate::config::{FromValue, Value};
 use crate::device::{Pad, Side};
@@ -29,6 +31,7 @@ pub struct Recipe {
     /// How `input_ids` is filled.
     pub pad: Pad,
     pub max_length: usize,
+    pub position_ids: bool,
     pub truncation_side: Side,
     pub vocab_size: Option<usize>,
 }

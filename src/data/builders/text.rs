@@ -19,12 +19,24 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
         Side::Right => body.end - excess..body.end,
     };
     let kept: Arc<[u32]> = ids[..cut.start].iter().chain(&ids[cut.end..]).copied().collect();
-    let pad = |value| Pad { value, ..recipe.pad };
-    let mut instance = Instance::new();
-    instance.set("input_ids", Tensor::tokens(kept.clone()).padded(recipe.pad));
-    instance.set("attention_mask", Tensor::ones(DType::I64, vec![kept.len()]).padded(pad(0)));
-    instance.set("labels", Tensor::tokens(kept).padded(pad(IGNORED)));
+    let (length, mut instance) = (kept.len(), token_fields(kept, recipe.pad));
+    if recipe.position_ids {
+        instance
+            .set("position_ids", Tensor::positions(length).padded(Pad { value: 0, ..recipe.pad }));
+    }
     Ok(Built { instance, ids, cut })
+}
+
+/// Only the ids are stored. The device makes the mask and the labels from them.
+pub fn token_fields(ids: Arc<[u32]>, pad: Pad) -> Instance {
+    let mut instance = Instance::new();
+    instance.set("input_ids", Tensor::tokens(ids.clone()).padded(pad));
+    instance.set(
+        "attention_mask",
+        Tensor::ones(DType::I64, vec![ids.len()]).padded(Pad { value: 0, ..pad }),
+    );
+    instance.set("labels", Tensor::tokens(ids).padded(Pad { value: IGNORED, ..pad }));
+    instance
 }
 
 fn encode(input: &Value, recipe: &Recipe) -> Result<Encoded> {

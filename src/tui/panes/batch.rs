@@ -9,7 +9,7 @@ use crate::diagnostic::{Subject, words};
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
 use crate::view::style::FAINT;
-use crate::view::text::{Line, line};
+use crate::view::text::{Line, clip, line};
 use crate::view::{self, problem, tensor};
 
 const COLUMNS_AT_A_TIME: isize = 8;
@@ -52,7 +52,9 @@ pub fn draw(app: &App, frame: &mut Frame) {
     };
     let fields_height =
         Constraint::Length((batch.fields.len().min(usize::from(body.height) / 3) + 3) as u16);
-    let [top, bottom] = Layout::vertical([fields_height, Constraint::Fill(1)]).areas(body);
+    let [top, bottom, times] =
+        Layout::vertical([fields_height, Constraint::Fill(1), Constraint::Length(1)]).areas(body);
+    frame.render_widget(line(format!(" {}", view::batch::times(batch)), FAINT), times);
     let task = app.snapshot().and_then(|snapshot| snapshot.tasks().get(batch.task));
 
     let left_out = batch.rows.len() - batch.slots.len();
@@ -85,9 +87,12 @@ pub fn draw(app: &App, frame: &mut Frame) {
             return boxed(frame, bottom, &field.config.name, problem::in_full(error, width));
         }
     };
-    let flattened = if field.tensor.shape().len() > 2 { ", each slot flattened" } else { "" };
-    let padding = if field.unpadded.is_some() { ", padding dimmed" } else { "" };
-    let title = format!("{}{flattened}{padding}", field.config.name);
+    let flattened = if field.tensor.shape().len() > 2 { "; each slot flattened" } else { "" };
+    let padding = if field.unpadded.is_some() { "; padding dimmed" } else { "" };
+    let title = clip(
+        &format!("{}: {}{padding}{flattened}", field.config.name, view::batch::summary(field)),
+        width,
+    );
     let with_values = |label: Line, line: Option<&Line>| {
         label.into_iter().chain(line.cloned().unwrap_or_default()).collect()
     };
