@@ -54,9 +54,9 @@ pub fn run(Arguments { config, epoch, step, rank }: Arguments, context: &Context
 
 fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
     let (Cursor { epoch, step, rank }, task) = (batch.cursor, &loader.tasks[batch.task]);
-    let (steps, coords) = (loader.steps(), loader.topology.mesh.describe_rank(rank));
+    let (last, coords) = (loader.steps() - 1, loader.topology.mesh.describe_rank(rank));
     let title = format!(
-        "task {}, epoch {epoch}, step {step} of {steps}, rank {rank} ({coords})",
+        "task {}, epoch {epoch}, step {step} of 0-{last}, rank {rank} ({coords})",
         task.config.name
     );
     let mut lines = vec![line(title, STRONG)];
@@ -69,7 +69,7 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
     ));
     lines.extend(pair("time", batch::times(batch), PLAIN, width));
     lines.push(Line::default());
-    lines.extend(batch::fields(batch));
+    lines.extend(batch::fields(batch, width));
     let shown = &batch.slots[..batch.slots.len().min(SLOTS_SHOWN)];
     let margin = task.file.len().to_string().len() + 4;
     for field in &batch.fields {
@@ -90,12 +90,10 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
             lines.push(values);
         }
         if shown.len() < batch.slots.len() {
-            lines.push(line(
-                format!("… and {} more; --json prints everything", batch.slots.len() - shown.len()),
-                FAINT,
-            ));
+            lines.push(line(format!("… and {} more", batch.slots.len() - shown.len()), FAINT));
         }
     }
+    lines.extend([Line::default(), line("--json prints every value", FAINT)]);
     Ok(lines)
 }
 
@@ -117,7 +115,7 @@ fn json(batch: &Batch, loader: &Loader) -> Result<Value> {
 fn field_json(field: &BatchField) -> Result<Value> {
     let global = field.global.as_ref().ok().zip(field.plan.as_ref()).map(|(global, plan)| {
         json!({
-            "shape": global.shape,
+            "shape": field.global_shape(),
             "nd_sbp": plan.nd_sbp(),
             "device_type": plan.device_type.to_string(),
             "from_ranks": plan.origin.ranks().collect::<Value>(),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Answer, Context, Outcome};
 use crate::data::DataFile;
-use crate::diagnostic::words;
+use crate::diagnostic::{Subject, words};
 use crate::view::rows;
 use crate::view::style::{FAINT, STRONG};
 use crate::view::text::{Line, line};
@@ -28,7 +28,7 @@ pub fn run(Arguments { path, limit, start }: Arguments, context: &Context) -> Ou
     let (mut numbers, mut shown, mut faults) = (Vec::new(), Vec::new(), Vec::new());
     for number in (start..file.len()).take(limit) {
         match file.row(number) {
-            Err(fault) => faults.push(fault),
+            Err(fault) => faults.push(fault.about(Subject::Row { task: 0, row: number })),
             Ok(row) if context.format.json => {
                 numbers.push(number);
                 shown.push(row);

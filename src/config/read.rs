@@ -36,9 +36,11 @@ impl<'a> Section<'a> {
     /// The table under `key`, which is empty if absent.
     pub fn section(&self, key: &str, known: &[&str], problems: &mut Problems) -> Result<Self> {
         match self.value(key) {
-            Some(value) => {
-                value.section(known, problems).map_err(|e| e.context(format!("`{key}`")))
-            }
+            Some(value) => value.section(known, problems).map_err(|error| {
+                error
+                    .context(format!("`{key}`"))
+                    .help(format!("write it as {key} = {{ {} = ... }}", known[0]))
+            }),
             None => Ok(Self { entries: &[], at: self.at }),
         }
     }

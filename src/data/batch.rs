@@ -55,6 +55,20 @@ pub struct BatchField {
     pub meets_schema: Option<bool>,
     pub plan: Option<GlobalPlan>,
     pub global: Result<Sharding>,
+    /// Other dp ranks pad to lengths of their own, and `global` takes this rank's for all.
+    pub width_varies: bool,
+}
+
+impl BatchField {
+    /// -1 stands for a size that differs between ranks.
+    pub fn global_shape(&self) -> Option<Vec<i64>> {
+        let mut shape: Vec<_> =
+            self.global.as_ref().ok()?.shape.iter().map(|&size| size as i64).collect();
+        if let Some(width) = shape.last_mut().filter(|_| self.width_varies) {
+            *width = -1;
+        }
+        Some(shape)
+    }
 }
 
 /// One dp rank's rows, before and after stacking.
@@ -81,9 +95,9 @@ impl Loader {
                     words::count(steps, "step")
                 );
                 let help = format!(
-                    "that would be step {} of the epoch {} later",
-                    cursor.step % steps,
-                    cursor.step / steps
+                    "counting on through later epochs, that is --epoch {} --step {}",
+                    cursor.epoch.saturating_add(cursor.step / steps),
+                    cursor.step % steps
                 );
                 return Err(Diagnostic::new(Code::BadArgument, message).help(help));
             }
@@ -99,6 +113,9 @@ impl Loader {
             self.local(task, cursor, mesh.coord_on(cursor.rank, DP), device)?;
         let mut peers = Peers { loader: self, task, cursor, built: HashMap::new() };
         let mut fields = Vec::new();
+        let widths_vary = mesh.size_of(DP) > 1
+            && !self.settings.pad_to_max_length
+            && self.topology.framework != Framework::Oneflow;
         for (name, tensor) in stacked.tensors() {
             let config = self.fields.get(&name);
             let verdict = problems.keep(config.check_schema(tensor.dtype(), tensor.shape()));
@@ -109,9 +126,11 @@ impl Loader {
                     .map_err(|error| config.blame(error))
             });
             problems.extend(global.as_ref().err().cloned());
+            let unpadded = unpadded(&instances, &name, tensor);
             fields.push(BatchField {
+                width_varies: widths_vary && unpadded.is_some(),
                 meets_schema: config.has_schema().then_some(verdict.is_some()),
-                unpadded: unpadded(&instances, &name, tensor),
+                unpadded,
                 tensor: tensor.clone(),
                 summary: tensor.summary()?,
                 plan: plan.ok(),
@@ -153,7 +172,7 @@ impl Loader {
                 Err(error) => faults.push(error),
             }
         }
-        let mut problems = super::survey::grouped(faults);
+        let mut problems = super::grouped(faults);
         let mut stacked = Instance::new();
         if !instances.is_empty() {
             self.prepare(&mut instances);

@@ -113,7 +113,9 @@ impl TaskConfig {
             Some(Value { kind: Kind::List(tasks), .. }) => {
                 tasks.iter().map(|task| Self::read(task, folder, problems)).collect()
             }
-            Some(other) => Err(other.expected("[[task]], with two brackets")),
+            Some(other) => Err(other
+                .expected("a list of tasks")
+                .help("head each task with [[task]], in two brackets")),
         }
     }
 

@@ -108,7 +108,7 @@ impl FieldConfig {
                 format!("declared {declared}, but a batch has {found}"),
             );
             Err(self.blame(
-                finding.at(at).help("mend the data or the declaration; in a shape, -1 is any size"),
+                finding.at(at).help("in a shape, -1 is any size; an epoch's last batch is short unless drop_last is set"),
             ))
         };
         if let Some(declared) = self.dtype.as_ref().filter(|declared| declared.value != dtype) {

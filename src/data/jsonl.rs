@@ -114,6 +114,9 @@ impl DataFile {
             let column = text.floor_char_boundary(error.column().saturating_sub(1));
             let help = match text {
                 _ if text.contains('\r') => "lines end in a bare CR; save the file with LF or CRLF",
+                _ if ["NaN", "Infinity"].iter().any(|word| text[column..].starts_with(word)) => {
+                    "JSON has no NaN or Infinity, though Python writes them; use null"
+                }
                 _ if text.starts_with('[') => {
                     "write one object on each line, with no array around them"
                 }

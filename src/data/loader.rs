@@ -9,7 +9,7 @@ use super::{
 };
 use crate::device::Pad;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Subject, words};
-use crate::layout::{DP, Topology};
+use crate::layout::{DP, PP, TP, Topology};
 
 #[derive(Debug)]
 pub struct Loader {
@@ -121,7 +121,17 @@ impl Loader {
             }
         };
         let rows = words::count(task.file.len(), "row");
-        let ranks = words::count(self.topology.mesh.size_of(DP), "dp rank");
+        let (mesh, replicas) = (&self.topology.mesh, self.topology.mesh.size_of(DP));
+        let ranks = words::count(replicas, "dp rank");
+        if mesh.find(DP).is_none() && mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP) {
+            let message =
+                format!("the mesh {mesh} has no axis named `dp`, so every rank gets the same rows");
+            return vec![
+                Diagnostic::new(Code::NoDpAxis, message)
+                    .at(&task.config.at)
+                    .help("name the data-parallel axis `dp`, or add one of size 1"),
+            ];
+        }
         let fault = match (task.sampler.steps(), task.sampler.repeated()) {
             (0, _) => self.no_steps(task),
             (_, 0) => return Vec::new(),
@@ -132,7 +142,11 @@ impl Loader {
                     format!("to deal {rows} evenly to {ranks}, each epoch repeats {repeated}"),
                 )
                 .at(&self.settings.at)
-                .help("set sampler_drop_last = true under [loader] to drop rows instead")
+                .help(if task.file.len() < replicas {
+                    "add rows, or use fewer dp ranks"
+                } else {
+                    "set sampler_drop_last = true under [loader] to drop rows instead"
+                })
             }
         };
         vec![fault]

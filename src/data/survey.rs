@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
+use super::findings::Findings;
 use super::stack::disagreement;
 use super::{Loader, Task};
 use crate::device::{DType, Pad};
@@ -33,10 +34,6 @@ pub struct Survey {
     lengths: Vec<u32>,
 }
 
-/// The first finding of each code, and how many there were.
-#[derive(Debug, Default)]
-struct Findings(IndexMap<Code, (Diagnostic, usize)>);
-
 #[derive(Debug)]
 struct FieldSurvey {
     dtype: DType,
@@ -44,23 +41,6 @@ struct FieldSurvey {
     /// The first row with each shape. A padded dim counts as 0.
     shapes: IndexMap<Vec<usize>, usize>,
     first_without: Option<usize>,
-}
-
-impl Findings {
-    fn add(&mut self, finding: Diagnostic, count: usize) {
-        self.0.entry(finding.code).or_insert((finding, 0)).1 += count;
-    }
-
-    fn problems(&self) -> Problems {
-        self.0.values().map(|(first, count)| first.clone().times(*count, "row")).collect()
-    }
-}
-
-/// One finding for each code.
-pub fn grouped(faults: impl IntoIterator<Item = Diagnostic>) -> Problems {
-    let mut findings = Findings::default();
-    faults.into_iter().for_each(|fault| findings.add(fault, 1));
-    findings.problems()
 }
 
 impl Survey {
@@ -84,9 +64,9 @@ impl Survey {
     fn of_row(task: &Task, row: usize) -> Self {
         let mut survey = Self { lengths: vec![0], ..Self::default() };
         match task.build(row) {
-            Err(error) => survey.findings.add(error, 1),
+            Err(error) => survey.findings.add(error),
             Ok(built) => {
-                task.faults(row, &built).for_each(|fault| survey.findings.add(fault, 1));
+                task.faults(row, &built).for_each(|fault| survey.findings.add(fault));
                 (survey.first_row, survey.lengths[0]) = (Some(row), built.token_counts().0 as u32);
                 for (name, tensor) in built.instance.tensors() {
                     let (mut shape, pad) = (tensor.shape().to_vec(), tensor.pad());
@@ -127,11 +107,7 @@ impl Survey {
                 self.fields.insert(name, more);
             }
         }
-        later
-            .findings
-            .0
-            .into_values()
-            .for_each(|(finding, count)| self.findings.add(finding, count));
+        self.findings.append(later.findings);
         self.first_row = self.first_row.or(later.first_row);
         self.lengths.extend(later.lengths);
         self

@@ -66,6 +66,7 @@ codes! {
     EmptyShard "empty-shard" Warning,
     ReaderExempt "reader-exempt" Warning,
     ShapeIgnored "shape-ignored" Warning,
+    TiedLayouts "tied-layouts" Error,
     NoMatch "no-match" Warning,
     NotPropagated "not-propagated" Note,
 
@@ -95,6 +96,7 @@ codes! {
     NoTrainedTokens "no-trained-tokens" Error,
     OverLength "over-length" Error,
     Truncated "truncated" Note,
+    NoDpAxis "no-dp-axis" Warning,
     NoSteps "no-steps" Error,
     RowsRepeated "rows-repeated" Warning,
 }

@@ -23,6 +23,8 @@ pub struct Diagnostic {
     pub(crate) help: Option<String>,
     pub(crate) location: Option<Box<Location>>,
     pub(crate) subject: Option<Subject>,
+    /// Where one finding stands for many rows, the first few of them.
+    pub(crate) example_rows: Box<[usize]>,
 }
 
 /// The thing on screen that a diagnostic is about.
@@ -47,7 +49,15 @@ impl Diagnostic {
 
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
         let (severity, message) = (code.severity(), message.into());
-        Self { code, severity, message, help: None, location: None, subject: None }
+        Self {
+            code,
+            severity,
+            message,
+            help: None,
+            location: None,
+            subject: None,
+            example_rows: Box::default(),
+        }
     }
 
     pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Self {

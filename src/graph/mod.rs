@@ -122,7 +122,7 @@ impl Graph {
         &self.exprs[id.0]
     }
 
-    pub(crate) fn exprs(&self) -> impl ExactSizeIterator<Item = (ExprId, &Expr)> {
+    pub(crate) fn exprs(&self) -> impl ExactSizeIterator<Item = (ExprId, &Expr)> + Clone {
         self.exprs.iter().enumerate().map(|(index, expr)| (ExprId(index), expr))
     }
 

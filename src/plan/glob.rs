@@ -36,16 +36,22 @@ impl Glob {
     pub fn unmatched<'a>(
         &self,
         what: &str,
-        names: impl Iterator<Item = &'a str>,
+        names: impl Iterator<Item = &'a str> + Clone,
         otherwise: &str,
     ) -> Diagnostic {
-        let nearest = words::nearest(&self.text.replace('*', "0"), names.take(2000));
+        let deeper =
+            Self::new(format!("**.{}", self.text.trim_start_matches(['*', '.'])), &self.at).ok();
+        let deeper = deeper.filter(|glob| names.clone().any(|name| glob.matches(name)));
+        let nearest = || words::nearest(&self.text.replace('*', "0"), names.take(2000));
+        let help =
+            deeper.map(|glob| format!("`*` stays within one dotted part: try `{}`", glob.text));
+        let help = help.or_else(|| nearest().map(|name| format!("the nearest name is `{name}`")));
         Diagnostic::new(
             Code::NoMatch,
             format!("`{}` matches no {what}, so it has no effect", self.text),
         )
         .at(&self.at)
-        .help(nearest.map_or(otherwise.to_owned(), |name| format!("the nearest name is `{name}`")))
+        .help(help.unwrap_or(otherwise.to_owned()))
     }
 }
 

@@ -115,7 +115,7 @@ impl Plan {
             attr.pipeline_stage = Some(stage.value);
             if stage.value < mesh.size_of(PP) {
                 attr.process_mesh.value = Placement::of_stage(mesh, stage.value);
-            } else if mesh.find(PP).is_some() {
+            } else if entry.process_mesh.is_none() {
                 let message =
                     format!("there is no stage {} among {}", stage.value, mesh.size_of(PP));
                 findings.push(

@@ -64,7 +64,7 @@ impl Plan {
             .iter()
             .filter_map(|w| Some((graph.producer(w.node).name.as_str(), w.tied_to.as_deref()?)));
         let twins: HashMap<_, _> =
-            ties.flat_map(|(one, other)| [(one, other), (other, one)]).collect();
+            ties.clone().flat_map(|(one, other)| [(one, other), (other, one)]).collect();
         for &(name, node, kind) in &targets {
             let entry = entry_for(name).or_else(|| entry_for(twins.get(name)?));
             let wanted = entry.is_some() || kind != TensorKind::Activation;
@@ -104,7 +104,25 @@ impl Plan {
                 )),
             }
         }
-        report(self.tensors.iter().flat_map(|tensor| tensor.findings.clone()), "tensor", problems);
+        // A weight that only follows its twin's entry has the same faults again.
+        let own = self.tensors.iter().filter(|t| {
+            entry_for(&t.attr.name).is_some() || !twins.contains_key(t.attr.name.as_str())
+        });
+        report(own.flat_map(|tensor| tensor.findings.clone()), "tensor", problems);
+        problems.extend(ties.filter_map(|(one, other)| self.broken_tie(one, other)));
+    }
+
+    fn broken_tie(&self, one: &str, other: &str) -> Option<Diagnostic> {
+        let (own, twin) = (self.tensor_named(one)?, self.tensor_named(other)?);
+        let [here, there] =
+            [own.sharding.as_ref()?, twin.sharding.as_ref()?].map(|s| s.layout.short(s.grid()));
+        let message = format!("{one} is {here}, but it is tied to {other}, which is {there}");
+        let finding = Diagnostic::new(Code::TiedLayouts, message)
+            .at(&own.written.as_ref()?.at)
+            .about(Subject::Tensor(one.to_owned()));
+        (here != there).then(|| {
+            finding.help("they are one tensor: give both the same layout, or name only one")
+        })
     }
 
     /// A node's tensor, before any annotation.

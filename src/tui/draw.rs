@@ -98,7 +98,7 @@ fn position(app: &App, coords: bool) -> Line {
         add("epoch ", cursor.epoch.to_string(), String::new());
     }
     if app.steps() > 0 {
-        add("step ", cursor.step.to_string(), format!(" of {}", app.steps()));
+        add("step ", cursor.step.to_string(), format!(" of 0-{}", app.steps() - 1));
     }
     let at =
         coords.then(|| format!(" ({})", snapshot.plan.topology.mesh.describe_rank(cursor.rank)));

@@ -202,7 +202,7 @@ fn a_slow_load_cannot_replace_its_successor() {
         Ok(old),
         Vec::new(),
     ));
-    app.shows("step 0 of 3");
+    app.shows("step 0 of 0-2");
 }
 
 #[test]

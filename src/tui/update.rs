@@ -42,7 +42,7 @@ pub fn update(app: &mut App, message: Message) {
 }
 
 fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems>) {
-    app.finished = generation;
+    (app.finished, app.notice) = (generation, None);
     match outcome {
         Ok(shown) => {
             match app.snapshot() {

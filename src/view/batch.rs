@@ -7,10 +7,9 @@ use super::tensor::{self, Frame};
 use super::text::{Line, Span, pair, span, table};
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Diagnostic, Result, Subject, words};
-use crate::layout::{DP, Framework};
 
-/// A heading, and then a line for each field.
-pub fn fields(batch: &Batch) -> Vec<Line> {
+/// A heading, and then a line for each field. The last columns are left out if they do not fit.
+pub fn fields(batch: &Batch, width: usize) -> Vec<Line> {
     let heading = ["field", "dtype", "shape", "schema", "sbp", "placement", "global", "device"];
     let row = |field: &BatchField| {
         let schema = match field.meets_schema {
@@ -26,19 +25,20 @@ pub fn fields(batch: &Batch) -> Vec<Line> {
             schema,
             span(plan.map_or(field.config.sbp.to_string(), |plan| plan.nd_sbp()), ACCENT),
             plan.map_or(span("✗", BAD), |plan| span(plan.target.to_string(), PLAIN)),
-            field
-                .global
-                .as_ref()
-                .map_or(span("✗", BAD), |global| span(words::dims(&global.shape), PLAIN)),
+            field.global_shape().map_or(span("✗", BAD), |shape| span(words::dims(shape), PLAIN)),
             span(batch.device.to_string(), PLAIN),
         ]
     };
-    table(
-        [heading.map(|title| span(title, FAINT)).into()]
-            .into_iter()
-            .chain(batch.fields.iter().map(row))
-            .collect(),
-    )
+    let rows: Vec<Vec<_>> = [heading.map(|title| span(title, FAINT)).into()]
+        .into_iter()
+        .chain(batch.fields.iter().map(row))
+        .collect();
+    let first = |columns: usize| table(rows.iter().map(|row| row[..columns].to_vec()).collect());
+    (4..=heading.len())
+        .rev()
+        .map(first)
+        .find(|lines| lines.iter().all(|line| line.width() <= width))
+        .unwrap_or_else(|| first(3))
 }
 
 pub fn summary(field: &BatchField) -> String {
@@ -79,10 +79,9 @@ pub fn field_layout(batch: &Batch, field: &BatchField, frame: Frame) -> Vec<Line
     let mut lines = tensor::findings(&findings(batch, field), width);
     lines.extend(field.global.iter().flat_map(|global| tensor::sharding(global, frame)));
     lines.push(Line::default());
-    let assumed = field.global.as_ref().is_ok_and(|global| {
-        global.framework != Framework::Oneflow && global.grid().size_of(DP) > 1
-    });
-    let caveat = if assumed { "; other dp ranks are drawn with the same" } else { "" };
+
+    let caveat =
+        if field.width_varies { "; other dp ranks pad to their own longest row" } else { "" };
     lines.extend(pair("local shape", words::dims(field.tensor.shape()) + caveat, PLAIN, width));
     lines.extend(pair("sbp_list", config.sbp.to_string(), PLAIN, width));
     lines.extend(pair("placement_idx", config.placement_idx.to_string(), PLAIN, width));

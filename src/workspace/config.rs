@@ -39,7 +39,11 @@ pub enum Origin {
 impl Origin {
     pub fn guess(path: PathBuf) -> Self {
         let is_toml = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
-        if is_toml {
+        // A hub name has an owner that is no folder here, or else no ending.
+        let mistyped = !path.exists()
+            && path.extension().is_some()
+            && path.parent().is_some_and(|folder| Path::new(".").join(folder).is_dir());
+        if is_toml || (mistyped && !DataFile::is_named_like_one(&path)) {
             Self::Config(path)
         } else if DataFile::is_named_like_one(&path)
             || (path.is_file() && !path.ends_with("config.json"))

@@ -59,6 +59,7 @@ fn each_fault_has_its_code_its_line_and_a_way_out() {
             "bad-layout run.toml:3",
         ),
         ("tensors", &format!("{dp}\nloader.seed = 1"), "{\"x\": 1}", 0, "rows-repeated run.toml:3"),
+        ("tensors", "mesh = { names = ['data'], shape = [2] }", TWO, 0, "no-dp-axis run.toml:1"),
         ("tensors", "loader.drop_last = true", TWO, 1, "no-steps run.toml:2"),
         ("tensors", "loader.max_length = 1", "{\"input_ids\": [1, 2]}", 1, "over-length t.jsonl:1"),
         ("tensors", "", "{\"labels\": [-100, -100]}", 1, "no-trained-tokens t.jsonl:1"),
@@ -89,6 +90,18 @@ fn each_fault_has_its_code_its_line_and_a_way_out() {
         );
         assert!(report.json["diagnostics"][0]["help"].is_string(), "{config}");
     }
+}
+
+#[test]
+fn rows_are_grouped_by_what_is_wrong_with_them() {
+    let report = check("text", "", "{\"text\": null}\n{\n{\"text\": null}\n\n{\"text\": null}");
+    assert_eq!(report.faults(), ["bad-row t.jsonl:1", "bad-row t.jsonl:2"]);
+    assert!(
+        report.json["diagnostics"][0]["message"]
+            .as_str()
+            .unwrap()
+            .ends_with("(and 2 more rows, at lines 3, 5)")
+    );
 }
 
 #[test]

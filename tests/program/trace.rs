@@ -112,6 +112,28 @@ fn a_fault_in_every_layer_is_one_finding_at_its_line() {
 }
 
 #[test]
+fn tied_weights_share_one_layout() {
+    let faults = |plan: &str| {
+        let config =
+            format!("model.path = 'm'\nmesh = {{ names = ['tp'], shape = [2] }}\n[plan]\n{plan}");
+        let model =
+            r#"{"model_type": "llama", "num_hidden_layers": 1, "tie_word_embeddings": true}"#;
+        let report =
+            Project::new(&[("run.toml", &config), ("m/config.json", model)]).json("trace run.toml");
+        (
+            report.faults(),
+            expr(&report, "model.embed_tokens.weight")["outputs"][0]["layout"]["sbp"].clone(),
+        )
+    };
+    let head = "'lm_head.weight'.sbp = 'S0'";
+    assert_eq!(faults(head), (vec![], json!("[split_0]")));
+    assert_eq!(
+        faults(&format!("{head}\n'**.embed_tokens.weight'.sbp = 'S1'")).0,
+        ["tied-layouts run.toml:4"]
+    );
+}
+
+#[test]
 fn attributes_from_the_config_print_as_paddle_prints_them() {
     let paddles = fixture("layouts/paddle_valid.jsonl");
     let config = "mesh = { names = ['x', 'y'], shape = [2, 2] }\n\

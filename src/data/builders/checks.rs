@@ -54,7 +54,9 @@ impl Recipe {
     /// Padding goes through the embedding like any other id.
     pub fn pad_fault(&self) -> Option<Diagnostic> {
         let size = self.vocab_size.filter(|&size| self.pad.value >= size as i64)?;
-        Some(out_of_range(self.pad.value, size).context("the pad token"))
+        Some(out_of_range(self.pad.value, size).context("the pad token").help(
+            "choose another with special = { pad = ID } under [tokenizer], or resize the embedding",
+        ))
     }
 }
 

@@ -133,7 +133,12 @@ impl Inputs<'_> {
             None => {
                 let own = words::join(self.row.keys().take(12), ", ");
                 let guess = words::nearest(column, self.row.keys().map(String::as_str));
-                let guess = guess.or(self.row.keys().next().map(String::as_str)).unwrap_or("...");
+                let text = self
+                    .row
+                    .iter()
+                    .find(|(_, value)| value.is_string())
+                    .map(|(key, _)| key.as_str());
+                let guess = guess.or(text).unwrap_or("COLUMN");
                 Err(bad_row(format!("there is no column `{column}`, only: {own}")).help(format!(
                     "name the column in the task: columns = {{ {input} = \"{guess}\" }}"
                 )))

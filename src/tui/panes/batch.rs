@@ -68,8 +68,10 @@ pub fn draw(app: &App, frame: &mut Frame) {
         "Rank {rank}'s batch at step {step}: {}{left_out}",
         words::count(batch.rows.len(), "row")
     );
-    let (lines, selected) =
-        (view::batch::fields(batch), Some(field_index(batch, &app.selection.field)));
+    let (lines, selected) = (
+        view::batch::fields(batch, List::width(top)),
+        Some(field_index(batch, &app.selection.field)),
+    );
     let fields = List {
         title: &title,
         heading: lines.first().cloned(),

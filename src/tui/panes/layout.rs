@@ -94,7 +94,7 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
 }
 
 fn areas(app: &App) -> [Rect; 2] {
-    split(app.size, if app.size.width < super::WIDE { 44 } else { 48 }, Direction::Horizontal)
+    split(app.size, 50, Direction::Horizontal)
 }
 
 pub fn draw(app: &App, frame: &mut Frame) {
@@ -108,9 +108,9 @@ pub fn draw(app: &App, frame: &mut Frame) {
     let area = areas(app)[0];
     let width = List::width(area);
     let axes = app.snapshot().map_or(1, |snapshot| snapshot.plan.topology.mesh.without_pp().ndim());
-    let kind_width = if width < 48 { 0 } else { 7 };
-    let layout_width = if width < 40 { 0 } else { (5 * axes - 1).max(7).min(width / 3) };
-    let name_width = width.saturating_sub(kind_width + layout_width + 3);
+    let kind_width = if width < 48 { 1 } else { 6 };
+    let layout_width = (5 * axes - 1).max(7).min(width / 3);
+    let name_width = width.saturating_sub(kind_width + layout_width + 4);
     let title = words::count(items.len(), "tensor");
     List { title: &title, heading: None, count: items.len(), selected: Some(selected) }.draw(
         frame,
@@ -122,8 +122,13 @@ pub fn draw(app: &App, frame: &mut Frame) {
             let changed =
                 if let Item::Field(..) = item { &app.changes.fields } else { &app.changes.names };
             (
-                vec![span(fit(item.kind(), kind_width), FAINT), span(name, PLAIN), layout, mark]
-                    .into(),
+                vec![
+                    span(format!("{:kind_width$.kind_width$} ", item.kind()), FAINT),
+                    span(name, PLAIN),
+                    layout,
+                    mark,
+                ]
+                .into(),
                 changed.contains(item.name()),
             )
         },

@@ -4,6 +4,7 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{Detail, List, bands, inner, jump, placeholder};
+use crate::diagnostic::Subject;
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
 use crate::view::problem;
@@ -49,7 +50,14 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
     let by = if let Action::Lines(by) = action { by } else { 0 };
     app.selection.problem = moved(app.selection.problem, by, problems.len());
     if action == Action::Open {
-        match problems.get(app.selection.problem)?.subject.clone() {
+        let problem = problems.get(app.selection.problem)?;
+        match problem.subject.clone() {
+            // Each jump from a finding on many rows goes to the next of them.
+            Some(Subject::Row { task, row }) => {
+                let later =
+                    problem.example_rows.iter().skip_while(|&&own| own != app.selection.row).nth(1);
+                jump(app, Subject::Row { task, row: later.copied().unwrap_or(row) });
+            }
             Some(subject) => jump(app, subject),
             None => {
                 app.notice = Some("this problem is not about a row, a tensor or an expr".to_owned())

@@ -1,0 +1,87 @@
+//! Findings on many rows, grouped by what they say.
+
+use indexmap::IndexMap;
+
+use crate::diagnostic::{Code, Diagnostic, Problems, Subject, words};
+
+const MAX_EXAMPLES: usize = 8;
+/// Rows that each fail in a way of their own must not flood the report.
+const MAX_GROUPS_PER_CODE: usize = 8;
+
+/// Under each code and message, its numbers aside. The empty message takes the overflow.
+#[derive(Debug, Default)]
+pub struct Findings(IndexMap<(Code, String), Group>);
+
+#[derive(Debug)]
+struct Group {
+    first: Diagnostic,
+    count: usize,
+    /// (row, line) of the first few.
+    examples: Vec<(usize, usize)>,
+}
+
+impl Findings {
+    pub fn add(&mut self, finding: Diagnostic) {
+        let gist = finding
+            .message
+            .chars()
+            .filter(|c| !c.is_ascii_digit() && *c != ',')
+            .collect::<String>();
+        let line = finding.location.as_ref().and_then(|at| at.line).unwrap_or(0);
+        let example = match finding.subject {
+            Some(Subject::Row { row, .. }) => (row, line),
+            _ => (0, line),
+        };
+        let key = (finding.code, gist.trim_end_matches('s').to_owned());
+        self.merge(key, Group { first: finding, count: 1, examples: vec![example] });
+    }
+
+    pub fn append(&mut self, later: Self) {
+        later.0.into_iter().for_each(|(key, group)| self.merge(key, group));
+    }
+
+    fn merge(&mut self, mut key: (Code, String), later: Group) {
+        if !self.0.contains_key(&key)
+            && self.0.keys().filter(|(code, _)| *code == key.0).count() >= MAX_GROUPS_PER_CODE
+        {
+            key.1.clear();
+        }
+        match self.0.get_mut(&key) {
+            Some(group) => {
+                group.count += later.count;
+                group
+                    .examples
+                    .extend(later.examples.into_iter().take(MAX_EXAMPLES - group.examples.len()));
+            }
+            None => drop(self.0.insert(key, later)),
+        }
+    }
+
+    pub fn problems(&self) -> Problems {
+        let describe =
+            |((_, gist), Group { first, count, examples }): (&(Code, String), &Group)| {
+                let mut finding = first.clone();
+                if *count > 1 {
+                    let more = words::count(
+                        count - 1,
+                        if gist.is_empty() { "other such row" } else { "more row" },
+                    );
+                    let lines = words::join(examples[1..].iter().map(|(_, line)| line), ", ");
+                    let (noun, rest) = (
+                        if *count == 2 { "line" } else { "lines" },
+                        if *count > examples.len() { ", ..." } else { "" },
+                    );
+                    finding.message += &format!(" (and {more}, at {noun} {lines}{rest})");
+                    finding.example_rows = examples.iter().map(|(row, _)| *row).collect();
+                }
+                finding
+            };
+        self.0.iter().map(describe).collect()
+    }
+}
+
+pub fn grouped(faults: impl IntoIterator<Item = Diagnostic>) -> Problems {
+    let mut findings = Findings::default();
+    faults.into_iter().for_each(|fault| findings.add(fault));
+    findings.problems()
+}
