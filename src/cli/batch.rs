@@ -6,12 +6,12 @@ use serde_json::{Map, Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::data::{Batch, BatchField, Cursor, Loader};
+use crate::data::{Batch, BatchField, Cursor, Loader, Slot, Source};
 use crate::device::Scalar;
 use crate::diagnostic::{Code, Result, words};
-use crate::view::batch;
 use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, line, pair, span};
+use crate::view::{batch, tokens};
 use crate::workspace::Needs;
 
 const SLOTS_SHOWN: usize = 16;
@@ -26,17 +26,24 @@ pub struct Arguments {
     /// The step within the epoch, counting from 0
     #[arg(long, default_value_t = 0)]
     step: usize,
+    /// Which of the step's accumulated batches
+    #[arg(long, default_value_t = 0)]
+    micro: usize,
     /// The rank in the whole mesh
     #[arg(long, default_value_t = 0)]
     rank: usize,
 }
 
-pub fn run(Arguments { config, epoch, step, rank }: Arguments, context: &Context) -> Outcome {
+pub fn run(
+    Arguments { config, epoch, step, micro, rank }: Arguments,
+    context: &Context,
+) -> Outcome {
     let snapshot = context.load(config, Needs::Data)?;
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let Ok(loader) = &snapshot.loader else { return Err(answer.problems) };
     let chosen = snapshot.choose_device().insist()?;
-    let Some(batch) = answer.problems.keep(chosen.batch(loader, Cursor { epoch, step, rank }))
+    let Some(batch) =
+        answer.problems.keep(chosen.batch(loader, Cursor { epoch, step, micro, rank }))
     else {
         // That a rank gets nothing is the answer, not a failure to find one.
         let answered = answer.problems.iter().any(|problem| problem.code == Code::NoSteps);
@@ -53,36 +60,57 @@ pub fn run(Arguments { config, epoch, step, rank }: Arguments, context: &Context
 }
 
 fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
-    let (Cursor { epoch, step, rank }, task) = (batch.cursor, &loader.tasks[batch.task]);
-    let (last, coords) = (loader.steps() - 1, loader.topology.mesh.describe_rank(rank));
-    let title = format!(
-        "task {}, epoch {epoch}, step {step} of 0-{last}, rank {rank} ({coords})",
-        task.config.name
-    );
-    let mut lines = vec![line(title, STRONG)];
+    let (Cursor { epoch, step, micro, rank }, task) = (batch.cursor, &loader.tasks[batch.task]);
+    let of =
+        if loader.is_endless() { String::new() } else { format!(" of 0-{}", loader.steps() - 1) };
+    let micro = if loader.settings.accumulation > 1 {
+        format!(", micro-batch {micro}")
+    } else {
+        String::new()
+    };
+    let coords = loader.topology.mesh.describe_rank(rank);
+    let mut lines = vec![line(
+        format!(
+            "task {}, epoch {epoch}, step {step}{of}{micro}, rank {rank} ({coords})",
+            task.config.name
+        ),
+        STRONG,
+    )];
+    if batch.rows.is_empty() {
+        return Ok([lines, vec![line("an empty batch: only rank 0 loads data", PLAIN)]].concat());
+    }
     lines.extend(pair("rows", words::join(&batch.rows, " "), PLAIN, width));
     lines.extend(pair(
-        "lines",
-        words::join(batch.rows.iter().map(|&row| task.file.line(row)), " "),
+        "from",
+        words::join(
+            batch.rows.iter().take(SLOTS_SHOWN).map(|&row| task.file.location(row).short()),
+            " ",
+        ),
         PLAIN,
         width,
     ));
+    lines.extend(
+        batch.uids.iter().flat_map(|uids| pair("uid", words::join(uids, " "), PLAIN, width)),
+    );
     lines.extend(pair("time", batch::times(batch), PLAIN, width));
     lines.push(Line::default());
     lines.extend(batch::fields(batch, width));
+    if !batch.inputs.is_empty() {
+        lines.push(Line::default());
+        lines.extend(batch::inputs(batch));
+    }
     let shown = &batch.slots[..batch.slots.len().min(SLOTS_SHOWN)];
-    let margin = task.file.len().to_string().len() + 4;
+    let margin = task.file.len().to_string().len() + 5;
     for field in &batch.fields {
         lines.extend([
             Line::default(),
-            vec![
-                span(&field.config.name, STRONG),
-                span(format!("  {}", batch::summary(field)), FAINT),
-            ]
-            .into(),
+            vec![span(&field.name, STRONG), span(format!("  {}", batch::summary(field)), FAINT)]
+                .into(),
         ]);
+        let label =
+            |rows: &[usize]| format!("row {}{}", rows[0], if rows.len() > 1 { "+" } else { "" });
         let labels =
-            std::iter::once(String::new()).chain(shown.iter().map(|row| format!("row {row}")));
+            std::iter::once(String::new()).chain(shown.iter().map(|slot| label(&slot.rows)));
         for (mut values, label) in
             batch::values(field, 0..shown.len(), 0, width - margin)?.into_iter().zip(labels)
         {
@@ -93,23 +121,46 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
             lines.push(line(format!("… and {} more", batch.slots.len() - shown.len()), FAINT));
         }
     }
+    if let Some((first, tokenizer)) = shown.first().zip(task.recipe.tokenizer.as_deref()) {
+        lines.extend([
+            Line::default(),
+            [span("slot 0", STRONG)].into_iter().chain(tokens::legend(&first.sequence)).collect(),
+        ]);
+        lines.extend(
+            tokens::text(&first.sequence, Some(tokenizer), width).into_iter().take(SLOTS_SHOWN),
+        );
+    }
     lines.extend([Line::default(), line("--json prints every value", FAINT)]);
     Ok(lines)
 }
 
 fn json(batch: &Batch, loader: &Loader) -> Result<Value> {
     let task = &loader.tasks[batch.task];
-    let fields =
-        batch.fields.iter().map(|field| Ok((field.config.name.clone(), field_json(field)?)));
-    Ok(json!({
+    let fields = batch.fields.iter().map(|field| Ok((field.name.clone(), field_json(field)?)));
+    let uids = batch.uids.iter().map(|uids| {
+        Ok(("uid".to_owned(), json!({"dtype": "object", "shape": [uids.len()], "data": uids})))
+    });
+    let mut object = json!({
         "task": task.config.name,
-        "steps": loader.steps(),
+        "steps": (!loader.is_endless()).then(|| loader.steps()),
         "rows": batch.rows,
         "lines": batch.rows.iter().map(|&row| task.file.line(row)).collect::<Value>(),
-        "stacked_rows": batch.slots,
+        "slots": batch.slots.iter().map(|slot| json!(slot.rows)).collect::<Value>(),
         "device": batch.device.to_string(),
-        "fields": fields.collect::<Result<Map<_, _>>>()?,
-    }))
+        "inputs": batch.inputs.iter().enumerate().map(slot_json).collect::<Value>(),
+    });
+    object["fields"] = fields.chain(uids).collect::<Result<Map<_, _>>>()?.into();
+    Ok(object)
+}
+
+fn slot_json((position, Slot { spec, source, feeds }): (usize, &Slot)) -> Value {
+    let (kind, key, value) = match source {
+        Source::Field(name) => ("reader", "field", json!(name)),
+        Source::Computed(value) => ("computed", "value", json!(value)),
+        Source::Stale => ("stale", "field", Value::Null),
+        Source::Placeholder => ("placeholder", "zeros", json!(spec.zero_shape())),
+    };
+    json!({"position": position, "name": spec.name, "dtype": spec.dtype.to_string(), "shape": spec.shape, "feeds": feeds, "source": kind, key: value})
 }
 
 fn field_json(field: &BatchField) -> Result<Value> {

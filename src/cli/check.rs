@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::{Answer, Context, Outcome};
@@ -11,7 +14,7 @@ use crate::diagnostic::words;
 use crate::view::problem;
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
-use crate::workspace::{Needs, Snapshot};
+use crate::workspace::{Audit, Audited, Needs, Snapshot};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,10 +29,33 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         snapshot.choose_device().insist()?;
     }
     let audit = workspace.audit(snapshot.clone());
-    let problems = audit.finish().unwrap_or_else(|| snapshot.problems.clone());
+    let problems = with_progress_bar(&audit)
+        .map_or_else(|| snapshot.problems.clone(), |audited| audited.problems);
     let mut text = summary(&snapshot, context.format.width);
     text.extend([Line::default(), problem::tally(&problems)]);
     Ok(Answer { text, json: json!({"rows": audit.progress().0}), problems })
+}
+
+/// The bar goes to standard error, if that is a terminal and the pass takes a while.
+fn with_progress_bar(audit: &Audit) -> Option<Audited> {
+    let style = ProgressStyle::with_template(
+        "checking {wide_bar} {human_pos} of {human_len} rows, {eta} left",
+    );
+    let bar = ProgressBar::new(audit.progress().1 as u64)
+        .with_style(style.unwrap_or(ProgressStyle::default_bar()));
+    let (running, finished) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while finished.recv_timeout(Duration::from_millis(200))
+                == Err(RecvTimeoutError::Timeout)
+            {
+                bar.set_position(audit.progress().0 as u64);
+            }
+            bar.finish_and_clear();
+        });
+        let _running = running;
+        audit.finish()
+    })
 }
 
 fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
@@ -48,6 +74,7 @@ fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
         let builder = task
             .config
             .builder
+            .as_ref()
             .map_or("no builder".to_owned(), |builder| format!("built as {builder}"));
         let rows = words::count(task.file.len(), "row");
         facts.push((
@@ -55,7 +82,9 @@ fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
             format!("{}: {rows} in {}, {builder}", task.config.name, task.file.path().display()),
         ));
     }
-    if let Some(loader) = snapshot.loader.as_ref().ok().filter(|loader| loader.steps() > 0) {
+    if let Some(loader) =
+        snapshot.loader.as_ref().ok().filter(|loader| loader.steps() > 0 && !loader.is_endless())
+    {
         let (steps, rows) =
             (words::count(loader.steps(), "step"), words::count(loader.settings.batch_size, "row"));
         facts.push(("epoch", format!("{steps}, with up to {rows} for each dp rank")));

@@ -3,6 +3,7 @@
 mod batch;
 mod check;
 mod doctor;
+mod find;
 mod layout;
 mod output;
 mod rows;
@@ -27,7 +28,7 @@ use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
 #[command(version, subcommand_precedence_over_arg = true)]
 #[command(after_help = "Exit status: 0 no error found, 1 errors found, 2 could not run.")]
 struct Arguments {
-    /// A config, a JSONL file or a model to open in the panes [default: a demo]
+    /// A config, data or a model to open in the panes [default: a demo]
     path: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
@@ -50,6 +51,8 @@ enum Command {
     Rows(rows::Arguments),
     /// Print the batch that one rank gets at one step
     Batch(batch::Arguments),
+    /// Print who gets a row, and when
+    Where(find::Arguments),
     /// Draw one tensor's layout, with no config
     Layout(layout::Arguments),
     /// Print the model's exprs, with layouts and validity
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Some(Command::Check(arguments)) => check::run(arguments, &context),
         Some(Command::Rows(arguments)) => rows::run(arguments, &context),
         Some(Command::Batch(arguments)) => batch::run(arguments, &context),
+        Some(Command::Where(arguments)) => find::run(arguments, &context),
         Some(Command::Layout(arguments)) => layout::run(arguments, &context),
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
         Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),

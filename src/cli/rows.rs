@@ -5,28 +5,56 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Answer, Context, Outcome};
-use crate::data::DataFile;
+use crate::data::{self, Dataset, ReadOptions, Shards};
 use crate::diagnostic::{Subject, words};
+use crate::formats::Touched;
 use crate::view::rows;
 use crate::view::style::{FAINT, STRONG};
 use crate::view::text::{Line, line};
 
+const SHOWN: usize = 10;
+
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A JSONL file
+    /// A data file, a folder of them, or a glob
     path: PathBuf,
-    /// How many rows to print
-    #[arg(long, default_value_t = 10)]
-    limit: usize,
-    /// The first row to print, counting from 0
+    /// How many rows to take [default: 10, or all with --save]
+    #[arg(long)]
+    limit: Option<usize>,
+    /// The first row to take, counting from 0
     #[arg(long, default_value_t = 0)]
     start: usize,
+    /// The first row of a CSV or TSV file is data; columns are named 0, 1, ...
+    #[arg(long)]
+    no_header: bool,
+    /// Write the rows to a new file: .jsonl, or .pkl for a list of GLM's InputExample
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 }
 
-pub fn run(Arguments { path, limit, start }: Arguments, context: &Context) -> Outcome {
-    let (file, mut answer) = (DataFile::open(&path)?, Answer::default());
+pub fn run(
+    Arguments { path, limit, start, no_header, save }: Arguments,
+    context: &Context,
+) -> Outcome {
+    let file = Dataset::open(
+        &Shards::find(&path, &Touched::default())?,
+        ReadOptions { header: !no_header, head_only: false },
+    )?;
+    let mut answer = Answer { problems: file.notes().collect(), ..Answer::default() };
+    let mut wanted = start
+        ..start
+            .saturating_add(limit.unwrap_or(if save.is_some() { usize::MAX } else { SHOWN }))
+            .min(file.len());
+    if let Some(target) = save {
+        data::save(wanted.clone().map(|row| file.row(row)), &target)?;
+        answer.text.push(line(
+            format!("{} saved in {}", words::count(wanted.len(), "row"), target.display()),
+            STRONG,
+        ));
+        wanted = 0..0;
+    }
     let (mut numbers, mut shown, mut faults) = (Vec::new(), Vec::new(), Vec::new());
-    for number in (start..file.len()).take(limit) {
+    for number in wanted {
         match file.row(number) {
             Err(fault) => faults.push(fault.about(Subject::Row { task: 0, row: number })),
             Ok(row) if context.format.json => {
@@ -34,7 +62,9 @@ pub fn run(Arguments { path, limit, start }: Arguments, context: &Context) -> Ou
                 shown.push(row);
             }
             Ok(row) => {
-                answer.text.push(line(format!("row {number}, line {}", file.line(number)), FAINT));
+                answer
+                    .text
+                    .push(line(format!("row {number}, {}", file.location(number).short()), FAINT));
                 answer.text.extend(rows::columns(&row, context.format.width));
                 answer.text.push(Line::default());
             }
@@ -44,5 +74,6 @@ pub fn run(Arguments { path, limit, start }: Arguments, context: &Context) -> Ou
         .text
         .push(line(format!("{} in {}", words::count(file.len(), "row"), path.display()), STRONG));
     answer.json = json!({"count": file.len(), "rows": shown, "row_numbers": numbers});
-    Ok(Answer { problems: crate::data::grouped(faults), ..answer })
+    answer.problems.extend(data::grouped(faults));
+    Ok(answer)
 }

@@ -33,6 +33,17 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// A count from 1 to `limit`.
+    pub fn at_most(&self, key: &str, limit: usize) -> Result<Option<usize>> {
+        match self.get::<Located<std::num::NonZeroUsize>>(key)? {
+            Some(n) if n.get() > limit => {
+                let message = format!("`{key}` may be at most {}", words::thousands(limit));
+                Err(Diagnostic::new(Code::OverLimit, message).at(&n.at).help("use a smaller one"))
+            }
+            n => Ok(n.map(|n| n.get())),
+        }
+    }
+
     /// The table under `key`, which is empty if absent.
     pub fn section(&self, key: &str, known: &[&str], problems: &mut Problems) -> Result<Self> {
         match self.value(key) {

@@ -1,15 +1,73 @@
-//! `[loader]` and `[[task]]`.
+//! `[loader]` and `[[task]]`, and the other sections about data gathered with them.
 
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use super::Builder;
+use super::{Builder, FieldsConfig, InputsConfig, Packing, TokenizerConfig};
 use crate::config::{FromValue, Kind, Section, Value, resolve_path};
 use crate::device::Side;
-use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 
 const MAX_BATCH_SIZE: usize = 1 << 16;
 const MAX_LENGTH: usize = 1 << 24;
+
+#[derive(Clone, Debug)]
+pub struct DataConfig {
+    pub tokenizer: TokenizerConfig,
+    pub loader: Located<LoaderConfig>,
+    pub tasks: Vec<TaskConfig>,
+    pub fields: FieldsConfig,
+    pub inputs: InputsConfig,
+}
+
+impl DataConfig {
+    pub fn read(root: &Section, folder: &Path, problems: &mut Problems) -> Result<Self> {
+        let config = Self {
+            tokenizer: TokenizerConfig::read(root, folder, problems)?,
+            loader: LoaderConfig::read(root, problems)?,
+            tasks: match root.value("task") {
+                None => Vec::new(),
+                Some(Value { kind: Kind::List(tasks), .. }) => tasks
+                    .iter()
+                    .map(|task| TaskConfig::read(task, folder, problems))
+                    .collect::<Result<_>>()?,
+                Some(other) => {
+                    return Err(other
+                        .expected("a list of tasks")
+                        .help("head each task with [[task]], in two brackets"));
+                }
+            },
+            fields: FieldsConfig::read(root, problems)?,
+            inputs: InputsConfig::read(root, problems)?,
+        };
+        let bad = |message: &str, at, help| {
+            Err(Diagnostic::new(Code::BadValue, message).at(at).help(help))
+        };
+        for (index, task) in config.tasks.iter().enumerate().skip(1) {
+            if config.tasks[..index].iter().any(|earlier| earlier.name == task.name) {
+                return bad(
+                    &format!("two tasks are named `{}`", task.name),
+                    &task.at,
+                    "give each its own `name`",
+                );
+            }
+            if !config.tasks.iter().map(|task| task.mix_ratio).sum::<f64>().is_normal() {
+                return bad(
+                    "the mix ratios do not add up to a number above 0",
+                    &task.at,
+                    "give some task a mix_ratio such as 1",
+                );
+            }
+            if u32::try_from(config.loader.seed).is_err() {
+                return bad(
+                    "numpy, which draws the tasks, takes only a seed from 0 to 2^32 - 1",
+                    &config.loader.at,
+                    "use a smaller seed",
+                );
+            }
+        }
+        Ok(config)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoaderConfig {
@@ -19,28 +77,18 @@ pub struct LoaderConfig {
     pub seed: i128,
     pub drop_last: bool,
     pub sampler_drop_last: bool,
+    pub keep_one_task: bool,
+    /// Whole batches are dealt to ranks, as accelerate deals them, and not single rows.
+    pub accelerate: bool,
+    pub accumulation: usize,
+    pub set_epoch: bool,
+    pub only_rank0: bool,
     pub pad_to_max_length: bool,
     pub position_ids: bool,
+    pub packing: Option<Packing>,
     /// `None` leaves it to the tokenizer.
     pub padding_side: Option<Side>,
     pub truncation_side: Option<Side>,
-}
-
-impl Default for LoaderConfig {
-    fn default() -> Self {
-        Self {
-            batch_size: 8,
-            max_length: 512,
-            shuffle: true,
-            seed: 0,
-            drop_last: false,
-            sampler_drop_last: false,
-            pad_to_max_length: false,
-            position_ids: false,
-            padding_side: None,
-            truncation_side: None,
-        }
-    }
 }
 
 impl LoaderConfig {
@@ -52,42 +100,46 @@ impl LoaderConfig {
         "drop_last",
         "sampler_drop_last",
         "keep_one_task",
+        "sampler",
+        "accumulation",
+        "set_epoch",
+        "only_rank0",
         "padding",
         "padding_side",
         "truncation_side",
         "position_ids",
+        "packing",
     ];
 
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Located<Self>> {
-        let (section, default) = (root.section("loader", Self::KEYS, problems)?, Self::default());
-        let at_most = |key, limit: usize| match section.get::<Located<NonZeroUsize>>(key)? {
-            Some(n) if n.get() > limit => {
-                let message = format!("`{key}` may be at most {}", words::thousands(limit));
-                Err(Diagnostic::new(Code::OverLimit, message).at(&n.at).help("use a smaller one"))
-            }
-            n => Ok(n.map(|n| n.get())),
+        let section = root.section("loader", Self::KEYS, problems)?;
+        let flag = |key, default| Ok(section.get(key)?.unwrap_or(default));
+        let is_second = |key, [first, second]: [&str; 2]| {
+            section
+                .value(key)
+                .map_or(Ok(false), |value| value.choice(&[(first, false), (second, true)]))
         };
-        let seed = section.get("seed")?.unwrap_or(default.seed);
+        let seed = section.get("seed")?.unwrap_or(0);
         if let Some(value) =
             section.value("seed").filter(|_| !(i64::MIN.into()..=u64::MAX.into()).contains(&seed))
         {
             return Err(value.expected("a seed from -2^63 to 2^64 - 1"));
         }
-        // With one task, every rank draws the same one whatever this says.
-        section.get::<bool>("keep_one_task")?;
-        let padding =
-            section.value("padding").map(|v| v.choice(&[("longest", false), ("max_length", true)]));
         let settings = Self {
-            batch_size: at_most("batch_size", MAX_BATCH_SIZE)?.unwrap_or(default.batch_size),
-            max_length: at_most("max_length", MAX_LENGTH)?.unwrap_or(default.max_length),
-            shuffle: section.get("shuffle")?.unwrap_or(default.shuffle),
+            batch_size: section.at_most("batch_size", MAX_BATCH_SIZE)?.unwrap_or(8),
+            max_length: section.at_most("max_length", MAX_LENGTH)?.unwrap_or(512),
+            shuffle: flag("shuffle", true)?,
             seed,
-            drop_last: section.get("drop_last")?.unwrap_or(default.drop_last),
-            sampler_drop_last: section
-                .get("sampler_drop_last")?
-                .unwrap_or(default.sampler_drop_last),
-            pad_to_max_length: padding.transpose()?.unwrap_or(default.pad_to_max_length),
-            position_ids: section.get("position_ids")?.unwrap_or(default.position_ids),
+            drop_last: flag("drop_last", false)?,
+            sampler_drop_last: flag("sampler_drop_last", false)?,
+            keep_one_task: flag("keep_one_task", true)?,
+            accelerate: is_second("sampler", ["torch", "accelerate"])?,
+            accumulation: section.at_most("accumulation", MAX_BATCH_SIZE)?.unwrap_or(1),
+            set_epoch: flag("set_epoch", true)?,
+            only_rank0: flag("only_rank0", false)?,
+            pad_to_max_length: is_second("padding", ["longest", "max_length"])?,
+            position_ids: flag("position_ids", false)?,
+            packing: section.get("packing")?,
             padding_side: section.get("padding_side")?,
             truncation_side: section.get("truncation_side")?,
         };
@@ -99,44 +151,46 @@ impl LoaderConfig {
 pub struct TaskConfig {
     pub name: String,
     pub path: Located<PathBuf>,
+    pub header: bool,
     /// Without one, the rows are only shown.
     pub builder: Option<Builder>,
+    pub mix_ratio: f64,
     /// (builder input, column).
     pub columns: Vec<(String, String)>,
     pub at: Location,
 }
 
 impl TaskConfig {
-    pub fn read_all(root: &Section, folder: &Path, problems: &mut Problems) -> Result<Vec<Self>> {
-        match root.value("task") {
-            None => Ok(Vec::new()),
-            Some(Value { kind: Kind::List(tasks), .. }) => {
-                tasks.iter().map(|task| Self::read(task, folder, problems)).collect()
-            }
-            Some(other) => Err(other
-                .expected("a list of tasks")
-                .help("head each task with [[task]], in two brackets")),
-        }
-    }
-
     fn read(value: &Value, folder: &Path, problems: &mut Problems) -> Result<Self> {
-        let section =
-            value.section(&["name", "path", "builder", "mix_ratio", "columns"], problems)?;
+        let builder_keys = Builder::keys(&value.section(&[], &mut Problems::default())?)?;
+        let section = value.section(
+            &[&["name", "path", "header", "builder", "mix_ratio", "columns"], builder_keys]
+                .concat(),
+            problems,
+        )?;
         let written: Located<String> = section.require("path")?;
-        let path = Located::new(resolve_path(folder, &written), &written.at);
-        let builder: Option<Builder> = section.get("builder")?;
-        section.get::<f64>("mix_ratio")?;
-        if let Some(inputs) = builder.and_then(Builder::inputs) {
+        let (path, builder) =
+            (Located::new(resolve_path(folder, &written), &written.at), Builder::read(&section)?);
+        let mix_ratio: f64 = section.get("mix_ratio")?.unwrap_or(1.0);
+        if let Some(value) =
+            section.value("mix_ratio").filter(|_| !(0.0..f64::INFINITY).contains(&mix_ratio))
+        {
+            return Err(value.expected("a number, 0 or more"));
+        }
+        if let Some(inputs) = builder.as_ref().and_then(Builder::inputs) {
             section.section("columns", inputs, problems)?;
         }
-        let columns = section.entries("columns")?.iter();
-        let columns =
-            columns.map(|entry| Ok((entry.key.clone(), String::from_value(&entry.value)?)));
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let columns = section
+            .entries("columns")?
+            .iter()
+            .map(|entry| Ok((entry.key.clone(), String::from_value(&entry.value)?)));
+        let stem = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             name: section.get("name")?.unwrap_or(stem),
             path,
+            header: section.get("header")?.unwrap_or(true),
             builder,
+            mix_ratio,
             columns: columns.collect::<Result<_>>()?,
             at: section.at.clone(),
         })

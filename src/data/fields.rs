@@ -1,5 +1,6 @@
 //! `[fields]`: each batch field's layout, stage and schema.
 
+use super::inputs::Spec;
 use crate::config::{Entry, Section};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, Subject, words};
@@ -86,6 +87,19 @@ impl FieldConfig {
         self.shape.is_some() || self.dtype.is_some()
     }
 
+    /// The schema, if it is declared in full.
+    pub fn spec(&self) -> Option<Spec> {
+        Some(Spec {
+            name: self.name.clone(),
+            shape: self.shape.as_ref()?.value.clone(),
+            dtype: self.dtype.as_ref()?.value,
+        })
+    }
+
+    pub fn size(&self, dim: usize) -> Option<usize> {
+        (*self.shape.as_ref()?.get(dim)?).try_into().ok()
+    }
+
     pub fn plan(&self, topology: &Topology) -> Result<GlobalPlan> {
         GlobalPlan::new(&self.sbp, self.placement_idx, &self.to_global, topology)
             .map_err(|e| self.blame(e))
@@ -116,7 +130,7 @@ impl FieldConfig {
         }
         let fits = |declared: &[i64]| {
             declared.len() == shape.len()
-                && declared.iter().zip(shape).all(|(&d, &s)| d == -1 || d == s as i64)
+                && declared.iter().zip(shape).all(|(&d, &s)| d < 0 || d == s as i64)
         };
         match self.shape.as_ref().filter(|declared| !fits(declared)) {
             Some(declared) => {

@@ -1,14 +1,14 @@
-//! The job's data side: its tasks, and who gets which rows.
+//! The job's data side: its tasks, and who gets which rows when.
 
 use std::sync::Arc;
 
+use super::mixer::{MAX_DRAWS, Mixer};
 use super::sampler::Sampler;
 use super::{
-    Built, DataFile, FieldsConfig, LoaderConfig, Recipe, Row, TaskConfig, Tokenizer,
-    TokenizerConfig,
+    Builder, DataConfig, Dataset, FieldConfig, FieldsConfig, InputsConfig, LoaderConfig, Packing,
+    Packs, Recipe, Task, TaskConfig,
 };
-use crate::device::Pad;
-use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Subject, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Result, words};
 use crate::layout::{DP, PP, TP, Topology};
 
 #[derive(Debug)]
@@ -16,180 +16,315 @@ pub struct Loader {
     pub tasks: Vec<Task>,
     pub settings: Located<LoaderConfig>,
     pub fields: FieldsConfig,
+    pub(super) inputs: InputsConfig,
     pub topology: Topology,
+    /// Only with several tasks.
+    mixer: Option<Mixer>,
 }
 
-#[derive(Debug)]
-pub struct Task {
-    pub index: usize,
-    pub config: TaskConfig,
-    pub file: Arc<DataFile>,
-    pub recipe: Recipe,
-    pub(super) sampler: Sampler,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cursor {
+    pub epoch: usize,
+    /// As the training log counts: one for each optimizer step.
+    pub step: usize,
+    /// Which of the step's accumulated batches.
+    pub micro: usize,
+    pub rank: usize,
 }
 
-impl Recipe {
-    /// `model_pad` is the model's own choice, for a tokenizer that makes none.
-    pub fn new(
-        settings: &Located<LoaderConfig>,
-        config: &TokenizerConfig,
-        tokenizer: Option<Arc<Tokenizer>>,
-        model_pad: Option<u32>,
-        vocab_size: Option<usize>,
-        problems: &mut Problems,
-    ) -> Self {
-        let special = config.special_ids(tokenizer.as_deref(), problems);
-        let pad = special.get("pad").copied().unwrap_or_else(|| {
-            let (id, source) = match (special.get("eos"), model_pad) {
-                (Some(&eos), _) => (eos, "the eos token"),
-                (None, Some(id)) => (id, "the model's pad_token_id"),
-                (None, None) => (0, "the first token"),
-            };
-            let message = format!("there is no pad token, so rows are padded with {source} ({id})");
-            let help = "to choose another, set special = { pad = ID } under [tokenizer]";
-            problems.push(Diagnostic::new(Code::PadFallback, message).help(help));
-            id
-        });
-        let own = tokenizer.as_deref();
-        let recipe = Self {
-            pad: Pad {
-                value: pad.into(),
-                side: settings.padding_side.or(own.map(|t| t.padding_side)).unwrap_or_default(),
-                at_least: if settings.pad_to_max_length { settings.max_length } else { 0 },
-            },
-            max_length: settings.max_length,
-            position_ids: settings.position_ids,
-            truncation_side: settings
-                .truncation_side
-                .or(own.map(|t| t.truncation_side))
-                .unwrap_or_default(),
-            vocab_size,
-            tokenizer,
-        };
-        problems.extend(recipe.pad_fault().map(|fault| fault.at(&settings.at)));
-        recipe
-    }
+/// One dp rank's turn at a task's reader.
+pub(super) struct Deal<'a> {
+    pub task: &'a Task,
+    pub samples: Vec<usize>,
+}
+
+/// A row in a batch.
+pub struct Hit {
+    pub cursor: Cursor,
+    pub slot: usize,
 }
 
 impl Loader {
+    /// `pack` gives a task's packs, which take a pass over all of its rows.
     pub fn new(
-        tasks: impl IntoIterator<Item = (TaskConfig, Arc<DataFile>)>,
+        config: &DataConfig,
+        files: Vec<Arc<Dataset>>,
         recipe: &Recipe,
-        settings: Located<LoaderConfig>,
-        fields: FieldsConfig,
         topology: Topology,
+        pack: impl Fn(&Task, Packing) -> Option<Arc<Packs>>,
     ) -> Self {
-        let task = |(index, (config, file)): (usize, (TaskConfig, Arc<DataFile>))| {
-            let sampler = Sampler::new(file.len(), topology.mesh.size_of(DP), &settings);
-            Task { index, config, file, recipe: recipe.clone(), sampler }
+        let settings = config.loader.clone();
+        let replicas = if settings.only_rank0 { 1 } else { topology.mesh.size_of(DP) };
+        let task = |(index, (config, file)): (usize, (&TaskConfig, Arc<Dataset>))| {
+            let packing =
+                recipe.packing.filter(|_| config.builder.as_ref().is_some_and(Builder::is_causal));
+            let (recipe, sampler) = (
+                Recipe { packing, ..recipe.clone() },
+                Sampler::new(file.len(), replicas, &settings),
+            );
+            let mut task =
+                Task { index, config: config.clone(), file, recipe, packs: None, sampler };
+            task.packs = packing.and_then(|packing| pack(&task, packing));
+            task.sampler = Sampler::new(task.samples(), replicas, &settings);
+            task
         };
+        let tasks: Vec<_> = config.tasks.iter().zip(files).enumerate().map(task).collect();
+        let ratios: Vec<_> = tasks.iter().map(|task| task.config.mix_ratio).collect();
+        let mixer = (tasks.len() > 1).then(|| Mixer::new(&ratios, settings.seed as u32));
         Self {
-            tasks: tasks.into_iter().enumerate().map(task).collect(),
+            tasks,
             settings,
-            fields,
+            fields: config.fields.clone(),
+            inputs: config.inputs.clone(),
             topology,
+            mixer,
         }
     }
 
-    /// The task that batches are made from.
-    pub(super) fn batched_task(&self) -> Result<&Task> {
-        match &self.tasks[..] {
-            [] => Err(Diagnostic::new(Code::BadArgument, "there is no task to make a batch from")
-                .help("add a [[task]] with a path and a builder")),
-            [task] if task.config.builder.is_none() => {
-                Err(Diagnostic::new(Code::BadArgument, format!("task `{}` has no builder", task.config.name))
-                    .help("give it builder = \"text\" or \"tensors\" in a config, or --set task.0.builder=text"))
-            }
-            [task] => Ok(task),
-            [_, second, ..] => Err(Diagnostic::new(Code::Unsupported, "batches cannot be mixed from several tasks")
-                .at(&second.config.at)
-                .help("keep one [[task]] to see its batches")),
+    /// The dp ranks that read data.
+    pub(super) fn replicas(&self) -> usize {
+        self.tasks.first().map_or(1, |task| task.sampler.replicas)
+    }
+
+    /// A field's config. One for `task.field` wins over one for `field`.
+    pub(super) fn field(&self, task: &Task, name: &str) -> FieldConfig {
+        Some(self.fields.get(&task.prefixed(name)))
+            .filter(FieldConfig::is_declared)
+            .unwrap_or_else(|| self.fields.get(name))
+    }
+
+    /// With several tasks the readers cycle, and steps have no end but for a limit of ours.
+    pub fn is_endless(&self) -> bool {
+        self.mixer.is_some()
+    }
+
+    fn draws_per_batch(&self) -> usize {
+        if self.settings.keep_one_task { 1 } else { self.replicas() }
+    }
+
+    /// How many batches each rank gets, or why it gets none.
+    fn batches(&self) -> Result<usize> {
+        let lacking = |message, help| Err(Diagnostic::new(Code::BadArgument, message).help(help));
+        if let Some(task) = self.tasks.iter().find(|task| task.config.builder.is_none()) {
+            return lacking(
+                format!("task `{}` has no builder", task.config.name),
+                "give it one in a config, such as builder = \"text\", or pass --set task.0.builder=text",
+            );
+        }
+        match (self.tasks.iter().find(|task| task.sampler.batches() == 0), self.tasks.first()) {
+            (Some(empty), _) => Err(self.no_steps(empty)),
+            (None, None) => lacking(
+                "there is no task to make a batch from".to_owned(),
+                "add a [[task]] with a path and a builder",
+            ),
+            (None, Some(_)) if self.is_endless() => Ok(MAX_DRAWS / self.draws_per_batch()),
+            (None, Some(task)) => Ok(task.sampler.batches()),
         }
     }
 
-    /// Steps in an epoch.
     pub fn steps(&self) -> usize {
-        self.batched_task().map_or(0, |task| task.sampler.steps())
+        self.batches().unwrap_or(0).div_ceil(self.settings.accumulation)
     }
 
-    /// What follows from the number of rows alone.
-    pub fn faults(&self) -> Vec<Diagnostic> {
-        let task = match self.batched_task() {
-            Ok(task) => task,
-            Err(error) => {
-                return (error.code == Code::Unsupported).then_some(error).into_iter().collect();
-            }
-        };
-        let rows = words::count(task.file.len(), "row");
-        let (mesh, replicas) = (&self.topology.mesh, self.topology.mesh.size_of(DP));
-        let ranks = words::count(replicas, "dp rank");
-        if mesh.find(DP).is_none() && mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP) {
-            let message =
-                format!("the mesh {mesh} has no axis named `dp`, so every rank gets the same rows");
-            return vec![
-                Diagnostic::new(Code::NoDpAxis, message)
-                    .at(&task.config.at)
-                    .help("name the data-parallel axis `dp`, or add one of size 1"),
-            ];
+    /// How many batches `step` accumulates. An epoch's last step may have fewer.
+    pub fn micro_batches(&self, step: usize) -> usize {
+        let each = self.settings.accumulation;
+        self.batches().unwrap_or(0).saturating_sub(step.saturating_mul(each)).min(each)
+    }
+
+    /// Whether there is such a batch.
+    pub fn check(&self, Cursor { epoch, step, micro, rank }: Cursor) -> Result<()> {
+        self.batches()?;
+        self.topology.mesh.check_rank(rank)?;
+        let (steps, absent) = (self.steps(), |message, help| {
+            Err(Diagnostic::new(Code::BadArgument, message).help(help))
+        });
+        match self.micro_batches(step) {
+            0 if self.is_endless() => absent(
+                format!("steps past {} are not reached", words::thousands(steps - 1)),
+                "ask for an earlier one".to_owned(),
+            ),
+            0 => absent(
+                format!("there is no step {step}: an epoch has {}", words::count(steps, "step")),
+                format!(
+                    "counting on through later epochs, that is --epoch {} --step {}",
+                    epoch.saturating_add(step / steps),
+                    step % steps
+                ),
+            ),
+            count if micro >= count => absent(
+                format!("step {step} has no micro-batch {micro}"),
+                format!("they run from 0 to {}", count - 1),
+            ),
+            _ => Ok(()),
         }
-        let fault = match (task.sampler.steps(), task.sampler.repeated()) {
-            (0, _) => self.no_steps(task),
-            (_, 0) => return Vec::new(),
-            (_, repeated) => {
-                let repeated = words::count(repeated, "row");
+    }
+
+    /// What one dp rank reads at `cursor`, which must have been checked.
+    pub(super) fn deal(&self, cursor: Cursor, replica: usize) -> Result<Deal<'_>> {
+        let (batch, replicas) =
+            (cursor.step * self.settings.accumulation + cursor.micro, self.replicas());
+        let (task, turn) = match &self.mixer {
+            None => (0, batch * replicas + replica),
+            Some(mixer) if self.settings.keep_one_task => mixer
+                .draws()
+                .nth(batch)
+                .map(|(task, before)| (task, before * replicas + replica))
+                .unwrap_or_default(),
+            Some(mixer) => mixer.draws().nth(batch * replicas + replica).unwrap_or_default(),
+        };
+        // A task's reader hands its batches out in turn, whichever ranks draw it.
+        let (task, index) = (&self.tasks[task], turn / replicas);
+        let epoch = cursor.epoch.saturating_add(index / task.sampler.batches());
+        Ok(Deal {
+            task,
+            samples: task.sampler.batch(epoch, index % task.sampler.batches(), turn % replicas)?,
+        })
+    }
+
+    /// Every batch that holds `row` in one pass over its task, in the order of steps and ranks.
+    pub fn find(&self, task: &Task, row: usize, epoch: usize) -> Result<Vec<Hit>> {
+        self.batches()?;
+        let (mesh, replicas, mut hits) = (&self.topology.mesh, self.replicas(), Vec::new());
+        let samples: Vec<_> = match task.packs {
+            Some(_) => {
+                (0..task.samples()).filter(|&sample| task.rows_of(sample).contains(&row)).collect()
+            }
+            None => vec![row],
+        };
+        for sample in
+            samples.into_iter().filter(|_| !self.is_endless() || task.config.mix_ratio > 0.0)
+        {
+            for (index, replica, slot) in task.sampler.find(epoch, sample)? {
+                let drawn =
+                    |nth| self.mixer.as_ref()?.draws().position(|draw| draw == (task.index, nth));
+                let found = match &self.mixer {
+                    None => Some((index, replica)),
+                    Some(_) if self.settings.keep_one_task => {
+                        drawn(index).map(|batch| (batch, replica))
+                    }
+                    Some(_) => drawn(index * replicas + replica)
+                        .map(|draw| (draw / replicas, draw % replicas)),
+                };
+                let Some((batch, replica)) = found else { continue };
+                let (step, micro) =
+                    (batch / self.settings.accumulation, batch % self.settings.accumulation);
+                let ranks =
+                    (0..mesh.ranks()).filter(|&rank| self.replica_of(rank) == Some(replica));
+                hits.extend(
+                    ranks.map(|rank| Hit { cursor: Cursor { epoch, step, micro, rank }, slot }),
+                );
+            }
+        }
+        hits.sort_by_key(|Hit { cursor, slot }| (cursor.step, cursor.micro, cursor.rank, *slot));
+        Ok(hits)
+    }
+
+    /// `None` for a rank that steps through empty batches.
+    pub(super) fn replica_of(&self, rank: usize) -> Option<usize> {
+        (rank == 0 || !self.settings.only_rank0).then(|| self.topology.mesh.coord_on(rank, DP))
+    }
+
+    /// What follows from the config and the number of rows alone.
+    pub fn faults(&self) -> Vec<Diagnostic> {
+        let mut faults: Vec<_> = self.tasks.iter().flat_map(|task| task.file.notes()).collect();
+        let (mesh, at) = (&self.topology.mesh, &self.settings.at);
+        for task in &self.tasks {
+            let Some(builder) = &task.config.builder else { continue };
+            faults.extend(self.dealing_fault(task).map(|fault| fault.at(at)));
+            if builder.is_causal() {
+                faults.extend(
+                    task.recipe
+                        .pad_fault()
+                        .map(|fault| fault.at(at))
+                        .into_iter()
+                        .chain(task.recipe.pad_note()),
+                );
+            }
+            if let (Builder::Chat { .. }, Some(Ok(template))) =
+                (builder, task.recipe.tokenizer.as_ref().map(|own| own.template()))
+                && !template.has_markers
+            {
+                let message = "the chat template has no generation markers, so replies are found by rendering each turn";
+                faults.push(Diagnostic::new(Code::NoGenerationMarkers, message).help(
+                    "transformers' own assistant mask would be all zeros with this template",
+                ));
+            }
+            if task.recipe.packing == Some(Packing::Wrapped) {
+                let message = "wrapped packing keeps no boundaries: positions and attention run on from one document into the next";
+                faults.push(
+                    Diagnostic::new(Code::PackingNoReset, message)
+                        .at(at)
+                        .help("packing = \"bfd\" starts positions again for each"),
+                );
+            }
+            if mesh.find(DP).is_none() && mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP) {
+                let message = format!(
+                    "the mesh {mesh} has no axis named `dp`, so every rank gets the same rows"
+                );
+                faults.push(
+                    Diagnostic::new(Code::NoDpAxis, message)
+                        .at(&self.tasks[0].config.at)
+                        .help("name the data-parallel axis `dp`, or add one of size 1"),
+                );
+            }
+            if self.settings.shuffle && !self.settings.set_epoch {
+                faults.push(
+                    Diagnostic::new(
+                        Code::EpochsRepeat,
+                        "without set_epoch, every epoch has the first one's order",
+                    )
+                    .at(at)
+                    .help("call sampler.set_epoch in the job"),
+                );
+            }
+        }
+        faults
+    }
+
+    fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
+        let (dealt, own, noun) = (
+            task.sampler.dealt(),
+            task.samples(),
+            if task.packs.is_some() { "pack" } else { "row" },
+        );
+        let (all, odd) = (words::count(own, noun), words::count(dealt.abs_diff(own), noun));
+        let finding = match dealt.cmp(&own) {
+            _ if dealt == 0 => return Some(self.no_steps(task)),
+            std::cmp::Ordering::Equal => return None,
+            std::cmp::Ordering::Less => {
+                Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {own}"))
+            }
+            std::cmp::Ordering::Greater => {
+                let ranks = words::count(self.replicas(), "dp rank");
                 Diagnostic::new(
                     Code::RowsRepeated,
-                    format!("to deal {rows} evenly to {ranks}, each epoch repeats {repeated}"),
+                    format!("to deal {all} evenly to {ranks}, each epoch repeats {odd}"),
                 )
-                .at(&self.settings.at)
-                .help(if task.file.len() < replicas {
-                    "add rows, or use fewer dp ranks"
-                } else {
-                    "set sampler_drop_last = true under [loader] to drop rows instead"
+                .help(match task.sampler.dropping_key() {
+                    Some(key) => format!("set {key} = true under [loader] to drop rows instead"),
+                    None => "add rows, or use fewer dp ranks".to_owned(),
                 })
             }
         };
-        vec![fault]
+        Some(self.naming(task, finding))
     }
 
-    pub(super) fn no_steps(&self, task: &Task) -> Diagnostic {
-        let (rows, each) = (words::count(task.file.len(), "row"), task.sampler.rows_per_replica());
-        let size = self.settings.batch_size;
-        Diagnostic::new(
-            Code::NoSteps,
-            format!("no rank gets a batch of {size}: of {rows}, each dp rank has {each}"),
-        )
-        .at(&self.settings.at)
-        .help("add rows, lower batch_size, or turn off drop_last and sampler_drop_last")
-    }
-}
-
-impl Task {
-    /// Reads and builds one row.
-    pub fn build(&self, row: usize) -> Result<Built> {
-        self.build_from(row, &self.read(row)?)
+    fn no_steps(&self, task: &Task) -> Diagnostic {
+        let (rows, ranks) =
+            (words::count(task.samples(), "row"), words::count(self.replicas(), "dp rank"));
+        let message =
+            format!("no rank gets a batch of {} from {rows} on {ranks}", self.settings.batch_size);
+        let help = "add rows, lower batch_size, or turn off drop_last and sampler_drop_last";
+        self.naming(task, Diagnostic::new(Code::NoSteps, message).at(&self.settings.at).help(help))
     }
 
-    pub(super) fn read(&self, row: usize) -> Result<Row> {
-        self.file.row(row).map_err(|error| error.about(self.subject(row)))
-    }
-
-    pub(super) fn build_from(&self, row: usize, columns: &Row) -> Result<Built> {
-        let Some(builder) = self.config.builder else { return Ok(Built::default()) };
-        let built = builder.build(columns, &self.config.columns, &self.recipe);
-        built.map_err(|error| self.point_at(row, error.context(format_args!("row {row}"))))
-    }
-
-    pub fn faults(&self, row: usize, built: &Built) -> impl Iterator<Item = Diagnostic> {
-        let faults = built.faults(&self.recipe).into_iter();
-        faults.map(move |fault| self.point_at(row, fault.context(format_args!("row {row}"))))
-    }
-
-    pub(super) fn point_at(&self, row: usize, finding: Diagnostic) -> Diagnostic {
-        finding.at(&self.file.location(row)).about(self.subject(row))
-    }
-
-    fn subject(&self, row: usize) -> Subject {
-        Subject::Row { task: self.index, row }
+    /// Says which task a finding is about, where there are several.
+    pub(super) fn naming(&self, task: &Task, finding: Diagnostic) -> Diagnostic {
+        if self.is_endless() {
+            finding.context(format_args!("task `{}`", task.config.name))
+        } else {
+            finding
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! PyTorch's `DistributedSampler` and `BatchSampler`, with direct access to any step.
+//! PyTorch's `DistributedSampler` and accelerate's sharded batches, with direct access to any batch.
+//!
+//! Both deal out the *places* of one shuffled list, starting it again if it runs out.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +15,7 @@ const INSIDE_OUT_FROM: usize = (u32::MAX / 20) as usize;
 #[derive(Debug)]
 pub struct Sampler {
     rows: usize,
-    replicas: usize,
+    pub replicas: usize,
     settings: LoaderConfig,
     /// The last shuffle, under its seed.
     shuffled: Mutex<Option<(u32, Arc<Vec<u32>>)>>,
@@ -24,33 +26,76 @@ impl Sampler {
         Self { rows, replicas, settings: settings.clone(), shuffled: Mutex::default() }
     }
 
-    pub fn rows_per_replica(&self) -> usize {
-        share(self.rows, self.replicas, self.settings.sampler_drop_last)
+    /// How many places an epoch deals, over all replicas.
+    pub fn dealt(&self) -> usize {
+        let LoaderConfig { accelerate, batch_size, drop_last, sampler_drop_last, .. } =
+            self.settings;
+        let round = self.replicas * batch_size;
+        let whole = |items: usize, unit: usize, drop: bool| {
+            if drop { items / unit * unit } else { items.next_multiple_of(unit) }
+        };
+        let even = match accelerate {
+            true if self.replicas > 1 => whole(self.rows, round, drop_last),
+            true => self.rows,
+            false => whole(self.rows, self.replicas, sampler_drop_last),
+        };
+        if drop_last { whole(even, round, true) } else { even }
     }
 
-    pub fn steps(&self) -> usize {
-        share(self.rows_per_replica(), self.settings.batch_size, self.settings.drop_last)
+    /// For each replica, in an epoch.
+    pub fn batches(&self) -> usize {
+        self.dealt().div_ceil(self.replicas * self.settings.batch_size)
     }
 
-    /// How many rows are dealt a second time, to give every replica as many.
-    pub fn repeated(&self) -> usize {
-        (self.rows_per_replica() * self.replicas).saturating_sub(self.rows)
+    /// The key that would drop rows instead of repeating some, if that leaves any.
+    pub fn dropping_key(&self) -> Option<&'static str> {
+        let (key, fewest) = if self.settings.accelerate {
+            ("drop_last", self.settings.batch_size)
+        } else {
+            ("sampler_drop_last", 1)
+        };
+        (self.rows >= fewest * self.replicas).then_some(key)
     }
 
-    /// The rows of one batch. `step` must be less than `steps()`.
-    pub fn batch(&self, epoch: usize, step: usize, replica: usize) -> Result<Vec<usize>> {
-        let first = step * self.settings.batch_size;
-        let turns = first..(first + self.settings.batch_size).min(self.rows_per_replica());
-        let places = turns.map(|turn| (turn * self.replicas + replica) % self.rows);
-        if !self.settings.shuffle {
-            return Ok(places.collect());
+    fn place(&self, batch: usize, replica: usize, slot: usize) -> usize {
+        match self.settings.accelerate {
+            true => (batch * self.replicas + replica) * self.settings.batch_size + slot,
+            false => (batch * self.settings.batch_size + slot) * self.replicas + replica,
         }
-        let order = self.order(epoch)?;
-        Ok(places.map(|place| order[place] as usize).collect())
+    }
+
+    /// The rows of one batch. `index` must be less than `batches()`.
+    pub fn batch(&self, epoch: usize, index: usize, replica: usize) -> Result<Vec<usize>> {
+        let (order, dealt) =
+            (self.settings.shuffle.then(|| self.order(epoch)).transpose()?, self.dealt());
+        let places = (0..self.settings.batch_size)
+            .map(|slot| self.place(index, replica, slot))
+            .take_while(|&place| place < dealt);
+        Ok(places
+            .map(|place| {
+                order.as_ref().map_or(place % self.rows, |order| order[place % self.rows] as usize)
+            })
+            .collect())
+    }
+
+    /// Each (batch, replica, slot) that holds `row`.
+    pub fn find(&self, epoch: usize, row: usize) -> Result<Vec<(usize, usize, usize)>> {
+        let first = match self.settings.shuffle {
+            true => {
+                self.order(epoch)?.iter().position(|&own| own as usize == row).unwrap_or(usize::MAX)
+            }
+            false => row,
+        };
+        let (size, replicas) = (self.settings.batch_size, self.replicas);
+        let seat = |place: usize| match self.settings.accelerate {
+            true => (place / size / replicas, place / size % replicas, place % size),
+            false => (place / replicas / size, place % replicas, place / replicas % size),
+        };
+        Ok((first..self.dealt()).step_by(self.rows).map(seat).collect())
     }
 
     fn order(&self, epoch: usize) -> Result<Arc<Vec<u32>>> {
-        let seed = self.settings.seed + epoch as i128;
+        let seed = self.settings.seed + if self.settings.set_epoch { epoch as i128 } else { 0 };
         if seed > u64::MAX.into() {
             let message = format!("PyTorch refuses seed + epoch = {seed}, which is past 2^64 - 1");
             return Err(Diagnostic::new(Code::BadArgument, message).help("use a smaller seed"));
@@ -61,10 +106,6 @@ impl Sampler {
         last.take_if(|(made_from, _)| *made_from != seed);
         Ok(last.get_or_insert_with(|| (seed, Arc::new(randperm(self.rows, seed)))).1.clone())
     }
-}
-
-fn share(items: usize, among: usize, drop_last: bool) -> usize {
-    if drop_last { items / among } else { items.div_ceil(among) }
 }
 
 fn randperm(n: usize, seed: u32) -> Vec<u32> {
@@ -90,17 +131,57 @@ mod tests {
     use super::*;
     use crate::testing::{cases, typed};
 
+    fn defaults() -> LoaderConfig {
+        let (root, mut problems) =
+            (crate::config::parse("run.toml".as_ref(), "").unwrap(), Default::default());
+        LoaderConfig::read(&root.section(&[], &mut problems).unwrap(), &mut problems).unwrap().value
+    }
+
+    #[test]
+    fn every_rank_gets_accelerates_batches_and_each_row_is_found_in_them() {
+        for case in cases("data/sampler_accelerate.jsonl", |_| true) {
+            let (batch_size, drop_last) = (typed(&case["batch_size"]), typed(&case["drop_last"]));
+            let settings = LoaderConfig {
+                accelerate: true,
+                batch_size,
+                drop_last,
+                seed: typed::<i64>(&case["seed"]).into(),
+                ..defaults()
+            };
+            let (sampler, epoch) = (
+                Sampler::new(typed(&case["n"]), typed(&case["replicas"]), &settings),
+                typed(&case["epoch"]),
+            );
+            let batches = |replica| {
+                (0..sampler.batches())
+                    .map(|index| sampler.batch(epoch, index, replica).unwrap())
+                    .collect()
+            };
+            let want: Vec<Vec<Vec<usize>>> = typed(&case["ranks"]);
+            assert_eq!((0..sampler.replicas).map(batches).collect::<Vec<Vec<_>>>(), want, "{case}");
+            let seats = (0..sampler.rows).flat_map(|row| {
+                sampler.find(epoch, row).unwrap().into_iter().map(move |seat| (row, seat))
+            });
+            assert_eq!(
+                seats
+                    .filter(|&(row, (index, replica, slot))| want[replica][index][slot] == row)
+                    .count(),
+                want.concat().concat().len()
+            );
+        }
+    }
+
     fn epoch(case: &Value, replica: usize) -> Result<Vec<usize>> {
         let settings = LoaderConfig {
             batch_size: 7,
             seed: case["seed"].to_string().parse().unwrap(),
             shuffle: typed(&case["shuffle"]),
             sampler_drop_last: typed(&case["drop_last"]),
-            ..LoaderConfig::default()
+            ..defaults()
         };
         let sampler = Sampler::new(typed(&case["n"]), typed(&case["replicas"]), &settings);
         let batches =
-            (0..sampler.steps()).map(|step| sampler.batch(typed(&case["epoch"]), step, replica));
+            (0..sampler.batches()).map(|step| sampler.batch(typed(&case["epoch"]), step, replica));
         Ok(batches.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -125,7 +206,7 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "shuffles 215 million rows twice, in 860 MB"]
+    #[ignore = "shuffles 215 million rows twice, in 860 MB; CI runs it"]
     fn huge_shuffles_switch_algorithm_where_pytorch_does() {
         for case in cases("data/randperm_huge.jsonl", |_| true) {
             assert_ends(&randperm(typed(&case["n"]), typed(&case["seed"])), &case);

@@ -146,7 +146,7 @@ impl<'a> Gather<'a> {
                 self.differs(Code::FieldMismatch, path, index, own, first)
             }
             Misfit::Shape(index) => {
-                let [own, first] = [index, 0].map(|row| words::dims(rows[row].shape()));
+                let [own, first] = [index, 0].map(|row| words::dims(rows[row].filled_shape()));
                 self.differs(Code::RaggedField, path, index, format!("has shape {own}"), first)
             }
             Misfit::TooLarge { max_bytes } => {

@@ -1,21 +1,23 @@
 //! One pass over every row of a task, on all cores.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::findings::Findings;
-use super::stack::disagreement;
-use super::{Loader, Task};
+use super::{Builder, Row, Task};
 use crate::device::{DType, Pad};
-use crate::diagnostic::{Code, Diagnostic, Problems, words};
-use crate::layout::DP;
+use crate::diagnostic::{Code, Diagnostic};
 
-const CHUNK_ROWS: usize = 256;
-/// Rows with ever new keys or shapes must not fill the memory.
+const ROWS_PER_CORE: usize = 256;
+/// Rows with ever new keys, shapes or classes must not fill the memory.
 const MAX_FIELDS: usize = 256;
 const MAX_FORMS: usize = 16;
+pub(super) const MAX_CLASSES: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Progress {
@@ -26,62 +28,114 @@ pub struct Progress {
 /// It holds nothing that points into the config, so it stays good when lines there move.
 #[derive(Debug, Default)]
 pub struct Survey {
-    findings: Findings,
+    pub(super) findings: Findings,
     /// The first row that could be built.
     first_row: Option<usize>,
-    fields: IndexMap<String, FieldSurvey>,
-    /// Each row's number of tokens.
-    lengths: Vec<u32>,
+    pub(super) fields: IndexMap<String, FieldSurvey>,
+    pub(super) rows: Vec<RowSurvey>,
+    pub(super) classes: BTreeMap<i64, usize>,
+    pub(super) some_row_has_eos: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct RowSurvey {
+    pub length: u32,
+    pub labels: u32,
+    /// Of what the row builds to, or 0 if it does not.
+    fingerprint: u64,
 }
 
 #[derive(Debug)]
-struct FieldSurvey {
-    dtype: DType,
-    pad: Option<Pad>,
-    /// The first row with each shape. A padded dim counts as 0.
-    shapes: IndexMap<Vec<usize>, usize>,
-    first_without: Option<usize>,
+pub(super) struct FieldSurvey {
+    pub dtype: DType,
+    pub pad: Option<Pad>,
+    /// The first row with each shape. `None` is a size that the batch settles.
+    pub shapes: IndexMap<Vec<Option<usize>>, usize>,
+    pub first_without: Option<usize>,
+}
+
+/// Calls `visit` with the rows in short rounds, so that a batch which the screen waits for soon
+/// gets the cores. False if it was cancelled.
+fn in_rounds(
+    task: &Task,
+    progress: &Progress,
+    mut visit: impl FnMut(std::ops::Range<usize>),
+) -> bool {
+    let (rows, round) = (task.file.len(), ROWS_PER_CORE * rayon::current_num_threads());
+    (0..rows).step_by(round).all(|start| {
+        visit(start..rows.min(start + round));
+        progress.rows_done.store(rows.min(start + round), Relaxed);
+        !progress.cancelled.load(Relaxed)
+    })
+}
+
+impl Task {
+    /// The rows that `wanted` holds for, or `None` if the search was cancelled.
+    pub fn search(
+        &self,
+        wanted: impl Fn(&Row) -> bool + Sync,
+        progress: &Progress,
+    ) -> Option<Vec<u32>> {
+        let mut found = Vec::new();
+        let matching =
+            |row| self.file.row(row).is_ok_and(|columns| wanted(&columns)).then_some(row as u32);
+        in_rounds(self, progress, |rows| {
+            found.par_extend(rows.into_par_iter().filter_map(matching))
+        })
+        .then_some(found)
+    }
 }
 
 impl Survey {
     /// `None` if it was cancelled.
     pub fn run(task: &Task, progress: &Progress) -> Option<Self> {
-        let mut survey = Self::default();
-        // Short rounds, so that a batch which the screen waits for soon gets the cores.
-        let round = CHUNK_ROWS * rayon::current_num_threads();
-        for start in (0..task.file.len()).step_by(round) {
-            if progress.cancelled.load(Relaxed) {
-                return None;
-            }
-            let rows = start..task.file.len().min(start + round);
-            progress.rows_done.fetch_add(rows.len(), Relaxed);
-            let each = rows.into_par_iter().map(|row| Self::of_row(task, row));
-            survey = survey.followed_by(each.reduce(Self::default, Self::followed_by));
-        }
-        Some(survey)
+        let mut survey = Self { rows: Vec::with_capacity(task.file.len()), ..Self::default() };
+        let finished = in_rounds(task, progress, |rows| {
+            let each = rows.into_par_iter().with_max_len(16).map(|row| Self::of_row(task, row));
+            survey = std::mem::take(&mut survey)
+                .followed_by(each.reduce(Self::default, Self::followed_by));
+        });
+        finished.then(|| survey.with_duplicates(task))
     }
 
     fn of_row(task: &Task, row: usize) -> Self {
-        let mut survey = Self { lengths: vec![0], ..Self::default() };
-        match task.build(row) {
-            Err(error) => survey.findings.add(error),
-            Ok(built) => {
-                task.faults(row, &built).for_each(|fault| survey.findings.add(fault));
-                (survey.first_row, survey.lengths[0]) = (Some(row), built.token_counts().0 as u32);
-                for (name, tensor) in built.instance.tensors() {
-                    let (mut shape, pad) = (tensor.shape().to_vec(), tensor.pad());
-                    shape
-                        .last_mut()
-                        .filter(|_| pad.is_some())
-                        .into_iter()
-                        .for_each(|width| *width = 0);
-                    let shapes = IndexMap::from([(shape, row)]);
-                    survey.fields.insert(
-                        name,
-                        FieldSurvey { dtype: tensor.dtype(), pad, shapes, first_without: None },
-                    );
+        let mut survey = Self { rows: vec![RowSurvey::default()], ..Self::default() };
+        let (columns, mut built) =
+            match task.read(row).and_then(|columns| Ok((task.build_from(row, &columns)?, columns)))
+            {
+                Ok((built, columns)) => (columns, built),
+                Err(error) => {
+                    survey.findings.add(error);
+                    return survey;
                 }
-            }
+            };
+        built.findings.drain(..).for_each(|finding| survey.findings.add(finding));
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let fingerprint = if built.sequence.ids.is_empty() {
+            hasher.hash_one(columns)
+        } else {
+            hasher.hash_one((&built.sequence.ids, built.class))
+        };
+        survey.rows[0] =
+            RowSurvey { length: built.length as u32, labels: built.labels as u32, fingerprint };
+        survey.first_row = Some(row);
+        survey.classes.extend(built.class.map(|class| (class, 1)));
+        survey.some_row_has_eos = built.sequence.ids.last().is_some_and(|last| {
+            ["eos", "sep"].iter().any(|role| task.recipe.special.get(role) == Some(last))
+        });
+        let mut alone = [built.instance];
+        task.config.builder.iter().for_each(|builder| drop(Builder::collate(builder, &mut alone)));
+        for (name, tensor) in alone[0].tensors() {
+            let shapes = IndexMap::from([(tensor.settled_shape(), row)]);
+            survey.fields.insert(
+                name,
+                FieldSurvey {
+                    dtype: tensor.dtype(),
+                    pad: tensor.pad(),
+                    shapes,
+                    first_without: None,
+                },
+            );
         }
         survey
     }
@@ -107,81 +161,44 @@ impl Survey {
                 self.fields.insert(name, more);
             }
         }
+        for (class, count) in later.classes {
+            if self.classes.len() <= MAX_CLASSES {
+                *self.classes.entry(class).or_default() += count;
+            }
+        }
         self.findings.append(later.findings);
         self.first_row = self.first_row.or(later.first_row);
-        self.lengths.extend(later.lengths);
+        self.some_row_has_eos |= later.some_row_has_eos;
+        self.rows.extend(later.rows);
         self
     }
 
-    /// The rows' own faults, and those that follow from batching them as `loader` does.
-    pub fn problems(&self, loader: &Loader, task: &Task) -> Problems {
-        let mut problems = self.findings.problems();
-        if loader.settings.batch_size.min(task.sampler.rows_per_replica()) > 1 {
-            problems.extend(
-                self.fields.iter().filter_map(|(name, field)| field.unstackable(name, task)),
-            );
+    fn with_duplicates(mut self, task: &Task) -> Self {
+        let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
+        let fingerprint = |row: u32| self.rows[row as usize].fingerprint;
+        order.par_sort_unstable_by_key(|&row| (fingerprint(row), row));
+        let alike = order
+            .chunk_by(|&a, &b| fingerprint(a) == fingerprint(b))
+            .filter(|rows| fingerprint(rows[0]) != 0);
+        let mut repeats: Vec<_> =
+            alike.flat_map(|rows| rows[1..].iter().map(|&row| (row, rows[0]))).collect();
+        repeats.sort_unstable();
+        for (row, first) in repeats {
+            let finding =
+                Diagnostic::new(Code::DuplicateRows, format!("row {row}: it repeats row {first}"));
+            self.findings.add(task.point_at(row as usize, finding));
         }
-        for declared in loader.fields.declared().iter().filter(|_| !self.fields.is_empty()) {
-            let Some(field) = self.fields.get(&declared.name) else {
-                let code = if declared.has_schema() { Code::SchemaMismatch } else { Code::NoMatch };
-                let help = words::suggest(&declared.name, self.fields.keys().map(String::as_str));
-                problems.push(declared.blame(Diagnostic::new(code, "no row has it").help(help)));
-                continue;
-            };
-            if declared.has_schema() {
-                let mut shapes = self.batch_shapes(field, loader, task);
-                problems.extend(
-                    shapes.find_map(|shape| declared.check_schema(field.dtype, &shape).err()),
-                );
-            }
-        }
-        problems
+        self
     }
 
-    /// The shapes that a field takes over the first epoch's batches.
-    fn batch_shapes(
-        &self,
-        field: &FieldSurvey,
-        loader: &Loader,
-        task: &Task,
-    ) -> impl Iterator<Item = Vec<usize>> {
-        let replicas = loader.topology.mesh.size_of(DP);
-        let turns = (0..task.sampler.steps())
-            .flat_map(move |step| (0..replicas).map(move |replica| (step, replica)));
-        let batches = turns.filter_map(|(step, replica)| task.sampler.batch(0, step, replica).ok());
-        batches.flat_map(move |rows| {
-            let longest = rows.iter().map(|&row| self.lengths[row] as usize).max().unwrap_or(0);
-            field.shapes.keys().map(move |shape| {
-                let mut shape = [&[rows.len()], &shape[..]].concat();
-                if let (Some(pad), Some(width)) = (field.pad, shape.last_mut()) {
-                    *width = longest.max(pad.at_least);
-                }
-                shape
-            })
-        })
-    }
-}
-
-impl FieldSurvey {
-    fn unstackable(&self, name: &str, task: &Task) -> Option<Diagnostic> {
-        let (usual, first) = self.shapes.first()?;
-        let (code, row, own, other) = match (self.shapes.get_index(1), self.first_without) {
-            (Some((shape, &row)), _) => (
-                Code::RaggedField,
-                row,
-                format!("has shape {}", words::dims(shape)),
-                words::dims(usual),
-            ),
-            (None, row) => {
-                (Code::MissingField, row?, "is missing".to_owned(), "present".to_owned())
-            }
-        };
-        let finding = disagreement(
-            code,
-            name,
-            (&own, &format!("row {row}")),
-            (&other, &format!("row {first}")),
-        );
-        Some(task.point_at(row, finding))
+    /// How many rows have each length, in `buckets` equal steps up to the longest, which it gives too.
+    pub fn histogram(&self, buckets: usize) -> Option<(Vec<u64>, usize)> {
+        let lengths =
+            || self.rows.iter().filter(|row| row.fingerprint != 0).map(|row| row.length as usize);
+        let longest = lengths().max().filter(|&longest| longest > 0)?;
+        let mut counts = vec![0; buckets.min(longest + 1)];
+        let buckets = counts.len();
+        lengths().for_each(|length| counts[length * buckets / (longest + 1)] += 1);
+        Some((counts, longest))
     }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::Value as Json;
 
-use crate::config::{FromValue, Kind, Section, Value};
+use super::template::ChatTemplate;
+use crate::config::{FromValue, Kind, Section, Value, resolve_path};
 use crate::device::Side;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, guard};
 use crate::formats::{self, Repo, Stamp};
@@ -28,6 +31,8 @@ const ROLES: [(&str, &[&str]); 8] = [
 #[derive(Clone, Debug)]
 pub struct TokenizerConfig {
     pub path: Option<Located<String>>,
+    /// A Jinja file, in place of the tokenizer's own template.
+    pub chat_template: Option<PathBuf>,
     special: Vec<(&'static str, Located<TokenName>)>,
 }
 
@@ -47,15 +52,17 @@ impl FromValue for TokenName {
 }
 
 impl TokenizerConfig {
-    pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
-        let section = root.section("tokenizer", &["path", "special"], problems)?;
+    pub fn read(root: &Section, folder: &Path, problems: &mut Problems) -> Result<Self> {
+        let section = root.section("tokenizer", &["path", "special", "chat_template"], problems)?;
         let roles = ROLES.map(|(role, _)| role);
         let given = section.section("special", &roles, problems)?;
         let mut special = Vec::new();
         for role in roles {
             special.extend(given.get(role)?.map(|token| (role, token)));
         }
-        Ok(Self { path: section.get("path")?, special })
+        let chat_template =
+            section.get::<String>("chat_template")?.map(|path| resolve_path(folder, &path));
+        Ok(Self { path: section.get("path")?, chat_template, special })
     }
 
     /// The id in each role: the config's, or else the tokenizer's.
@@ -91,6 +98,7 @@ pub struct TokenizerFiles {
     main: Stamp,
     /// Later ones win.
     settings: Vec<Stamp>,
+    pub template: Option<Stamp>,
 }
 
 impl TokenizerFiles {
@@ -104,6 +112,7 @@ impl TokenizerFiles {
         Ok(Self {
             main,
             settings: settings.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?,
+            template: None,
         })
     }
 }
@@ -112,6 +121,9 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     files: TokenizerFiles,
     special: BTreeMap<&'static str, u32>,
+    /// The text of the template, and the tokens that it can name.
+    template_parts: (Option<String>, Json),
+    template: OnceLock<Result<ChatTemplate>>,
     pub padding_side: Side,
     pub truncation_side: Side,
 }
@@ -152,8 +164,24 @@ impl Tokenizer {
         let side = |key| {
             if settings.get(key) == Some(&Json::from("left")) { Side::Left } else { Side::Right }
         };
+        let special: BTreeMap<_, _> = ROLES.into_iter().filter_map(id_in_role).collect();
+        let tokens = special
+            .iter()
+            .map(|(role, &id)| (format!("{role}_token"), Json::from(inner.id_to_token(id))))
+            .collect();
+        let own = settings.get("chat_template");
+        // Several templates come as a list, with names.
+        let named = own
+            .and_then(Json::as_array)
+            .and_then(|all| all.iter().find(|one| one["name"] == "default")?.get("template"));
+        let source = match &files.template {
+            Some(file) => Some(formats::read_text(&file.path, 1)?),
+            None => named.or(own).and_then(Json::as_str).map(str::to_owned),
+        };
         Ok(Self {
-            special: ROLES.into_iter().filter_map(id_in_role).collect(),
+            special,
+            template_parts: (source, tokens),
+            template: OnceLock::new(),
             padding_side: side("padding_side"),
             truncation_side: side("truncation_side"),
             files: files.clone(),
@@ -162,15 +190,39 @@ impl Tokenizer {
     }
 
     pub fn encode(&self, text: &str) -> Result<Encoded> {
-        let encoding = guard::catch(|| self.inner.encode_fast(text, true)).map_err(|reason| {
-            Diagnostic::new(Code::BadRow, format!("the tokenizer fails on it: {reason}"))
-                .help("mend the row, or use a tokenizer that has an unknown token")
-        })?;
+        let encoding = guard::catch(|| self.inner.encode_fast(text, true)).map_err(failed)?;
         let added = encoding.get_special_tokens_mask();
         let start = added.iter().take_while(|&&added| added == 1).count();
         let end =
             added.len() - added[start..].iter().rev().take_while(|&&added| added == 1).count();
         Ok(Encoded { ids: encoding.get_ids().to_vec(), body: start..end })
+    }
+
+    /// With no tokens added around it, and with each token's bytes in the text.
+    pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<tokenizers::Offsets>)> {
+        let encoding = guard::catch(|| self.inner.encode(text, false)).map_err(failed)?;
+        Ok((encoding.get_ids().to_vec(), encoding.get_offsets().to_vec()))
+    }
+
+    pub fn template(&self) -> Result<&ChatTemplate> {
+        let compile = || {
+            let (source, tokens) = &self.template_parts;
+            let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().values();
+            let enders =
+                added.filter(|token| token.special).map(|token| token.content.clone()).collect();
+            let compiled = source
+                .as_ref()
+                .ok_or("there is none".into())
+                .and_then(|source| ChatTemplate::new(source, tokens.clone(), enders));
+            compiled.map_err(|reason| {
+                Diagnostic::new(
+                    Code::BadTokenizer,
+                    format!("the chat template cannot be used: {reason}"),
+                )
+                .help("name a Jinja file as `chat_template` under [tokenizer]")
+            })
+        };
+        self.template.get_or_init(compile).as_ref().map_err(Clone::clone)
     }
 
     /// What each token adds to the decoded text. A character that is spread over several tokens
@@ -188,6 +240,11 @@ impl Tokenizer {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
         added.get(&id).is_some_and(|token| token.special)
     }
+}
+
+fn failed(reason: String) -> Diagnostic {
+    Diagnostic::new(Code::BadRow, format!("the tokenizer fails on it: {reason}"))
+        .help("mend the row, or use a tokenizer that has an unknown token")
 }
 
 impl PartialEq for Tokenizer {

@@ -36,7 +36,10 @@ impl<'a> Column<'a> {
     pub fn new(rows: Vec<&'a Tensor>) -> Result<Self, Misfit> {
         let first = rows[0];
         let (mut row_shape, ndim) = (first.shape.clone(), first.shape.len());
-        let has_choices = first.has_choices && ndim > 0;
+        let has_choices = first.choices.is_some() && ndim > 0;
+        if let Some(count) = first.choices.filter(|_| has_choices) {
+            row_shape[0] = count;
+        }
         let pad = first.pad.filter(|_| ndim > usize::from(has_choices));
         let fixed = usize::from(has_choices)..ndim - pad.iter().len();
         if let Some(pad) = pad {
@@ -47,6 +50,9 @@ impl<'a> Column<'a> {
                 return Err(Misfit::DType(index));
             }
             if row.shape.len() != ndim || row.shape[fixed.clone()] != row_shape[fixed.clone()] {
+                return Err(Misfit::Shape(index));
+            }
+            if first.keeps_width && row.filled_shape().last() != first.filled_shape().last() {
                 return Err(Misfit::Shape(index));
             }
             row_shape.iter_mut().zip(&row.shape).for_each(|(most, own)| *most = (*most).max(*own));

@@ -69,7 +69,14 @@ impl Samples {
                     ))
                 }
             };
-            Tensor { dtype, shape, values, pad, has_choices }
+            Tensor {
+                dtype,
+                shape,
+                values,
+                pad,
+                keeps_width: false,
+                choices: has_choices.then_some(2),
+            }
         };
         (0..rows).map(row).collect()
     }

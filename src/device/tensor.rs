@@ -17,8 +17,10 @@ pub struct Tensor {
     pub(super) shape: Vec<usize>,
     pub(super) values: Values,
     pub(super) pad: Option<Pad>,
-    /// Its first dim is filled out to the batch's largest, with copies of its first entry.
-    pub(super) has_choices: bool,
+    /// Longer rows in its batch do not widen it: it is as wide as `pad` alone makes it.
+    pub(super) keeps_width: bool,
+    /// Its first dim is filled out to the batch's largest, and to this, with copies of its first entry.
+    pub(super) choices: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -105,12 +107,47 @@ impl Tensor {
     }
 
     pub(super) fn plain(dtype: DType, shape: Vec<usize>, values: Values) -> Self {
-        Self { dtype, shape, values, pad: None, has_choices: false }
+        Self { dtype, shape, values, pad: None, keeps_width: false, choices: None }
     }
 
-    /// Takes its first dim for the choices of a multiple-choice row. Rows may differ in their number.
-    pub fn with_choices(self) -> Self {
-        Self { has_choices: true, ..self }
+    /// Takes its first dim for the choices of a multiple-choice row.
+    pub(crate) fn with_choices_up_to(&self, count: usize) -> Result<Self> {
+        let mut own = self.clone();
+        // One dim cannot be filled in two ways, so its own padding is made real first.
+        if let (Some(pad), [len]) = (self.pad, &self.shape[..]) {
+            let (shape, padding) = (self.filled_shape(), Scalar::Int(pad.value));
+            let values =
+                self.read(0..*len)?.into_iter().chain(std::iter::repeat(padding)).take(shape[0]);
+            own = Self::from_scalars(self.dtype, shape, values);
+        }
+        Ok(Self { choices: Some(count), ..own })
+    }
+
+    /// Filled out on the right to `width`, and no further.
+    pub(crate) fn filled_to(self, width: usize, value: i64) -> Self {
+        Self { keeps_width: true, ..self.padded(Pad { value, side: Side::Right, at_least: width }) }
+    }
+
+    /// Its shape in a batch of its own.
+    pub(crate) fn filled_shape(&self) -> Vec<usize> {
+        let mut shape = self.shape.clone();
+        if let (Some(pad), Some(width)) = (self.pad, shape.last_mut()) {
+            *width = pad.at_least.max(*width);
+        }
+        shape
+    }
+
+    /// Its shape in any batch, with `None` for a size that depends on the other rows.
+    pub(crate) fn settled_shape(&self) -> Vec<Option<usize>> {
+        let is_open = |dim| {
+            (dim == 0 && self.choices.is_some())
+                || (dim + 1 == self.shape.len() && self.pad.is_some() && !self.keeps_width)
+        };
+        self.filled_shape()
+            .into_iter()
+            .enumerate()
+            .map(|(dim, size)| (!is_open(dim)).then_some(size))
+            .collect()
     }
 
     pub(crate) fn padded(self, pad: Pad) -> Self {

@@ -28,7 +28,11 @@ fn masks_and_positions_are_made_around_the_padding() {
 #[test]
 fn missing_choices_are_copies_of_the_first() {
     let row = |shape: &[usize], values: &[i16]| {
-        Tensor::new(shape, values).unwrap().with_choices().padded(pad(-1, Side::Right, 0))
+        Tensor::new(shape, values)
+            .unwrap()
+            .padded(pad(-1, Side::Right, 0))
+            .with_choices_up_to(0)
+            .unwrap()
     };
     let rows = [row(&[3, 1], &[1, 2, 3]), row(&[2, 2], &[4, 5, 6, 7])];
     assert_eq!(stacked(&rows), (vec![2, 3, 2], vec![1, -1, 2, -1, 3, -1, 4, 5, 6, 7, 4, 5]));

@@ -1,8 +1,8 @@
 //! Local files.
 
 use std::fs::{File, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
@@ -11,27 +11,112 @@ use crate::diagnostic::{Code, Diagnostic, Location, Result};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stamp {
     pub path: PathBuf,
-    /// Inode, size and the time of the last write. `None` if the file is absent.
-    state: Option<(u64, u64, i64, i64)>,
+    state: State,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum State {
+    Absent,
+    /// Its own time changes with every neighbour of the files that we read, so it is left out.
+    Folder {
+        inode: u64,
+    },
+    File {
+        inode: u64,
+        size: u64,
+        written: (i64, i64),
+    },
+    /// The path is a glob, and these match it.
+    Listing(Vec<PathBuf>),
 }
 
 impl Stamp {
     pub fn of(path: &Path) -> Self {
-        Self::from_metadata(path, path.metadata())
+        Self { path: path.to_owned(), state: State::of(path.metadata()) }
     }
 
-    pub fn from_metadata(path: &Path, metadata: io::Result<Metadata>) -> Self {
-        // A folder's own time changes with every neighbour of the files that we read.
-        let state = |m: Metadata| match m.is_dir() {
-            true => (m.ino(), 0, 0, 0),
-            false => (m.ino(), m.len(), m.mtime(), m.mtime_nsec()),
-        };
-        Self { path: path.to_owned(), state: metadata.ok().map(state) }
+    /// What `pattern` matches, hidden files aside, and a stamp of that.
+    pub fn listing(pattern: &Path) -> (Self, Vec<PathBuf>) {
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let found: Vec<_> = glob::glob_with(&pattern.to_string_lossy(), options)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
+        (Self { path: pattern.to_owned(), state: State::Listing(found.clone()) }, found)
     }
 
     pub fn is_current(&self) -> bool {
-        *self == Self::of(&self.path)
+        *self
+            == if let State::Listing(_) = self.state {
+                Self::listing(&self.path).0
+            } else {
+                Self::of(&self.path)
+            }
     }
+
+    pub fn size(&self) -> u64 {
+        if let State::File { size, .. } = self.state { size } else { 0 }
+    }
+}
+
+impl State {
+    fn of(metadata: io::Result<Metadata>) -> Self {
+        match metadata {
+            Ok(m) if m.is_dir() => Self::Folder { inode: m.ino() },
+            Ok(m) => {
+                Self::File { inode: m.ino(), size: m.len(), written: (m.mtime(), m.mtime_nsec()) }
+            }
+            Err(_) => Self::Absent,
+        }
+    }
+}
+
+/// A file that is read bit by bit, long after it was opened.
+pub struct Opened {
+    file: File,
+    stamp: Stamp,
+}
+
+impl Opened {
+    pub fn new(path: &Path) -> Result<Self> {
+        let file = open(path)?;
+        Ok(Self { stamp: Stamp { path: path.to_owned(), state: State::of(file.metadata()) }, file })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.stamp.path
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stamp.size()
+    }
+
+    pub fn read_at(&self, into: &mut [u8], offset: u64) -> Result<()> {
+        let read = self.file.read_exact_at(into, offset);
+        self.check_unchanged()?;
+        read.map_err(|error| Diagnostic::unreadable(self.path(), &error))
+    }
+
+    /// After a rewrite in place, the old offsets could land on another, valid row.
+    pub fn check_unchanged(&self) -> Result<()> {
+        if State::of(self.file.metadata()) == self.stamp.state {
+            return Ok(());
+        }
+        let message = format!("{} changed while it was being read", self.path().display());
+        Err(Diagnostic::new(Code::UnreadableFile, message).help("wait until it is written"))
+    }
+}
+
+/// A file to fill and then rename to `path`, so that nobody sees half of it.
+pub fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let folder = Path::new(".").join(path.parent().unwrap_or(path));
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Opens a regular file. A pipe or a device could block for ever, or never end.
@@ -43,16 +128,21 @@ pub fn open(path: &Path) -> Result<File> {
     open().map_err(|error| Diagnostic::unreadable(path, &error))
 }
 
-pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
-    let file = open(path)?;
-    if file.metadata().is_ok_and(|metadata| metadata.len() > max_mib << 20) {
+pub fn read_bytes(path: &Path, max_mib: u64) -> Result<Vec<u8>> {
+    let (opened, mut bytes) = (Opened::new(path)?, Vec::new());
+    if opened.size() > max_mib << 20 {
         let message = format!("{} is larger than {max_mib} MiB", path.display());
         return Err(
             Diagnostic::new(Code::OverLimit, message).help("check that it is the right file")
         );
     }
-    let mut text =
-        io::read_to_string(file).map_err(|error| Diagnostic::unreadable(path, &error))?;
+    opened.file().read_to_end(&mut bytes).map_err(|error| Diagnostic::unreadable(path, &error))?;
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
+    let not_utf8 = |_| Diagnostic::unreadable(path, &io::ErrorKind::InvalidData.into());
+    let mut text = String::from_utf8(read_bytes(path, max_mib)?).map_err(not_utf8)?;
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }

@@ -171,13 +171,8 @@ fn hash(text: &str) -> Option<String> {
 
 /// Another process may be reading the cache, so a file appears whole or not at all.
 fn write_whole(path: &Path, mut content: impl io::Read) -> io::Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder)?;
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let mut file = super::temporary_beside(path)?;
     io::copy(&mut content, &mut file)?;
     file.persist(path)?;
     Ok(())

@@ -2,7 +2,10 @@
 
 mod file;
 mod hub;
+pub mod pickle;
 mod repo;
 
-pub use file::{Stamp, json_reason, open, read_json, read_text};
+pub use file::{
+    Opened, Stamp, json_reason, open, read_bytes, read_json, read_text, temporary_beside,
+};
 pub use repo::{Repo, Touched};

@@ -19,6 +19,13 @@ impl Touched {
         stamp
     }
 
+    /// The files that a glob matches now.
+    pub fn add_listing(&self, pattern: &Path) -> Vec<PathBuf> {
+        let (stamp, found) = Stamp::listing(pattern);
+        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).push(stamp);
+        found
+    }
+
     pub fn into_stamps(self) -> Vec<Stamp> {
         self.0.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner())
     }

@@ -8,13 +8,15 @@ use crossterm::event::KeyEvent;
 use ratatui::layout::Size;
 
 use super::changes::Changes;
+use super::keys::Prompt;
 use super::panes::Pane;
+use super::search::{Pick, PickQuery, Picked};
 use super::work::{BatchPage, BatchQuery, RowsPage, RowsQuery};
-use crate::data::{Batch, Cursor};
+use crate::data::{Batch, Cursor, Loader};
 use crate::diagnostic::{Diagnostic, Problems, Subject};
 use crate::formats::Stamp;
 use crate::view::outline::Outline;
-use crate::workspace::{Audit, Snapshot};
+use crate::workspace::{Audit, Audited, Snapshot};
 
 /// Numbers the loads, because a slow one can finish after its successor.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,7 +28,10 @@ pub enum Message {
     Quit(u8),
     FilesChanged,
     Loaded(Generation, Result<Shown, Problems>, Vec<Stamp>),
-    Audited(Generation, Problems),
+    /// The first rows of data that is still being indexed.
+    Previewed(Shown),
+    Audited(Generation, Audited),
+    Picked(Picked),
     Rows(RowsPage),
     Batch(Box<BatchPage>),
 }
@@ -44,7 +49,7 @@ pub enum Overlay {
     #[default]
     None,
     Help,
-    GoTo(String),
+    Prompt(Prompt, String),
 }
 
 /// What the user has picked. Things go by name, so that a reload keeps them picked.
@@ -53,12 +58,14 @@ pub struct Selection {
     pub cursor: Cursor,
     pub task: usize,
     pub row: usize,
+    pub pick: Option<Pick>,
     /// The field, tensor or op that the Batch, Layout and Graph panes share.
     pub subject: Option<Subject>,
     pub field: String,
     /// Set while the keys move among the batch's slots instead of its fields.
     pub slot: Option<usize>,
     pub column: usize,
+    pub by_position: bool,
     pub expr: String,
     /// The modules that are folded or unfolded against their default.
     pub toggled: HashSet<String>,
@@ -91,7 +98,8 @@ pub struct App {
     pub watch_fault: Option<Diagnostic>,
     /// The pass over the data, while it runs.
     pub audit: Option<Audit>,
-    pub audited: Option<Problems>,
+    pub audited: Option<Audited>,
+    pub picked: Option<Picked>,
     pub rows: Option<RowsPage>,
     pub batch: Option<BatchPage>,
     pub changes: Changes,
@@ -107,10 +115,21 @@ impl App {
         self.batch.as_ref()?.batch.as_deref().ok()
     }
 
+    /// Whether only the first rows are there yet. No load has the first generation.
+    pub fn is_preview(&self) -> bool {
+        self.shown.as_ref().is_some_and(|shown| shown.generation == Generation::default())
+    }
+
+    pub fn loader(&self) -> Option<&Loader> {
+        self.snapshot()?.loader.as_ref().ok()
+    }
+
     pub fn steps(&self) -> usize {
-        self.snapshot()
-            .and_then(|snapshot| snapshot.loader.as_ref().ok())
-            .map_or(0, |loader| loader.steps())
+        self.loader().map_or(0, Loader::steps)
+    }
+
+    pub fn micro_batches(&self, step: usize) -> usize {
+        self.loader().map_or(0, |loader| loader.micro_batches(step))
     }
 
     pub fn ranks(&self) -> usize {
@@ -119,11 +138,13 @@ impl App {
 
     /// The selection, held within what the config has now. A later config may have more again.
     pub fn cursor(&self) -> Cursor {
-        let Cursor { epoch, step, rank } = self.selection.cursor;
+        let Cursor { epoch, step, micro, rank } = self.selection.cursor;
+        let step = moved(step, 0, self.steps());
         Cursor {
             epoch,
-            step: step.min(self.steps().saturating_sub(1)),
-            rank: rank.min(self.ranks() - 1),
+            step,
+            micro: moved(micro, 0, self.micro_batches(step)),
+            rank: moved(rank, 0, self.ranks()),
         }
     }
 
@@ -132,7 +153,11 @@ impl App {
             (Some(broken), _) => broken.clone(),
             (None, None) => Problems::default(),
             (None, Some(Shown { snapshot, generation, .. })) => {
-                let known = self.audited.clone().unwrap_or_else(|| snapshot.problems.clone());
+                let known = self
+                    .audited
+                    .as_ref()
+                    .map_or(&snapshot.problems, |audited| &audited.problems)
+                    .clone();
                 let current =
                     self.batch.as_ref().is_some_and(|page| page.query.generation == *generation);
                 snapshot.with_batch(
@@ -156,6 +181,9 @@ impl App {
     /// Whether some of what is on screen is about to be replaced.
     pub fn is_waiting(&self) -> bool {
         self.finished != self.wanted
+            || PickQuery::of(self).is_some_and(|query| {
+                self.picked.as_ref().is_none_or(|picked| picked.query != query)
+            })
             || self.rows.as_ref().map(|page| &page.query) != RowsQuery::of(self).as_ref()
             || self.batch.as_ref().map(|page| &page.query) != BatchQuery::of(self).as_ref()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::app::Generation;
 use super::work::{BatchPage, RowsPage};
 use crate::data::BatchField;
 use crate::diagnostic::words;
@@ -39,7 +40,9 @@ impl Changes {
 
     /// Compares the last page from before a reload with the first from after it.
     pub fn compare_rows(&mut self, old: &RowsPage, new: &RowsPage) {
-        if old.query.generation != new.query.generation && old.query.task == new.query.task {
+        if ![new.query.generation, Generation::default()].contains(&old.query.generation)
+            && old.query.task == new.query.task
+        {
             let differs = |(row, entry): &(&usize, _)| {
                 old.entries.get(*row).is_some_and(|before| before != *entry)
             };
@@ -52,14 +55,14 @@ impl Changes {
         if old.query.generation != new.query.generation {
             let same_values = before.rows == after.rows && old.source == new.source;
             let same = |a: &BatchField, b: &BatchField| {
-                (&a.config.name, a.tensor.shape(), &a.plan, a.meets_schema)
-                    == (&b.config.name, b.tensor.shape(), &b.plan, b.meets_schema)
+                (&a.name, a.tensor.shape(), &a.plan, a.meets_schema)
+                    == (&b.name, b.tensor.shape(), &b.plan, b.meets_schema)
             };
             let changed = after
                 .fields
                 .iter()
                 .filter(|field| !same_values || !before.fields.iter().any(|old| same(old, field)));
-            self.fields = changed.map(|field| field.config.name.clone()).collect();
+            self.fields = changed.map(|field| field.name.clone()).collect();
         }
     }
 

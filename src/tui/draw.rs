@@ -14,7 +14,7 @@ use ratatui::widgets::{Clear, Paragraph, Wrap};
 use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Overlay};
-use super::keys::BINDINGS;
+use super::keys::{BINDINGS, Prompt};
 use super::panes::{self, Pane};
 use crate::diagnostic::{Problems, Severity, words};
 use crate::view::problem;
@@ -98,7 +98,14 @@ fn position(app: &App, coords: bool) -> Line {
         add("epoch ", cursor.epoch.to_string(), String::new());
     }
     if app.steps() > 0 {
-        add("step ", cursor.step.to_string(), format!(" of 0-{}", app.steps() - 1));
+        let last = app
+            .loader()
+            .filter(|loader| !loader.is_endless())
+            .map(|loader| format!(" of 0-{}", loader.steps() - 1));
+        add("step ", cursor.step.to_string(), last.unwrap_or_default());
+    }
+    if app.micro_batches(0) > 1 {
+        add("micro ", cursor.micro.to_string(), String::new());
     }
     let at =
         coords.then(|| format!(" ({})", snapshot.plan.topology.mesh.describe_rank(cursor.rank)));
@@ -121,10 +128,13 @@ fn status(app: &App, problems: &Problems, width: usize) -> Line {
         return problem::one_line(worst, width);
     }
     match app.progress() {
-        _ if app.shown.is_none() => Line::default(),
+        _ if app.shown.is_none() || app.is_preview() => line("loading", FAINT),
+        None if app.audited.is_none() => {
+            line("the check of the data was cancelled; r starts it again", NOTICE)
+        }
         Some((done, all)) => line(
             format!(
-                "checking the data: {} of {}",
+                "checking the data: {} of {}; c cancels",
                 words::thousands(done),
                 words::count(all, "row")
             ),
@@ -144,13 +154,17 @@ fn status(app: &App, problems: &Problems, width: usize) -> Line {
 }
 
 fn keys(app: &App, width: usize) -> Line {
-    if let Overlay::GoTo(text) = &app.overlay {
-        let hint = if text.is_empty() { " step N, rank N, epoch N or row N" } else { "" };
+    if let Overlay::Prompt(prompt, text) = &app.overlay {
+        let (label, hint) = match prompt {
+            Prompt::GoTo => ("go to: ", " step N, rank N, epoch N or row N"),
+            Prompt::Search => ("search: ", " text in any column"),
+            Prompt::Filter => ("only rows with: ", " text in any column"),
+        };
         return vec![
-            span("go to: ", ACCENT),
+            span(label, ACCENT),
             span(text, STRONG),
             span("▏", ACCENT),
-            span(hint, FAINT),
+            span(if text.is_empty() { hint } else { "" }, FAINT),
         ]
         .into();
     }

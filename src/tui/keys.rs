@@ -15,11 +15,22 @@ pub enum Action {
     Step(isize),
     Rank(isize),
     Epoch(isize),
-    AllExprs,
-    GoTo,
+    Micro(isize),
+    OtherView,
+    Prompt(Prompt),
+    NextMatch(isize),
+    Sample,
+    Cancel,
     Reload,
     Help,
     Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prompt {
+    GoTo,
+    Search,
+    Filter,
 }
 
 pub struct Binding {
@@ -56,12 +67,16 @@ pub const BINDINGS: &[Binding] = &[
     Binding { shown: "K J", meaning: "scroll the details", keys: &[(char('K'), ScrollDetail(-1)), (char('J'), ScrollDetail(1))] },
     Binding { shown: "Enter", meaning: "open, or jump to the row, tensor or expr", keys: &[(Plain(K::Enter), Open)] },
     Binding { shown: "Esc", meaning: "go back", keys: &[(Plain(K::Esc), Back)] },
-    Binding { shown: "[ ]", meaning: "previous or next step", keys: &[(char('['), Step(-1)), (char(']'), Step(1))] },
+    Binding { shown: "[ ]  < >", meaning: "previous or next step; accumulated batch", keys: &[
+        (char('['), Step(-1)), (char(']'), Step(1)), (char('<'), Micro(-1)), (char('>'), Micro(1))] },
     Binding { shown: "{ }", meaning: "previous or next rank", keys: &[(char('{'), Rank(-1)), (char('}'), Rank(1))] },
     Binding { shown: "( )", meaning: "previous or next epoch", keys: &[(char('('), Epoch(-1)), (char(')'), Epoch(1))] },
-    Binding { shown: ":", meaning: "go to, as in `step 500 rank 3` or `row 17`", keys: &[(char(':'), GoTo)] },
-    Binding { shown: "a", meaning: "Graph: all layers and exprs, or the short form", keys: &[(char('a'), AllExprs)] },
-    Binding { shown: "r", meaning: "reload now; a save does this by itself", keys: &[(char('r'), Reload)] },
+    Binding { shown: ":", meaning: "go to, as in `step 500 rank 3` or `row 17`", keys: &[(char(':'), Action::Prompt(Prompt::GoTo))] },
+    Binding { shown: "/  n N  &  x", meaning: "rows: search, next and previous; filter; sample", keys: &[
+        (char('/'), Action::Prompt(Prompt::Search)), (char('n'), NextMatch(1)), (char('N'), NextMatch(-1)),
+        (char('&'), Action::Prompt(Prompt::Filter)), (char('x'), Sample)] },
+    Binding { shown: "a", meaning: "Graph: all exprs; Batch: inputs by position", keys: &[(char('a'), OtherView)] },
+    Binding { shown: "r  c", meaning: "reload now; cancel the check of the data", keys: &[(char('r'), Reload), (char('c'), Cancel)] },
     Binding { shown: "?  F1", meaning: "this help", keys: &[(char('?'), Help), (Plain(K::F(1)), Help)] },
     Binding { shown: "q  ^c", meaning: "quit", keys: &[(char('q'), Quit), (Control('c'), Quit)] },
 ];

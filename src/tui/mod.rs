@@ -7,6 +7,7 @@ mod draw;
 mod keys;
 mod panes;
 mod runtime;
+mod search;
 mod terminal;
 mod update;
 mod work;

@@ -7,8 +7,10 @@ use std::time::Duration;
 use ratatui::layout::Size;
 
 use super::app::{App, Generation, Message, Shown};
+use super::search::{PickQuery, Running};
 use super::update::update;
 use super::work::{BatchBuilder, BatchQuery, RowsQuery};
+use crate::data::Progress;
 use crate::view::outline::Outline;
 use crate::workspace::{Audit, Needs, Snapshot, Watcher, Workspace};
 
@@ -22,6 +24,8 @@ pub struct Runtime {
     audits: Worker<Generation, Audit>,
     rows: Worker<RowsQuery, Arc<Snapshot>>,
     batches: Worker<BatchQuery, Arc<Snapshot>>,
+    picks: Worker<PickQuery, (Arc<Snapshot>, Arc<Progress>)>,
+    picking: Running,
 }
 
 impl Runtime {
@@ -53,6 +57,17 @@ impl Runtime {
                     builder.prepare_next(&query, &from);
                 },
             ),
+            picks: Worker::start(
+                &sender,
+                |query: PickQuery, (from, progress): (Arc<Snapshot>, Arc<Progress>), reply| {
+                    let task = &from.tasks()[query.task];
+                    query
+                        .answer(task, &progress)
+                        .into_iter()
+                        .for_each(|picked| reply(Message::Picked(picked)));
+                },
+            ),
+            picking: Running::default(),
             sender,
             inbox,
         };
@@ -87,21 +102,31 @@ impl Runtime {
         let Some(Shown { generation, snapshot, .. }) = self.app.shown.clone() else { return };
         self.rows.ask(RowsQuery::of(&self.app), || snapshot.clone());
         self.batches.ask(BatchQuery::of(&self.app), || snapshot.clone());
-        self.audits.ask(Some(generation), || {
+        let pick = PickQuery::of(&self.app);
+        if pick != self.picks.asked {
+            self.picking = Running::default();
+        }
+        self.picks.ask(pick, || (snapshot.clone(), self.picking.0.clone()));
+        self.audits.ask(Some(generation).filter(|_| !self.app.is_preview()), || {
             self.app.audit.insert(self.workspace.audit(snapshot)).clone()
         });
     }
 
     /// Each load has a thread of its own, so that a download cannot hold up a later one.
     fn load(&self, generation: Generation) {
-        let (workspace, sender) = (self.workspace.clone(), self.sender());
+        let (workspace, sender, is_first) =
+            (self.workspace.clone(), self.sender(), self.app.shown.is_none());
+        let show = |generation, snapshot: Snapshot| Shown {
+            generation,
+            outline: Arc::new(Outline::new(&snapshot.plan)),
+            snapshot: Arc::new(snapshot),
+        };
         std::thread::spawn(move || {
+            if let Some(head) = is_first.then(|| workspace.preview()).flatten() {
+                sender.send(Message::Previewed(show(Generation::default(), head))).ok();
+            }
             let loaded = workspace.load(Needs::Both);
-            let shown = loaded.outcome.map(|snapshot| Shown {
-                generation,
-                outline: Arc::new(Outline::new(&snapshot.plan)),
-                snapshot: Arc::new(snapshot),
-            });
+            let shown = loaded.outcome.map(|snapshot| show(generation, snapshot));
             sender.send(Message::Loaded(generation, shown, loaded.stamps)).ok();
         });
     }

@@ -131,6 +131,63 @@ fn a_slot_leads_to_its_row() {
 }
 
 #[test]
+fn rows_are_searched_filtered_and_sampled() {
+    let mut app = Harness::demo(120, 30);
+    app.press("/gulls\n")
+        .shows("\"gulls\" in 2 of 48 rows")
+        .shows("row 22, harbour")
+        .press("n")
+        .shows("row 43, harbour")
+        .press("n")
+        .shows("row 22, harbour");
+    app.press("&Gulls\n")
+        .shows("in 1 of 48 rows")
+        .shows("row 43, harbour")
+        .press("&nowhere\njk")
+        .shows("in 0 of 48");
+    app.press("x").shows("48 at random").press("\x1b").shows("harbour: 48 rows");
+}
+
+#[test]
+fn enter_goes_through_a_findings_example_rows() {
+    let mut app = Harness::demo(120, 30);
+    app.edit("harbour.jsonl", "{\"text\": \"Two", "{\"txet\": \"Two").edit(
+        "harbour.jsonl",
+        "{\"text\": \"Ice",
+        "{\"txet\": \"Ice",
+    );
+    app.press("5\n").shows("row 5, harbour").press("\x1b\n").shows("row 18, harbour");
+}
+
+#[test]
+fn a_cloze_row_is_drawn_with_its_positions_and_attention() {
+    let mut app = Harness::demo(120, 44);
+    let glm = "builder = 'glm'\npattern = '{topic}: {mask}'\nchoices = { weather = 'fog', boats = 'a boat', market = 'ice', lighthouse = 'lamp' }\n\
+               columns.label = 'topic'\n[tokenizer]\nspecial = { cls = '<s>', mask = '_', sop = '>' }\n[fields.label]";
+    app.edit("run.toml", "builder = \"text\"\n\n[fields.labels]", glm)
+        .edit("run.toml", "[-1, -1]", "[-1]");
+    insta::assert_snapshot!(app.press("j").screen());
+}
+
+#[test]
+fn large_data_shows_its_first_rows_and_its_check_can_be_cancelled() {
+    let (mut app, rows) =
+        (Harness::demo(120, 30), "{\"text\": \"Fog lay on the harbour.\"}\n".repeat(200_000));
+    std::fs::write(app.file("large.jsonl"), rows).unwrap();
+    let workspace = || {
+        Workspace::new(
+            Origin::Config(app.file("run.toml")),
+            vec!["task.0.path=large.jsonl".parse().unwrap()],
+            Some(DeviceChoice::Cpu),
+        )
+    };
+    assert!((1..200_000).contains(&workspace().preview().unwrap().tasks()[0].file.len()));
+    app.runtime = Runtime::start(workspace(), false, (120, 30).into());
+    app.wait_until(|app| app.progress().is_some());
+    app.shows("of 200,000 rows; c cancels").press("c").shows("was cancelled");
+}
+
+#[test]
 fn a_broken_config_leaves_the_last_screen_marked_stale() {
     let mut app = Harness::demo(120, 30);
     app.press("2:step 3 rank 6\n").edit("run.toml", "[mesh]", "[mesh");
@@ -208,7 +265,7 @@ fn a_slow_load_cannot_replace_its_successor() {
 #[test]
 fn any_keys_at_any_size_leave_a_screen() {
     let (mut app, mut random) = (Harness::demo(80, 24), fastrand::Rng::with_seed(4));
-    let keys: Vec<_> = "12345jjjkhlgGJK\n\n\x1b[]{}()a:?".chars().collect();
+    let keys: Vec<_> = "12345jjjkhlgGJK\n\n\x1b[]{}()<>a:?/&xnN".chars().collect();
     for _ in 0..400 {
         app.send(Message::Resized((random.u16(..140), random.u16(..40)).into()));
         let (screen, size) = (

@@ -4,8 +4,9 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::{App, Generation, Message, Overlay, Shown, moved};
 use super::changes::Changes;
-use super::keys::{self, Action};
+use super::keys::{self, Action, Prompt};
 use super::panes::{self, Pane};
+use super::search::{Pick, PickQuery};
 use crate::diagnostic::{Problems, Subject};
 
 const MAX_PROMPT: usize = 80;
@@ -24,6 +25,17 @@ pub fn update(app: &mut App, message: Message) {
         Message::Audited(generation, problems) if is_shown(generation) => {
             (app.audit, app.audited) = (None, Some(problems))
         }
+        Message::Previewed(shown) if app.finished == Generation::default() => {
+            app.shown = Some(shown)
+        }
+        Message::Picked(picked) if Some(&picked.query) == PickQuery::of(app).as_ref() => {
+            let is_new = app
+                .picked
+                .replace(picked)
+                .is_none_or(|old| Some(old.query.pick) != app.selection.pick);
+            app.selection.row =
+                panes::data::next_match(app, 0).filter(|_| is_new).unwrap_or(app.selection.row);
+        }
         Message::Rows(page) if is_shown(page.query.generation) => {
             app.rows.iter().for_each(|old| app.changes.compare_rows(old, &page));
             app.rows = Some(page);
@@ -37,7 +49,12 @@ pub fn update(app: &mut App, message: Message) {
             }
             app.batch = Some(*page);
         }
-        Message::Loaded(..) | Message::Audited(..) | Message::Rows(_) | Message::Batch(_) => {}
+        Message::Loaded(..)
+        | Message::Previewed(_)
+        | Message::Picked(_)
+        | Message::Audited(..)
+        | Message::Rows(_)
+        | Message::Batch(_) => {}
     }
 }
 
@@ -45,7 +62,7 @@ fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems
     (app.finished, app.notice) = (generation, None);
     match outcome {
         Ok(shown) => {
-            match app.snapshot() {
+            match app.snapshot().filter(|_| !app.is_preview()) {
                 Some(old) => app.changes = Changes::between(&old.plan, &shown.snapshot.plan),
                 None if shown.snapshot.tasks().is_empty()
                     && !shown.snapshot.plan.graph.class.is_empty() =>
@@ -65,8 +82,8 @@ fn press(app: &mut App, key: KeyEvent) {
     app.notice = None;
     let action = keys::action(key);
     match std::mem::take(&mut app.overlay) {
-        Overlay::GoTo(text) if key.modifiers != KeyModifiers::CONTROL => {
-            type_in(app, text, key.code)
+        Overlay::Prompt(prompt, text) if key.modifiers != KeyModifiers::CONTROL => {
+            type_in(app, prompt, text, key.code)
         }
         Overlay::Help if action != Some(Action::Quit) || key.code == KeyCode::Char('q') => {}
         _ => action.into_iter().for_each(|action| act(app, action)),
@@ -87,6 +104,9 @@ fn act(app: &mut App, action: Action) {
         Action::Back if pane == Pane::Batch && app.selection.slot.is_some() => {
             app.selection.slot = None
         }
+        Action::Back if pane == Pane::Data && app.selection.pick.is_some() => {
+            app.selection.pick = None
+        }
         Action::Back => app.pane = app.came_from.take().unwrap_or(pane),
         Action::HalfPages(by) => {
             pane.act(app, Action::Lines(by * (app.size.height as isize / 2 - 3).max(1)))
@@ -98,25 +118,44 @@ fn act(app: &mut App, action: Action) {
         Action::Step(by) => app.selection.cursor.step = moved(cursor.step, by, app.steps()),
         Action::Rank(by) => app.selection.cursor.rank = moved(cursor.rank, by, app.ranks()),
         Action::Epoch(by) => app.selection.cursor.epoch = cursor.epoch.saturating_add_signed(by),
-        Action::GoTo => app.overlay = Overlay::GoTo(String::new()),
+        Action::Micro(by) => {
+            app.selection.cursor.micro = moved(cursor.micro, by, app.micro_batches(cursor.step))
+        }
+        Action::Prompt(prompt) => app.overlay = Overlay::Prompt(prompt, String::new()),
+        Action::Sample => {
+            let seed = if let Some(Pick::Sample(last)) = app.selection.pick {
+                last.wrapping_add(1)
+            } else {
+                0
+            };
+            (app.pane, app.selection.pick) = (Pane::Data, Some(Pick::Sample(seed)));
+        }
+        Action::Cancel => app.audit.take().iter().for_each(|audit| audit.cancel()),
         Action::Help => app.overlay = Overlay::Help,
         Action::Reload => app.wanted.0 += 1,
         Action::Quit => app.exit = Some(Ok(0)),
-        Action::Lines(_) | Action::Sideways(_) | Action::Open | Action::AllExprs => {
-            pane.act(app, action)
-        }
+        Action::Lines(_)
+        | Action::Sideways(_)
+        | Action::Open
+        | Action::OtherView
+        | Action::NextMatch(_) => pane.act(app, action),
     }
 }
 
-fn type_in(app: &mut App, mut text: String, key: KeyCode) {
+fn type_in(app: &mut App, prompt: Prompt, mut text: String, key: KeyCode) {
     match key {
-        KeyCode::Enter => return app.notice = go_to(app, &text).err(),
+        KeyCode::Enter if prompt == Prompt::GoTo => return app.notice = go_to(app, &text).err(),
+        KeyCode::Enter => {
+            let pick = if prompt == Prompt::Search { Pick::Search } else { Pick::Filter };
+            return (app.pane, app.selection.pick) =
+                (Pane::Data, Some(text).filter(|text| !text.is_empty()).map(pick));
+        }
         KeyCode::Esc => return,
         KeyCode::Backspace => drop(text.pop()),
         KeyCode::Char(c) if text.len() < MAX_PROMPT => text.push(c),
         _ => {}
     }
-    app.overlay = Overlay::GoTo(text);
+    app.overlay = Overlay::Prompt(prompt, text);
 }
 
 /// Follows pairs such as `step 500 rank 3`.
@@ -136,8 +175,8 @@ fn go_to(app: &mut App, text: &str) -> Result<(), String> {
             "rank" => app.selection.cursor.rank = below(app.ranks())?,
             "epoch" => app.selection.cursor.epoch = number,
             "row" => {
-                let (task, rows) = panes::data::selected(app)
-                    .map_or((0, 0), |(task, _)| (task.index, task.file.len()));
+                let (task, rows) =
+                    panes::data::task(app).map_or((0, 0), |task| (task.index, task.file.len()));
                 panes::jump(app, Subject::Row { task, row: below(rows)? });
             }
             _ => return Err(usage()),

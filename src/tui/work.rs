@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::app::{App, Generation};
 use super::panes;
-use crate::data::{Batch, Cursor, Recipe};
+use crate::data::{Batch, BuildKey, Cursor};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::formats::Stamp;
+
 use crate::view::style::BAD;
 use crate::view::text::{Line, Span, span, window};
-use crate::view::{self, rows};
+use crate::view::{self, rows, tokens};
 use crate::workspace::Snapshot;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub struct RowsQuery {
     pub task: usize,
     pub row: usize,
     /// A screenful on either side, so that moving finds its neighbours ready.
-    rows: Range<usize>,
+    rows: Vec<usize>,
     list_width: usize,
     detail_width: usize,
 }
@@ -41,13 +41,14 @@ pub struct RowEntry {
 
 impl RowsQuery {
     pub fn of(app: &App) -> Option<Self> {
-        let ((task, row), [list, detail]) =
-            (panes::data::selected(app)?, panes::data::areas(app.size));
+        let (listed, [list, detail]) = (panes::data::listed(app)?, panes::data::areas(app.size));
         Some(Self {
             generation: app.shown.as_ref()?.generation,
-            task: task.index,
-            row,
-            rows: window(row, 2 * usize::from(list.height), task.file.len()),
+            task: listed.task.index,
+            row: listed.row(listed.selected),
+            rows: window(listed.selected, 2 * usize::from(list.height), listed.count)
+                .map(|index| listed.row(index))
+                .collect(),
             list_width: list.width.into(),
             detail_width: panes::inner(detail).width.into(),
         })
@@ -64,7 +65,7 @@ impl RowsQuery {
             },
             Err(error) => RowEntry { preview: vec![span(error.message, BAD)], fingerprint: 0 },
         };
-        let entries = self.rows.clone().map(|row| (row, entry(row))).collect();
+        let entries = self.rows.iter().map(|&row| (row, entry(row))).collect();
         let detail = if self.row < task.file.len() {
             rows::stages(task, self.row, self.detail_width)
         } else {
@@ -79,7 +80,7 @@ pub struct BatchQuery {
     pub generation: Generation,
     cursor: Cursor,
     field: String,
-    slot: usize,
+    pub slot: usize,
     column: usize,
     width: usize,
     height: usize,
@@ -91,18 +92,20 @@ pub struct BatchPage {
     /// Why the GPU that was asked for cannot be had.
     pub no_gpu: Option<Diagnostic>,
     /// What the values were made from, besides the row numbers.
-    pub source: Option<(Stamp, Recipe)>,
+    pub source: Option<BuildKey>,
     /// The field and the slots that `values` shows.
     pub field: usize,
     pub slots: Range<usize>,
     pub values: Result<Vec<Line>>,
+    /// The selected slot's tokens.
+    pub text: Vec<Line>,
 }
 
 impl BatchQuery {
     pub fn of(app: &App) -> Option<Self> {
         let selection = &app.selection;
         Some(Self {
-            generation: app.shown.as_ref()?.generation,
+            generation: app.shown.as_ref().filter(|_| !app.is_preview())?.generation,
             cursor: app.cursor(),
             field: selection.field.clone(),
             slot: selection.slot.unwrap_or(0),
@@ -134,10 +137,24 @@ impl BatchBuilder {
             field: 0,
             slots: 0..0,
             values: Ok(Vec::new()),
+            text: Vec::new(),
         };
         if let (Ok(batch), query) = (&page.batch, &page.query) {
             let task = &snapshot.tasks()[batch.task];
-            page.source = Some((task.file.stamp().clone(), task.recipe.clone()));
+            page.source = Some(task.key());
+            if let Some(slot) = batch
+                .slots
+                .get(query.slot)
+                .or(batch.slots.last())
+                .filter(|slot| !slot.sequence.ids.is_empty())
+            {
+                page.text.push(tokens::legend(&slot.sequence).into_iter().skip(1).collect());
+                page.text.extend(tokens::text(
+                    &slot.sequence,
+                    task.recipe.tokenizer.as_deref(),
+                    query.width,
+                ));
+            };
             page.field = panes::batch::field_index(batch, &query.field);
             page.slots = window(query.slot, query.height, batch.slots.len());
             if let Some(field) = batch.fields.get(page.field) {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::style::{ACCENT, BAD, FAINT, GOOD, PLAIN};
+use super::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN};
 use super::tensor::{self, Frame};
 use super::text::{Line, Span, pair, span, table};
-use crate::data::{Batch, BatchField};
+use crate::data::{Batch, BatchField, Slot, Source};
 use crate::diagnostic::{Diagnostic, Result, Subject, words};
 
 /// A heading, and then a line for each field. The last columns are left out if they do not fit.
@@ -19,7 +19,7 @@ pub fn fields(batch: &Batch, width: usize) -> Vec<Line> {
         };
         let plan = field.plan.as_ref();
         vec![
-            span(&field.config.name, PLAIN),
+            span(&field.name, PLAIN),
             span(field.tensor.dtype().to_string(), PLAIN),
             span(words::dims(field.tensor.shape()), PLAIN),
             schema,
@@ -39,6 +39,31 @@ pub fn fields(batch: &Batch, width: usize) -> Vec<Line> {
         .map(first)
         .find(|lines| lines.iter().all(|line| line.width() <= width))
         .unwrap_or_else(|| first(3))
+}
+
+/// A heading, and then the merged input slots in the order of their positions.
+pub fn inputs(batch: &Batch) -> Vec<Line> {
+    let row = |(position, Slot { spec, source, feeds }): (usize, &Slot)| {
+        let source = match source {
+            Source::Field(name) => span(format!("the reader's {name}"), PLAIN),
+            Source::Computed(value) => span(format!("computed: {value}"), PLAIN),
+            Source::Stale => span("stale: an earlier batch of another task", NOTICE),
+            Source::Placeholder => {
+                span(format!("placeholder: zeros {}", words::dims(spec.zero_shape())), NOTICE)
+            }
+        };
+        let about = [
+            position.to_string(),
+            spec.name.clone(),
+            spec.dtype.to_string(),
+            words::dims(&spec.shape),
+        ];
+        let feeds = feeds.as_ref().map(|input| span(format!("feeds {input}"), ACCENT));
+        about.map(|cell| span(cell, PLAIN)).into_iter().chain([source]).chain(feeds).collect()
+    };
+    let heading =
+        ["position", "input", "dtype", "shape", "holds"].map(|title| span(title, FAINT)).into();
+    table([heading].into_iter().chain(batch.inputs.iter().enumerate().map(row)).collect())
 }
 
 pub fn summary(field: &BatchField) -> String {
@@ -116,8 +141,10 @@ pub fn values(
     let columns = first.min(each)..each.min(first + width / 2);
     let read = |slot: usize| {
         let values = field.tensor.read(slot * each + columns.start..slot * each + columns.end)?;
-        let is_padding =
-            |column| field.unpadded.as_ref().is_some_and(|own| !own[slot].contains(&column));
+        let width = field.tensor.shape().last().copied().unwrap_or(1).max(1);
+        let is_padding = |column| {
+            field.unpadded.as_ref().is_some_and(|own| !own[slot].contains(&(column % width)))
+        };
         let cell = |(value, column): (_, usize)| {
             span(format!("{value}"), if is_padding(column) { FAINT } else { PLAIN })
         };

@@ -8,3 +8,4 @@ pub mod rows;
 pub mod style;
 pub mod tensor;
 pub mod text;
+pub mod tokens;

@@ -2,15 +2,14 @@
 
 use serde_json::Value;
 
-use super::style::{ACCENT, FAINT, PLAIN, SPECIAL, STRONG};
-use super::text::{Line, Span, clip, hanging, line, pair, span};
-use super::{problem, tensor};
-use crate::data::{Row, Task, TokenRole};
-use crate::diagnostic::words;
+use super::style::{ACCENT, FAINT, PLAIN, STRONG};
+use super::text::{Line, Span, clip, hanging, line, pair, paragraph, span};
+use super::{problem, tensor, tokens};
+use crate::data::{Row, Task};
 
 /// A row can be megabytes long, and a screen is not.
 const MAX_CELLS: usize = 8000;
-const MAX_TOKENS: usize = 4096;
+const MAX_COLUMNS: usize = 4096;
 
 fn value_text(value: &Value, cells: usize) -> String {
     match value {
@@ -37,10 +36,10 @@ pub fn columns(row: &Row, width: usize) -> Vec<Line> {
             width,
         )
     };
-    row.iter().take(MAX_TOKENS).flat_map(column).collect()
+    row.iter().take(MAX_COLUMNS).flat_map(column).collect()
 }
 
-/// One row at each stage: as it is in the file, as tokens, and as fields.
+/// One row at each stage: as it is in the file, as formatted, as tokens, and as fields.
 pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
     let raw = task.file.row(row).map(|raw| columns(&raw, width)).unwrap_or_default();
     let built = match task.build(row) {
@@ -49,41 +48,31 @@ pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
             return [problem::in_full(&error, width), vec![Line::default()], raw].concat();
         }
     };
-    let mut lines = tensor::findings(&task.faults(row, &built).collect::<Vec<_>>(), width);
+    let mut lines = tensor::findings(&built.findings, width);
     lines.push(line("In the file", STRONG));
     lines.extend(raw);
-    let (kept, cut) = built.token_counts();
-    if kept + cut > 0 {
-        let cut_style = FAINT.crossed_out();
-        let counts = span(format!("  {} kept   ", words::thousands(kept)), PLAIN);
-        let legend = [
-            span("special", SPECIAL),
-            span("   ", PLAIN),
-            span(format!("{} cut", words::thousands(cut)), cut_style),
-        ];
+    let (sequence, tokenizer) = (&built.sequence, task.recipe.tokenizer.as_deref());
+    if let Some(formatted) = &built.formatted {
+        lines.extend([Line::default(), line("Formatted", STRONG)]);
+        lines.extend(
+            formatted[..formatted.floor_char_boundary(MAX_CELLS)]
+                .lines()
+                .flat_map(|part| paragraph(part, PLAIN, width)),
+        );
+    }
+    if !sequence.ids.is_empty() {
         lines.extend([
             Line::default(),
-            [span("Tokens", STRONG), counts].into_iter().chain(legend).collect(),
+            [span("Tokens", STRONG)].into_iter().chain(tokens::legend(sequence)).collect(),
         ]);
-        let mut current = Line::default();
-        for (index, token) in built.tokens(&task.recipe, MAX_TOKENS).into_iter().enumerate() {
-            let style = match token.role {
-                TokenRole::Cut => cut_style,
-                TokenRole::Special => SPECIAL,
-                // Every other token is coloured, to show where each ends.
-                TokenRole::Trained => [PLAIN, ACCENT][index % 2],
-            };
-            let piece = span(&token.text, style);
-            if current.width() + piece.width() > width {
-                lines.push(std::mem::take(&mut current));
-            }
-            current.push_span(piece);
-        }
-        current.extend((kept + cut > MAX_TOKENS).then(|| span("…", FAINT)));
-        lines.push(current);
+        lines.extend(tokens::text(sequence, tokenizer, width));
+    }
+    if let Some(cloze) = &built.cloze {
+        lines.push(Line::default());
+        lines.extend(tokens::cloze(cloze, sequence, tokenizer, width));
     }
     if !built.instance.is_empty() {
-        lines.extend([Line::default(), line("Fields", STRONG)]);
+        lines.extend([Line::default(), line("Fields, before padding", STRONG)]);
         lines.extend(
             built
                 .instance

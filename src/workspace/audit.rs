@@ -4,19 +4,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError};
 
 use super::{Snapshot, Workspace};
-use crate::data::{Builder, Cursor, Progress, Recipe, Survey, Task};
+use crate::data::{BuildKey, Cursor, Progress, Survey, Task};
 use crate::device::Device;
 use crate::diagnostic::{Code, Diagnostic, Problems, Subject};
-use crate::formats::Stamp;
+
+const HISTOGRAM_BUCKETS: usize = 28;
 
 #[derive(Debug)]
 pub(super) struct SurveyJob {
-    key: SurveyKey,
+    key: (usize, BuildKey),
     progress: Progress,
     result: OnceLock<Option<Survey>>,
 }
-
-type SurveyKey = (usize, Stamp, Option<Builder>, Vec<(String, String)>, Recipe);
 
 /// A pass over a snapshot's data, which may have been made, or begun, for an earlier snapshot.
 #[derive(Clone, Debug)]
@@ -25,20 +24,22 @@ pub struct Audit {
     jobs: Vec<Arc<SurveyJob>>,
 }
 
+pub struct Audited {
+    pub problems: Problems,
+    /// For each task, how many rows have each length, and the longest.
+    pub histograms: Vec<Option<(Vec<u64>, usize)>>,
+}
+
 impl Workspace {
     /// Cancels the passes that `snapshot` has no use for.
     pub fn audit(&self, snapshot: Arc<Snapshot>) -> Audit {
         let mut earlier = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
         let job = |task: &Task| {
-            let Task { index, file, config, recipe, .. } = task;
-            let key = (
-                *index,
-                file.stamp().clone(),
-                config.builder,
-                config.columns.clone(),
-                recipe.clone(),
-            );
-            match earlier.iter().position(|job| job.key == key) {
+            let key = (task.index, task.key());
+            match earlier
+                .iter()
+                .position(|job| job.key == key && !job.progress.cancelled.load(Relaxed))
+            {
                 Some(found) => earlier.swap_remove(found),
                 None => Arc::new(SurveyJob {
                     key,
@@ -48,11 +49,13 @@ impl Workspace {
             }
         };
         let jobs: Vec<_> = snapshot.tasks().iter().map(job).collect();
-        for unused in std::mem::replace(&mut *earlier, jobs.clone()) {
-            unused.progress.cancelled.store(true, Relaxed);
-        }
+        cancel(&std::mem::replace(&mut *earlier, jobs.clone()));
         Audit { snapshot, jobs }
     }
+}
+
+fn cancel(jobs: &[Arc<SurveyJob>]) {
+    jobs.iter().for_each(|job| job.progress.cancelled.store(true, Relaxed));
 }
 
 impl Audit {
@@ -62,20 +65,24 @@ impl Audit {
         (done, self.snapshot.tasks().iter().map(|task| task.file.len()).sum())
     }
 
+    pub fn cancel(&self) {
+        cancel(&self.jobs);
+    }
+
     /// Blocks until every row has been read. `None` if it was cancelled.
-    pub fn finish(&self) -> Option<Problems> {
-        let mut problems = self.snapshot.problems.clone();
+    pub fn finish(&self) -> Option<Audited> {
+        let surveys = self.jobs.iter().zip(self.snapshot.tasks()).map(|(job, task)| {
+            job.result.get_or_init(|| Survey::run(task, &job.progress)).as_ref()
+        });
+        let (surveys, mut problems) =
+            (surveys.collect::<Option<Vec<_>>>()?, self.snapshot.problems.clone());
         if let Ok(loader) = &self.snapshot.loader {
-            for (job, task) in self.jobs.iter().zip(&loader.tasks) {
-                let survey =
-                    job.result.get_or_init(|| Survey::run(task, &job.progress)).as_ref()?;
-                problems.extend(
-                    survey
-                        .problems(loader, task)
-                        .into_iter()
-                        .filter(|p| !self.snapshot.explains(p)),
-                );
-            }
+            problems.extend(
+                loader
+                    .verdicts(&surveys)
+                    .into_iter()
+                    .filter(|problem| !self.snapshot.explains(problem)),
+            );
             if loader.steps() > 0 {
                 let first = problems.keep(loader.batch(Cursor::default(), &Device::cpu()));
                 problems = self
@@ -83,7 +90,10 @@ impl Audit {
                     .with_batch(problems, first.iter().flat_map(|batch| &*batch.problems));
             }
         }
-        Some(problems.sorted())
+        Some(Audited {
+            problems: problems.sorted(),
+            histograms: surveys.iter().map(|survey| survey.histogram(HISTOGRAM_BUCKETS)).collect(),
+        })
     }
 }
 

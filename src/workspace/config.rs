@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::{self, Kind, Override, Value};
-use crate::data::{DataFile, FieldsConfig, LoaderConfig, TaskConfig, TokenizerConfig};
+use crate::data::{DataConfig, Dataset};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "loader",
     "task",
     "fields",
+    "inputs",
     "plan",
     "ops",
 ];
@@ -39,18 +40,18 @@ pub enum Origin {
 impl Origin {
     pub fn guess(path: PathBuf) -> Self {
         let is_toml = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+        let is_model = path.ends_with("config.json") || path.join("config.json").exists();
+        let is_data = Dataset::is_named_like_one(&path)
+            || path.exists()
+            || path.with_added_extension("idx").exists();
         // A hub name has an owner that is no folder here, or else no ending.
-        let mistyped = !path.exists()
-            && path.extension().is_some()
+        let is_local = path.extension().is_some()
             && path.parent().is_some_and(|folder| Path::new(".").join(folder).is_dir());
-        if is_toml || (mistyped && !DataFile::is_named_like_one(&path)) {
-            Self::Config(path)
-        } else if DataFile::is_named_like_one(&path)
-            || (path.is_file() && !path.ends_with("config.json"))
-        {
-            Self::Data(path)
-        } else {
-            Self::Model(path)
+        match (is_toml, is_model, is_data) {
+            (false, true, _) => Self::Model(path),
+            (false, false, true) => Self::Data(path),
+            (false, false, false) if !is_local => Self::Model(path),
+            _ => Self::Config(path),
         }
     }
 
@@ -85,10 +86,7 @@ pub struct Config {
     pub device: DeviceChoice,
     pub topology: TopologyConfig,
     pub model: Option<Located<String>>,
-    pub tokenizer: TokenizerConfig,
-    pub loader: Located<LoaderConfig>,
-    pub tasks: Vec<TaskConfig>,
-    pub fields: FieldsConfig,
+    pub data: DataConfig,
     pub plan: PlanConfig,
 }
 
@@ -120,10 +118,7 @@ impl Config {
             device: root.get("device")?.unwrap_or_default(),
             topology: TopologyConfig::read(&root, problems)?,
             model: models::read_path(&root, problems)?,
-            tokenizer: TokenizerConfig::read(&root, problems)?,
-            loader: LoaderConfig::read(&root, problems)?,
-            tasks: TaskConfig::read_all(&root, &folder, problems)?,
-            fields: FieldsConfig::read(&root, problems)?,
+            data: DataConfig::read(&root, &folder, problems)?,
             plan: PlanConfig::read(&root, problems)?,
             folder,
         })

@@ -2,6 +2,7 @@
 
 mod audit;
 mod config;
+mod data;
 mod demo;
 mod device;
 pub mod doctor;
@@ -10,7 +11,7 @@ mod watch;
 
 use std::sync::{Arc, Mutex};
 
-pub use audit::Audit;
+pub use audit::{Audit, Audited};
 pub use config::Origin;
 pub use demo::Demo;
 pub use device::Gpus;
@@ -20,7 +21,9 @@ use self::audit::SurveyJob;
 use self::config::Config;
 use self::memo::Memo;
 use crate::config::Override;
-use crate::data::{DataFile, Loader, Recipe, Tokenizer, TokenizerFiles};
+use crate::data::{
+    BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
+};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
@@ -35,7 +38,8 @@ pub struct Workspace {
     /// From the command line, which wins over the config.
     device: Option<DeviceChoice>,
     gpus: Arc<Gpus>,
-    files: Memo<Stamp, DataFile>,
+    files: Memo<(Shards, ReadOptions), Dataset>,
+    packs: Memo<BuildKey, Packs>,
     tokenizer: Memo<TokenizerFiles, Tokenizer>,
     graph: Memo<(Stamp, usize, usize), Graph>,
     surveys: Mutex<Vec<Arc<SurveyJob>>>,
@@ -77,105 +81,61 @@ struct Model<'a> {
 
 impl Workspace {
     pub fn new(origin: Origin, overrides: Vec<Override>, device: Option<DeviceChoice>) -> Self {
-        let (gpus, files, tokenizer, graph, surveys) = Default::default();
-        Self { origin, overrides, device, gpus, files, tokenizer, graph, surveys }
+        let (gpus, files, packs, tokenizer, graph, surveys) = Default::default();
+        Self { origin, overrides, device, gpus, files, packs, tokenizer, graph, surveys }
     }
 
     pub fn load(&self, needs: Needs) -> Loaded {
         let (touched, mut problems) = (Touched::default(), Problems::default());
         let config = Config::load(&self.origin, &self.overrides, &touched, &mut problems);
         let outcome = match problems.keep(config) {
-            Some(config) => Ok(self.answer(&config, needs, &touched, problems)),
+            Some(config) => Ok(self.answer(config, needs, &touched, problems)),
             None => Err(problems.sorted()),
         };
         Loaded { outcome, stamps: touched.into_stamps() }
     }
 
+    /// The first rows of large data, to show while all of it is indexed.
+    pub fn preview(&self) -> Option<Snapshot> {
+        let mut ignored = Problems::default();
+        let config =
+            Config::load(&self.origin, &self.overrides, &Touched::default(), &mut ignored).ok()?;
+        let topology = config.topology.resolve(None, &mut ignored);
+        let (loader, plan) =
+            (Ok(data::heads(&config.data, topology.clone())?), Plan::empty(topology));
+        let (device, gpus) = (DeviceChoice::Cpu, self.gpus.clone());
+        Some(Snapshot {
+            loader,
+            plan,
+            device,
+            gpus,
+            problems: Problems::default(),
+            tokenizer_explained: false,
+        })
+    }
+
     fn answer(
         &self,
-        config: &Config,
+        mut config: Config,
         needs: Needs,
         touched: &Touched,
         mut problems: Problems,
     ) -> Snapshot {
+        config.data.tasks.retain(|_| needs != Needs::Plan);
         let model = config.model.as_ref().and_then(|path| {
-            problems.keep(Model::find(config, path, touched).map_err(|error| error.at(&path.at)))
+            problems.keep(Model::find(&config, path, touched).map_err(|error| error.at(&path.at)))
         });
         let topology = config
             .topology
             .resolve(model.as_ref().and_then(|model| model.card.layers()), &mut problems);
-        let tasks = if needs == Needs::Plan { &[][..] } else { &config.tasks };
-        let pads =
-            tasks.iter().any(|task| task.builder.is_some_and(|builder| builder.uses_tokenizer()));
-        let open = || -> Result<Vec<_>> {
-            let files = tasks.iter().enumerate().map(|(index, task)| {
-                let file =
-                    self.files.get(index, touched.add(&task.path), || DataFile::open(&task.path));
-                Ok((task.clone(), file.map_err(|error| error.at(&task.path.at))?))
-            });
-            files.collect()
-        };
-        // Plain threads, because a download may block for long and rayon's few are shared.
-        let (files, tokenizer) = std::thread::scope(|scope| {
-            let files = scope.spawn(open);
-            let tokenizer =
-                if pads { self.load_tokenizer(config, model.as_ref(), touched) } else { Ok(None) };
-            (files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), tokenizer)
-        });
-        let tokenizer = problems.keep(tokenizer);
-        let tokenizer_explained =
-            tokenizer.is_none() || (config.model.is_some() && model.is_none());
-        let (card, mut notes) = (model.as_ref().map(|model| &model.card), Problems::default());
-        let (model_pad, vocab_size) =
-            (card.and_then(ModelCard::pad_token_id), card.and_then(ModelCard::vocab_size));
-        let recipe = Recipe::new(
-            &config.loader,
-            &config.tokenizer,
-            tokenizer.flatten(),
-            model_pad,
-            vocab_size,
-            &mut notes,
-        );
-        problems.extend(
-            notes.into_iter().filter(|note| pads && (note.is_error() || !tokenizer_explained)),
-        );
-        let loader = files.map(|files| {
-            Loader::new(
-                files,
-                &recipe,
-                config.loader.clone(),
-                config.fields.clone(),
-                topology.clone(),
-            )
-        });
-        problems.extend(loader.as_ref().map_or_else(|error| vec![error.clone()], Loader::faults));
+        let (loader, tokenizer_explained) =
+            self.load_data(&config, model.as_ref(), topology.clone(), touched, &mut problems);
         let plan = match needs {
             Needs::Data => Plan::empty(topology),
-            _ => self.plan(config, model.as_ref(), topology, &mut problems),
+            _ => self.plan(&config, model.as_ref(), topology, &mut problems),
         };
         let (device, gpus) = (self.device.unwrap_or(config.device), self.gpus.clone());
         Snapshot { loader, plan, device, gpus, problems: problems.sorted(), tokenizer_explained }
-    }
-
-    fn load_tokenizer(
-        &self,
-        config: &Config,
-        model: Option<&Model>,
-        touched: &Touched,
-    ) -> Result<Option<Arc<Tokenizer>>> {
-        let files = match (&config.tokenizer.path, model) {
-            (Some(path), _) => Repo::find(&config.folder, path, touched)
-                .and_then(|repo| TokenizerFiles::find(&repo, false))
-                .map_err(|error| error.at(&path.at))?,
-            (None, Some(model)) => TokenizerFiles::find(&model.repo, true).map_err(|error| match error.code {
-                Code::NoTokenizer => error
-                    .severity(Severity::Note)
-                    .help("rows of text cannot be built or checked without one; set `path` under [tokenizer]"),
-                _ => error,
-            })?,
-            (None, None) => return Ok(None),
-        };
-        self.tokenizer.get(0, files.clone(), || Tokenizer::load(&files)).map(Some)
     }
 
     fn plan(
@@ -186,8 +146,10 @@ impl Workspace {
         problems: &mut Problems,
     ) -> Plan {
         // The traced tensors are global: each dp rank holds `batch_size` of their rows.
-        let (batch, length) =
-            (config.loader.batch_size * topology.mesh.size_of(DP), config.loader.max_length);
+        let (batch, length) = (
+            config.data.loader.batch_size * topology.mesh.size_of(DP),
+            config.data.loader.max_length,
+        );
         let graph = model.and_then(|Model { stamp, card, .. }| {
             let graph = self
                 .graph
@@ -202,7 +164,7 @@ impl Workspace {
             return Plan::empty(topology);
         }
         let input_layout = |name: &str, shape: &[usize]| {
-            let field = config.fields.get(name);
+            let field = config.data.fields.get(config.data.inputs.field_for(name));
             let mut sharding =
                 field.plan(&topology)?.uniform(shape).map_err(|error| field.blame(error))?;
             sharding.shape = shape.to_vec();

@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod batch;
+mod builders;
 mod check;
 mod gpu;
 mod hub;
 mod layout;
+mod tasks;
 mod terminal;
 mod trace;
 

@@ -1,75 +1,112 @@
 //! Faults that show in one built row.
 
-use super::{Built, IGNORED, Recipe};
-use crate::device::Tensor;
+use super::{Mark, Recipe, Sequence};
 use crate::diagnostic::{Code, Diagnostic, words};
 
-impl Built {
-    pub fn faults(&self, recipe: &Recipe) -> Vec<Diagnostic> {
-        let tensor = |name| self.instance.get(name).and_then(|field| field.tensor());
-        let (inputs, labels) = (tensor("input_ids"), tensor("labels"));
-        let input_ids = integers(inputs);
-        // Labels of another shape are classes, not tokens.
-        let per_token =
-            labels.filter(|labels| inputs.is_none_or(|inputs| inputs.shape() == labels.shape()));
-        let trained: Vec<_> = integers(per_token).into_iter().filter(|&id| id != IGNORED).collect();
-        let mut faults = Vec::new();
-        if let Some(size) = recipe.vocab_size {
-            let ids = input_ids.iter().chain(trained.iter().filter(|_| inputs.is_some()));
-            faults.extend(
-                ids.copied()
-                    .find(|&id| !(0..size as i64).contains(&id))
-                    .map(|id| out_of_range(id, size)),
-            );
-        }
-        if trained.is_empty() && per_token.is_some_and(|labels| !labels.dtype().is_float()) {
-            faults.push(
-                Diagnostic::new(Code::NoTrainedTokens, "it has no label to train on")
-                    .help("remove the row, or raise max_length if its labels were cut off"),
-            );
-        }
-        let (length, limit) =
-            (inputs.and_then(|ids| ids.shape().last().copied()).unwrap_or(0), recipe.max_length);
-        if length > limit {
-            faults.push(
-                Diagnostic::new(
-                    Code::OverLength,
-                    format!("it has {length} tokens, but max_length is {limit}"),
-                )
-                .help("shorten the row, or raise max_length"),
-            );
-        }
-        if !self.cut.is_empty() {
-            let message =
-                format!("max_length {limit} cuts off {}", words::count(self.cut.len(), "token"));
-            faults.push(
-                Diagnostic::new(Code::Truncated, message).help("raise max_length to keep them"),
-            );
-        }
-        faults
+pub fn of_tokens(sequence: &Sequence, recipe: &Recipe) -> Vec<Diagnostic> {
+    let (special, mut faults) = (|role| recipe.special.get(role).copied(), Vec::new());
+    let ids = || sequence.kept().filter(|(_, mark)| *mark != Mark::Padding).map(|(id, _)| id);
+    faults.extend(out_of_range(sequence.kept().map(|(id, _)| id.into()), recipe));
+    if recipe.packing.is_none() {
+        faults.extend(over_length(sequence.kept().count(), recipe.max_length, "max_length"));
     }
+    if let Some(start) =
+        special("bos").or(special("cls")).filter(|&start| ids().take(2).eq([start; 2]))
+    {
+        let message = format!("it starts with the start token ({start}) twice");
+        faults.push(
+            Diagnostic::new(Code::DoubleBos, message)
+                .help("the tokenizer or the template adds it: take it out of the text"),
+        );
+    }
+    // Some tokenizers have no use for an unknown token, and give its role to another.
+    let unknown = special("unk")
+        .filter(|unk| ["bos", "eos", "pad"].iter().all(|role| special(role) != Some(*unk)));
+    if let count @ 1.. = ids().filter(|&id| Some(id) == unknown).count() {
+        let message = format!("it has {}", words::count(count, "unknown token"));
+        faults.push(
+            Diagnostic::new(Code::UnknownTokens, message)
+                .help("the tokenizer does not cover this text"),
+        );
+    }
+    if let cut @ 1.. = sequence.count(Mark::Cut) {
+        let cut = format!(
+            "{}{}",
+            if sequence.has_more { "more than " } else { "" },
+            words::count(cut, "token")
+        );
+        faults.push(
+            Diagnostic::new(
+                Code::Truncated,
+                format!("max_length {} cuts off {cut}", recipe.max_length),
+            )
+            .help("raise max_length to keep them"),
+        );
+    }
+    faults
+}
+
+pub fn out_of_range(mut ids: impl Iterator<Item = i64>, recipe: &Recipe) -> Option<Diagnostic> {
+    let size = recipe.vocab_size?;
+    let id = ids.find(|id| !(0..size as i64).contains(id))?;
+    let message = format!("id {id} lies outside the model's vocabulary of {size}");
+    Some(
+        Diagnostic::new(Code::TokenOutOfRange, message)
+            .help("use the model's own tokenizer, or resize its embedding"),
+    )
+}
+
+pub fn over_length(length: usize, limit: usize, key: &str) -> Option<Diagnostic> {
+    let finding = || {
+        Diagnostic::new(Code::OverLength, format!("it has {length} tokens, but {key} is {limit}"))
+    };
+    (length > limit).then(|| finding().help(format!("shorten the row, or raise {key}")))
+}
+
+pub fn nothing_trained(sequence: &Sequence) -> Diagnostic {
+    let finding = |message| Diagnostic::new(Code::NoTrainedTokens, message);
+    match sequence.count(Mark::Cut) {
+        0 => finding("it has no label to train on".to_owned())
+            .help("give it a reply or some text, or remove it"),
+        _ => finding(format!(
+            "no label is left after truncation; whole, it needs {} tokens",
+            sequence.ids.len()
+        ))
+        .help("raise max_length"),
+    }
+}
+
+pub fn end_not_trained(is_cut: bool) -> Diagnostic {
+    let (fate, help) = match is_cut {
+        true => ("is cut off", "raise max_length"),
+        false => (
+            "is masked or absent",
+            "end each reply with a special token, inside the template's generation markers",
+        ),
+    };
+    Diagnostic::new(
+        Code::EosNotTrained,
+        format!("a reply's end token {fate}, so the model does not learn to stop"),
+    )
+    .help(help)
+}
+
+pub fn boundary_moved() -> Diagnostic {
+    Diagnostic::new(Code::BoundaryMoved, "the prompt is tokenized differently before its completion, so the labels start in the wrong place")
+        .help("move a space at the prompt's end to the start of the completion")
+}
+
+pub fn control_characters(text: &str) -> Option<Diagnostic> {
+    let found = text.chars().find(|c| c.is_control() && !"\n\r\t".contains(*c))?;
+    let help = format!("the first is U+{:04X}; some tokenizers drop these silently", found as u32);
+    Some(Diagnostic::new(Code::ControlCharacters, "its text has control characters").help(help))
 }
 
 impl Recipe {
     /// Padding goes through the embedding like any other id.
     pub fn pad_fault(&self) -> Option<Diagnostic> {
-        let size = self.vocab_size.filter(|&size| self.pad.value >= size as i64)?;
-        Some(out_of_range(self.pad.value, size).context("the pad token").help(
-            "choose another with special = { pad = ID } under [tokenizer], or resize the embedding",
-        ))
+        let help =
+            "choose another with special = { pad = ID } under [tokenizer], or resize the embedding";
+        Some(out_of_range([self.pad.value].into_iter(), self)?.context("the pad token").help(help))
     }
-}
-
-fn integers(tensor: Option<&Tensor>) -> Vec<i64> {
-    let values =
-        tensor.filter(|tensor| !tensor.dtype().is_float()).and_then(|tensor| tensor.values().ok());
-    values.into_iter().flatten().map(|value| value.as_i64()).collect()
-}
-
-fn out_of_range(id: i64, vocab_size: usize) -> Diagnostic {
-    Diagnostic::new(
-        Code::TokenOutOfRange,
-        format!("id {id} lies outside the model's vocabulary of {vocab_size}"),
-    )
-    .help("use the model's own tokenizer, or resize its embedding")
 }

@@ -1,152 +1,178 @@
 //! Builders turn a row into an instance. They give ragged values and a fill rule, and never pad.
 
+mod chat;
 mod checks;
+mod glm;
+mod inputs;
+mod sequence;
 mod tensors;
 mod text;
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-pub use text::token_fields;
+pub use glm::Cloze;
+pub use sequence::{Mark, Sequence, token_fields};
 
-use super::{Instance, Row, Tokenizer};
-use crate::config::{FromValue, Value};
+use self::inputs::{Inputs, bad_row};
+use super::{Instance, Packing, Row, Tokenizer};
+use crate::config::Section;
 use crate::device::{Pad, Side};
-use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Result};
 
 /// The label that the loss skips.
 const IGNORED: i64 = -100;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Builder {
     Tensors,
-    Text,
+    Text { add_eos: bool },
+    Chat { last_reply_only: bool },
+    Glm(Arc<glm::Options>),
 }
 
 /// Everything besides the row that decides what a builder makes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recipe {
     pub tokenizer: Option<Arc<Tokenizer>>,
+    /// Token ids by role.
+    pub special: BTreeMap<&'static str, u32>,
     /// How `input_ids` is filled.
     pub pad: Pad,
     pub max_length: usize,
     pub position_ids: bool,
     pub truncation_side: Side,
+    pub packing: Option<Packing>,
     pub vocab_size: Option<usize>,
+    /// The field that the model takes as `input_ids`.
+    pub token_field: String,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Built {
     pub instance: Instance,
-    /// The row's tokens before truncation, if it has any.
-    ids: Vec<u32>,
-    cut: Range<usize>,
+    /// The text that a template or pattern made of the row.
+    pub formatted: Option<String>,
+    /// Empty for a builder that makes no tokens.
+    pub sequence: Sequence,
+    pub cloze: Option<Cloze>,
+    pub uid: Option<serde_json::Value>,
+    /// The row's class, if it has one.
+    pub class: Option<i64>,
+    /// How many tokens it has, and how many of them are labels.
+    pub length: usize,
+    pub labels: usize,
+    pub findings: Vec<Diagnostic>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TokenRole {
-    Trained,
-    Special,
-    Cut,
+#[derive(Clone, Copy)]
+enum Name {
+    Tensors,
+    Text,
+    Chat,
+    Glm(glm::Form),
 }
 
-#[derive(Clone, Debug)]
-pub struct Token {
-    pub text: String,
-    pub role: TokenRole,
-}
+const NAMES: [(&str, Name); 6] = [
+    ("tensors", Name::Tensors),
+    ("text", Name::Text),
+    ("chat", Name::Chat),
+    ("glm", Name::Glm(glm::Form::Encoder)),
+    ("glm-uni", Name::Glm(glm::Form::Uni)),
+    ("glm-decoder", Name::Glm(glm::Form::Decoder)),
+];
 
 impl Builder {
-    const NAMES: [(&str, Self); 2] = [("tensors", Self::Tensors), ("text", Self::Text)];
+    /// The keys of a task that belong to its builder.
+    pub fn keys(task: &Section) -> Result<&'static [&'static str]> {
+        Ok(match task.value("builder").map(|name| name.choice(&NAMES)).transpose()? {
+            None | Some(Name::Tensors) => &[],
+            Some(Name::Text) => &["add_eos"],
+            Some(Name::Chat) => &["last_reply_only"],
+            Some(Name::Glm(_)) => glm::KEYS,
+        })
+    }
+
+    pub fn read(task: &Section) -> Result<Option<Self>> {
+        let Some(name) = task.value("builder") else { return Ok(None) };
+        Ok(Some(match name.choice(&NAMES)? {
+            Name::Tensors => Self::Tensors,
+            Name::Text => Self::Text { add_eos: task.get("add_eos")?.unwrap_or(false) },
+            Name::Chat => {
+                Self::Chat { last_reply_only: task.get("last_reply_only")?.unwrap_or(false) }
+            }
+            Name::Glm(form) => Self::Glm(Arc::new(glm::Options::read(form, task)?)),
+        }))
+    }
 
     /// The names that it reads, or `None` if it takes any.
-    pub fn inputs(self) -> Option<&'static [&'static str]> {
+    pub fn inputs(&self) -> Option<&'static [&'static str]> {
         match self {
             Self::Tensors => None,
-            Self::Text => Some(&["text"]),
+            Self::Text { .. } => Some(&["text", "prompt", "completion"]),
+            Self::Chat { .. } => Some(chat::INPUTS),
+            Self::Glm(_) => Some(glm::INPUTS),
         }
     }
 
-    pub fn uses_tokenizer(self) -> bool {
-        self != Self::Tensors
+    pub fn uses_tokenizer(&self) -> bool {
+        *self != Self::Tensors
     }
 
-    pub fn build(self, row: &Row, columns: &[(String, String)], recipe: &Recipe) -> Result<Built> {
+    /// Whether it gives `input_ids`, `attention_mask` and `labels`, padded as `[loader]` says.
+    pub fn is_causal(&self) -> bool {
+        matches!(self, Self::Text { .. } | Self::Chat { .. })
+    }
+
+    pub fn build(&self, row: &Row, columns: &[(String, String)], recipe: &Recipe) -> Result<Built> {
         let inputs = Inputs { row, columns };
-        match self {
-            Self::Tensors => tensors::build(&inputs),
-            Self::Text => text::build(&inputs, recipe),
+        let mut built = match self {
+            Self::Tensors => tensors::build(&inputs, recipe),
+            Self::Text { add_eos } => text::build(&inputs, *add_eos, recipe),
+            Self::Chat { last_reply_only } => chat::build(&inputs, *last_reply_only, recipe),
+            Self::Glm(options) => glm::build(&inputs, options, recipe),
+        }?;
+        built.findings.extend(checks::of_tokens(&built.sequence, recipe));
+        if self.is_causal() && built.labels == 0 {
+            built.findings.insert(0, checks::nothing_trained(&built.sequence));
         }
+        Ok(built)
+    }
+
+    /// The fill rules that depend on the whole batch.
+    pub fn collate(&self, instances: &mut [Instance]) -> Result<()> {
+        if let Self::Glm(_) = self { glm::collate(instances) } else { Ok(()) }
     }
 }
 
-impl FromValue for Builder {
-    fn from_value(value: &Value) -> Result<Self> {
-        value.choice(&Self::NAMES)
+impl Recipe {
+    fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.tokenizer.as_deref().ok_or_else(|| {
+            Diagnostic::new(Code::NoTokenizer, "its text needs a tokenizer")
+                .help("set `path` under [tokenizer], or give the text as a list of token ids")
+        })
+    }
+
+    fn special(&self, role: &str) -> Result<u32> {
+        self.special.get(role).copied().ok_or_else(|| {
+            Diagnostic::new(
+                Code::BadTokenizer,
+                format!("it needs the {role} token, and there is none"),
+            )
+            .help(format!("set special = {{ {role} = ID }} under [tokenizer]"))
+        })
     }
 }
 
 impl fmt::Display for Builder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(Self::NAMES[*self as usize].0)
-    }
-}
-
-impl Built {
-    /// (kept, cut off).
-    pub fn token_counts(&self) -> (usize, usize) {
-        (self.ids.len() - self.cut.len(), self.cut.len())
-    }
-
-    /// The first `most` tokens, as readable text where there is a tokenizer.
-    pub fn tokens(&self, recipe: &Recipe, most: usize) -> Vec<Token> {
-        let ids = &self.ids[..self.ids.len().min(most)];
-        let tokenizer = recipe.tokenizer.as_deref();
-        let numbers = || ids.iter().map(|id| format!("{id} ")).collect();
-        let role = |index| match tokenizer.is_some_and(|t| t.is_special(ids[index])) {
-            _ if self.cut.contains(&index) => TokenRole::Cut,
-            true => TokenRole::Special,
-            false => TokenRole::Trained,
+        let index = match self {
+            Self::Tensors => 0,
+            Self::Text { .. } => 1,
+            Self::Chat { .. } => 2,
+            Self::Glm(options) => 3 + options.form as usize,
         };
-        let pieces = tokenizer.map_or_else(numbers, |t| t.pieces(ids)).into_iter().enumerate();
-        pieces.map(|(index, text)| Token { text, role: role(index) }).collect()
+        f.write_str(NAMES[index].0)
     }
-}
-
-/// A row, seen through the task's `columns`.
-struct Inputs<'a> {
-    row: &'a Row,
-    columns: &'a [(String, String)],
-}
-
-impl Inputs<'_> {
-    fn require(&self, input: &str) -> Result<&serde_json::Value> {
-        let renamed = self.columns.iter().find(|(own, _)| own == input);
-        let column = renamed.map_or(input, |(_, column)| column);
-        let mut any_case = self.row.iter().filter(|(key, _)| key.eq_ignore_ascii_case(column));
-        let only_match =
-            || any_case.next().filter(|_| any_case.next().is_none()).map(|(_, value)| value);
-        match self.row.get(column).or_else(only_match) {
-            Some(value) if value.is_null() => Err(bad_row(format!("`{column}` is null"))),
-            Some(value) => Ok(value),
-            None => {
-                let own = words::join(self.row.keys().take(12), ", ");
-                let guess = words::nearest(column, self.row.keys().map(String::as_str));
-                let text = self
-                    .row
-                    .iter()
-                    .find(|(_, value)| value.is_string())
-                    .map(|(key, _)| key.as_str());
-                let guess = guess.or(text).unwrap_or("COLUMN");
-                Err(bad_row(format!("there is no column `{column}`, only: {own}")).help(format!(
-                    "name the column in the task: columns = {{ {input} = \"{guess}\" }}"
-                )))
-            }
-        }
-    }
-}
-
-fn bad_row(message: String) -> Diagnostic {
-    Diagnostic::new(Code::BadRow, message).help("mend the row, or remove it")
 }

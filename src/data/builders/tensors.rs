@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Built, Inputs, bad_row};
+use super::{Built, IGNORED, Inputs, Recipe, Sequence, bad_row, checks};
 use crate::data::{Field, Instance, Row};
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
-pub fn build(inputs: &Inputs) -> Result<Built> {
+pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     let mut instance = Instance::new();
     for (input, _) in inputs.columns {
         let value = inputs.require(input)?;
@@ -22,7 +22,52 @@ pub fn build(inputs: &Inputs) -> Result<Built> {
             bad_row("it has no numeric column".to_owned()).help("for text, set builder = \"text\"")
         );
     }
-    Ok(Built { instance, ..Built::default() })
+    Ok(inspect(instance, recipe))
+}
+
+/// Columns with the usual names are checked as tokens and labels.
+fn inspect(instance: Instance, recipe: &Recipe) -> Built {
+    let tensor = |name| {
+        instance.get(name).and_then(Field::tensor).filter(|tensor| !tensor.dtype().is_float())
+    };
+    let integers = |tensor: Option<&Tensor>| {
+        tensor
+            .into_iter()
+            .flat_map(Tensor::values)
+            .flatten()
+            .map(Scalar::as_i64)
+            .collect::<Vec<_>>()
+    };
+    let (tokens, labels) = (tensor(&recipe.token_field), tensor("labels"));
+    // Labels of another shape are classes, not tokens.
+    let per_token = labels.filter(|labels| {
+        !labels.shape().is_empty() && tokens.is_none_or(|tokens| tokens.shape() == labels.shape())
+    });
+    let trained: Vec<_> = integers(per_token).into_iter().filter(|&id| id != IGNORED).collect();
+    let length = tokens.and_then(|tokens| tokens.shape().last().copied()).unwrap_or(0);
+    let findings = [
+        checks::out_of_range(
+            integers(tokens)
+                .into_iter()
+                .chain(trained.iter().copied().filter(|_| tokens.is_some())),
+            recipe,
+        ),
+        (per_token.is_some() && trained.is_empty())
+            .then(|| checks::nothing_trained(&Sequence::default())),
+        checks::over_length(length, recipe.max_length, "max_length"),
+    ];
+    let class = integers(
+        tensor("label").or(labels.filter(|_| per_token.is_none())).filter(|label| label.len() == 1),
+    )
+    .pop();
+    Built {
+        instance,
+        length,
+        labels: trained.len(),
+        class,
+        findings: findings.into_iter().flatten().collect(),
+        ..Built::default()
+    }
 }
 
 fn add_columns(instance: &mut Instance, row: &Row, skip: impl Fn(&str) -> bool) -> Result<()> {
@@ -35,7 +80,7 @@ fn add_columns(instance: &mut Instance, row: &Row, skip: impl Fn(&str) -> bool) 
 }
 
 /// `None` for a value that is not numeric.
-fn field(name: &str, value: &Value) -> Result<Option<Field>> {
+pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
     if let Value::Object(row) = value {
         let mut nested = Instance::new();
         add_columns(&mut nested, row, no_column)?;

@@ -1,61 +1,71 @@
-//! Plain text for causal language modelling: every token is a label.
+//! Plain text, in which every token is a label, and a prompt with its completion.
 
-use std::sync::Arc;
-
-use serde_json::Value;
-
-use super::{Built, IGNORED, Inputs, Recipe, bad_row};
-use crate::data::Instance;
+use super::{Built, Inputs, Mark, Recipe, Sequence, checks};
+use crate::data::Packing;
 use crate::data::tokenizer::Encoded;
-use crate::device::{DType, Pad, Side, Tensor};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::device::Side;
+use crate::diagnostic::Result;
 
-pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
-    let Encoded { ids, body } = encode(inputs.require("text")?, recipe)?;
-    // As in transformers, truncation spares the tokens that the tokenizer adds.
-    let excess = ids.len().saturating_sub(recipe.max_length).min(body.len());
-    let cut = match recipe.truncation_side {
-        Side::Left => body.start..body.start + excess,
-        Side::Right => body.end - excess..body.end,
+/// Text that is longer than this, and than 32 bytes for each token kept, is tokenized only in part.
+const LONG_TEXT: usize = 256 << 10;
+
+pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
+    if inputs.get("text").is_none() && inputs.get("completion").is_some() {
+        return completion(inputs, recipe);
+    }
+    let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {
+        Some(ids) => (Encoded { body: 0..ids.len(), ids }, false, None),
+        None => {
+            let text = inputs.text("text")?;
+            let (encoded, has_more) = encode(text, recipe)?;
+            (encoded, has_more, checks::control_characters(text))
+        }
     };
-    let kept: Arc<[u32]> = ids[..cut.start].iter().chain(&ids[cut.end..]).copied().collect();
-    let (length, mut instance) = (kept.len(), token_fields(kept, recipe.pad));
-    if recipe.position_ids {
-        instance
-            .set("position_ids", Tensor::positions(length).padded(Pad { value: 0, ..recipe.pad }));
+    if add_eos && ids.last() != Some(&recipe.special("eos")?) {
+        // TRL adds it to the text, where truncation can reach it.
+        body.end += usize::from(body.end == ids.len());
+        ids.push(recipe.special("eos")?);
     }
-    Ok(Built { instance, ids, cut })
+    let mut sequence = Sequence { has_more, ..Sequence::new(ids, |_| Mark::Trained) };
+    sequence.truncate(body, recipe);
+    Ok(Built { findings: findings.into_iter().collect(), ..sequence.into_built(recipe) })
 }
 
-/// Only the ids are stored. The device makes the mask and the labels from them.
-pub fn token_fields(ids: Arc<[u32]>, pad: Pad) -> Instance {
-    let mut instance = Instance::new();
-    instance.set("input_ids", Tensor::tokens(ids.clone()).padded(pad));
-    instance.set(
-        "attention_mask",
-        Tensor::ones(DType::I64, vec![ids.len()]).padded(Pad { value: 0, ..pad }),
+/// Also says whether a part of the text was left unread.
+fn encode(text: &str, recipe: &Recipe) -> Result<(Encoded, bool)> {
+    let (tokenizer, enough) = (recipe.tokenizer()?, LONG_TEXT.max(32 * recipe.max_length));
+    if text.len() > enough && recipe.packing != Some(Packing::Wrapped) {
+        let encoded = tokenizer.encode(match (recipe.truncation_side, recipe.packing) {
+            (Side::Left, None) => &text[text.ceil_char_boundary(text.len() - enough)..],
+            _ => &text[..text.floor_char_boundary(enough)],
+        })?;
+        // The tokens near the break may be wrong, so it has to lie far beyond those that are kept.
+        if encoded.ids.len() > 2 * recipe.max_length + 1000 {
+            return Ok((encoded, true));
+        }
+    }
+    Ok((tokenizer.encode(text)?, false))
+}
+
+/// As in TRL: eos is added, and as many tokens are masked as the prompt has on its own.
+pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
+    let eos = recipe.special("eos")?;
+    let (mut formatted, mut findings) = (None, Vec::new());
+    let (prompt, mut ids) = match (inputs.ids("prompt")?, inputs.ids("completion")?) {
+        (Some(prompt), Some(completion)) => (prompt.clone(), [prompt, completion].concat()),
+        _ => {
+            let (tokenizer, prompt) = (recipe.tokenizer()?, inputs.text("prompt")?);
+            let text = formatted.insert(prompt.to_owned() + inputs.text("completion")?);
+            (tokenizer.encode(prompt)?.ids, tokenizer.encode(text)?.ids)
+        }
+    };
+    findings.extend((!ids.starts_with(&prompt)).then(checks::boundary_moved));
+    ids.extend((ids.last() != Some(&eos)).then_some(eos));
+    let mut sequence =
+        Sequence::new(ids, |index| if index < prompt.len() { Mark::Masked } else { Mark::Trained });
+    sequence.truncate(0..sequence.ids.len(), recipe);
+    findings.extend(
+        (sequence.marks.last() != Some(&Mark::Trained)).then(|| checks::end_not_trained(true)),
     );
-    instance.set("labels", Tensor::tokens(ids).padded(Pad { value: IGNORED, ..pad }));
-    instance
-}
-
-fn encode(input: &Value, recipe: &Recipe) -> Result<Encoded> {
-    match (input, &recipe.tokenizer) {
-        (Value::String(text), Some(tokenizer)) => tokenizer.encode(text),
-        (Value::String(_), None) => {
-            Err(Diagnostic::new(Code::NoTokenizer, "its text needs a tokenizer")
-                .help("set `path` under [tokenizer], or give the text as a list of token ids"))
-        }
-        (Value::Array(items), _) => {
-            let id = |item: &Value| match item.as_i64() {
-                Some(id) => u32::try_from(id).map_err(|_| {
-                    Diagnostic::new(Code::TokenOutOfRange, format!("{id} cannot be a token id"))
-                        .help("ids run from 0 to the size of the vocabulary, less one")
-                }),
-                None => Err(bad_row("the text is a list, but not of token ids".to_owned())),
-            };
-            Ok(Encoded { ids: items.iter().map(id).collect::<Result<_>>()?, body: 0..items.len() })
-        }
-        _ => Err(bad_row("the text is neither a string nor a list of token ids".to_owned())),
-    }
+    Ok(Built { formatted, findings, ..sequence.into_built(recipe) })
 }

@@ -1,10 +1,10 @@
 //! Batch: the fields of the selected rank's batch, and the values of one of them.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::{List, bands, boxed, inner, jump, placeholder};
-use crate::data::Batch;
+use crate::data::{Batch, Task};
 use crate::diagnostic::{Subject, words};
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
@@ -15,13 +15,16 @@ use crate::view::{self, problem, tensor};
 const COLUMNS_AT_A_TIME: isize = 8;
 
 pub fn field_index(batch: &Batch, name: &str) -> usize {
-    batch.fields.iter().position(|field| field.config.name == name).unwrap_or(0)
+    batch.fields.iter().position(|field| field.name == name).unwrap_or(0)
 }
 
-/// Wide enough for a row's or a line's number.
+/// Wide enough for a row's number with its `+`, or for its line's.
 fn digits(app: &App) -> usize {
     let tasks = app.snapshot().map_or(&[][..], |snapshot| snapshot.tasks());
-    tasks.iter().map(|task| task.file.line(task.file.len()).to_string().len()).fold(4, usize::max)
+    let largest = |task: &Task| {
+        task.file.len().checked_sub(1).map_or(0, |last| task.file.line(last).unwrap_or(0).max(last))
+    };
+    tasks.iter().map(|task| largest(task).to_string().len() + 1).fold(4, usize::max)
 }
 
 fn slot_label(app: &App, cells: [&dyn std::fmt::Display; 3]) -> Line {
@@ -40,6 +43,13 @@ pub fn draw(app: &App, frame: &mut Frame) {
     let width = inner(body).width.into();
     let batch = match &page.batch {
         Ok(batch) if !batch.fields.is_empty() => batch,
+        Ok(batch) if batch.rows.is_empty() => {
+            return placeholder(
+                frame,
+                "An empty batch",
+                "Only rank 0 loads data. This rank just counts the steps.",
+            );
+        }
         Ok(batch) => {
             return boxed(
                 frame,
@@ -52,22 +62,46 @@ pub fn draw(app: &App, frame: &mut Frame) {
     };
     let fields_height =
         Constraint::Length((batch.fields.len().min(usize::from(body.height) / 3) + 3) as u16);
-    let [top, bottom, times] =
-        Layout::vertical([fields_height, Constraint::Fill(1), Constraint::Length(1)]).areas(body);
+    let spare = usize::from(body.height).saturating_sub(
+        batch.fields.len().min(usize::from(body.height) / 3) + batch.slots.len().min(8) + 7,
+    );
+    let text_height = Constraint::Length(if page.text.is_empty() || spare < 4 {
+        0
+    } else {
+        spare.min(page.text.len() + 2) as u16
+    });
+    let [top, bottom, text, times] =
+        Layout::vertical([fields_height, Constraint::Fill(1), text_height, Constraint::Length(1)])
+            .areas(body);
     frame.render_widget(line(format!(" {}", view::batch::times(batch)), FAINT), times);
     let task = app.snapshot().and_then(|snapshot| snapshot.tasks().get(batch.task));
 
-    let left_out = batch.rows.len() - batch.slots.len();
+    let left_out = batch.rows.len() - batch.slots.iter().map(|slot| slot.rows.len()).sum::<usize>();
     let left_out = if left_out > 0 {
         format!(", less {}", words::count(left_out, "bad row"))
     } else {
         String::new()
     };
     let (step, rank) = (batch.cursor.step, batch.cursor.rank);
+    let of = task
+        .filter(|_| !batch.inputs.is_empty())
+        .map(|task| format!(" of {}", task.config.name))
+        .unwrap_or_default();
     let title = format!(
-        "Rank {rank}'s batch at step {step}: {}{left_out}",
+        "Rank {rank}'s batch at step {step}: {}{of}{left_out}",
         words::count(batch.rows.len(), "row")
     );
+    if app.selection.by_position && !batch.inputs.is_empty() {
+        return boxed(
+            frame,
+            Rect { height: body.height - 1, ..body },
+            &title,
+            view::batch::inputs(batch),
+        );
+    }
+    let slot = moved(page.query.slot, 0, batch.slots.len());
+    let uid = batch.uids.as_ref().map(|uids| format!(", uid {}", uids[slot])).unwrap_or_default();
+    boxed(frame, text, &format!("slot {slot}{uid}"), page.text.clone());
     let (lines, selected) = (
         view::batch::fields(batch, List::width(top)),
         Some(field_index(batch, &app.selection.field)),
@@ -79,20 +113,20 @@ pub fn draw(app: &App, frame: &mut Frame) {
         selected,
     };
     fields.draw(frame, top, |index| {
-        (lines[index + 1].clone(), app.changes.fields.contains(&batch.fields[index].config.name))
+        (lines[index + 1].clone(), app.changes.fields.contains(&batch.fields[index].name))
     });
 
     let field = &batch.fields[page.field];
     let values = match &page.values {
         Ok(values) => values,
         Err(error) => {
-            return boxed(frame, bottom, &field.config.name, problem::in_full(error, width));
+            return boxed(frame, bottom, &field.name, problem::in_full(error, width));
         }
     };
     let flattened = if field.tensor.shape().len() > 2 { "; each slot flattened" } else { "" };
     let padding = if field.unpadded.is_some() { "; padding dimmed" } else { "" };
     let title = clip(
-        &format!("{}: {}{padding}{flattened}", field.config.name, view::batch::summary(field)),
+        &format!("{}: {}{padding}{flattened}", field.name, view::batch::summary(field)),
         width,
     );
     let with_values = |label: Line, line: Option<&Line>| {
@@ -104,8 +138,15 @@ pub fn draw(app: &App, frame: &mut Frame) {
         frame,
         bottom,
         |slot| {
-            let row = batch.slots[slot];
-            let label = slot_label(app, [&slot, &row, &task.map_or(0, |task| task.file.line(row))]);
+            let rows = &batch.slots[slot].rows;
+            let file_line = task
+                .filter(|task| rows[0] < task.file.len())
+                .and_then(|task| task.file.line(rows[0]));
+            let row = format!("{}{}", rows[0], if rows.len() > 1 { "+" } else { "" });
+            let label = slot_label(
+                app,
+                [&slot, &row, &file_line.map(|line| line.to_string()).unwrap_or_default()],
+            );
             (
                 with_values(
                     label,
@@ -126,7 +167,7 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
         (Action::Lines(by), None) => {
             selection
                 .field
-                .clone_from(&batch.fields.get(moved(index, by, batch.fields.len()))?.config.name);
+                .clone_from(&batch.fields.get(moved(index, by, batch.fields.len()))?.name);
             selection.subject = Some(Subject::Field(selection.field.clone()));
         }
         (Action::Sideways(by), _) => {
@@ -136,10 +177,11 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
                 view::batch::slot_len(batch.fields.get(index)?),
             );
         }
+        (Action::OtherView, _) => selection.by_position = !selection.by_position,
         (Action::Open, None) => selection.slot = Some(0),
         (Action::Open, Some(slot)) => jump(
             app,
-            Subject::Row { task: batch.task, row: *batch.slots.get(moved(slot, 0, slots))? },
+            Subject::Row { task: batch.task, row: batch.slots.get(moved(slot, 0, slots))?.rows[0] },
         ),
         _ => return None,
     }

@@ -1,61 +1,143 @@
-//! Data: a task's rows, and the selected one at each stage.
+//! Data: a task's rows and their lengths, and the selected row at each stage.
 
 use ratatui::Frame;
-use ratatui::layout::{Direction, Rect, Size};
+use ratatui::layout::{Constraint, Direction, Layout, Rect, Size};
+use ratatui::widgets::Sparkline;
 
-use super::{Detail, List, placeholder, split};
+use super::{Detail, List, inner, outline, placeholder, split};
 use crate::data::Task;
 use crate::diagnostic::words;
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
+use crate::tui::search::{Pick, PickQuery};
 use crate::tui::work::RowsPage;
-use crate::view::style::{ACCENT, FAINT};
+use crate::view::style::{ACCENT, FAINT, NOTICE};
 use crate::view::text::{line, span};
+
+const HISTOGRAM_HEIGHT: u16 = 4;
+
+/// The rows in the list: all of a task's, or those that a filter or a sample leaves.
+pub struct Listed<'a> {
+    pub task: &'a Task,
+    only: Option<&'a [u32]>,
+    pub count: usize,
+    pub selected: usize,
+}
+
+impl Listed<'_> {
+    pub fn row(&self, index: usize) -> usize {
+        self.only.map_or(index, |rows| rows.get(index).map_or(usize::MAX, |&row| row as usize))
+    }
+}
 
 pub fn areas(size: Size) -> [Rect; 2] {
     split(size, 42, Direction::Horizontal)
 }
 
-pub fn selected(app: &App) -> Option<(&Task, usize)> {
+pub fn task(app: &App) -> Option<&Task> {
     let tasks = app.snapshot()?.tasks();
-    let task = tasks.get(moved(app.selection.task, 0, tasks.len()))?;
-    Some((task, moved(app.selection.row, 0, task.file.len())))
+    tasks.get(moved(app.selection.task, 0, tasks.len()))
+}
+
+/// The rows that the current search, filter or sample has found, once it has.
+fn found(app: &App) -> Option<&[u32]> {
+    app.picked
+        .as_ref()
+        .filter(|picked| Some(&picked.query) == PickQuery::of(app).as_ref())
+        .map(|picked| &picked.rows[..])
+}
+
+pub fn listed(app: &App) -> Option<Listed<'_>> {
+    let (task, row) = (task(app)?, app.selection.row);
+    let only = found(app).filter(|_| !matches!(app.selection.pick, Some(Pick::Search(_))));
+    let (count, index) = only.map_or((task.file.len(), row), |rows| {
+        (rows.len(), rows.partition_point(|&own| (own as usize) < row))
+    });
+    Some(Listed { task, only, count, selected: moved(index, 0, count) })
 }
 
 fn page<'a>(app: &'a App, task: &Task) -> Option<&'a RowsPage> {
     app.rows.as_ref().filter(|page| page.query.task == task.index)
 }
 
+fn title(app: &App, task: &Task, has_dealt: bool) -> String {
+    let (name, rows) = (&task.config.name, words::count(task.file.len(), "row"));
+    match (&app.selection.pick, found(app)) {
+        _ if app.is_preview() => format!("{name}: the first {rows}, so far"),
+        (Some(Pick::Sample(_)), Some(found)) => {
+            format!("{name}: {} at random of {rows}", found.len())
+        }
+        (Some(Pick::Search(text) | Pick::Filter(text)), Some(found)) => {
+            format!("\"{text}\" in {} of {rows}", words::thousands(found.len()))
+        }
+        (Some(_), None) => format!("{name}: searching {rows}"),
+        _ => format!("{name}: {rows}{}", if has_dealt { ", • in this batch" } else { "" }),
+    }
+}
+
 pub fn draw(app: &App, frame: &mut Frame) {
-    let Some((task, row)) = selected(app) else {
+    let Some(listed) = listed(app) else {
         let failure = app.snapshot().and_then(|snapshot| snapshot.loader.as_ref().err());
-        let none = "There is no data. Add a [[task]] with the path of a JSONL file to the config.";
+        let none = "There is no data. Add a [[task]] with the path of a data file to the config.";
         return placeholder(frame, "Rows", failure.map_or(none, |error| &error.message));
     };
-    let (count, page) = (task.file.len(), page(app, task));
+    let (task, mut area) = (listed.task, areas(app.size)[0]);
+    let histogram =
+        app.audited.as_ref().and_then(|audited| audited.histograms.get(task.index)?.as_ref());
+    if let Some((counts, longest)) = histogram.filter(|_| area.height > 3 * HISTOGRAM_HEIGHT) {
+        let [list, below] =
+            Layout::vertical([Constraint::Fill(1), Constraint::Length(HISTOGRAM_HEIGHT)])
+                .areas(area);
+        outline(frame, below, &format!("rows of 0 to {}", words::count(*longest, "token")));
+        // A bucket that holds anything must show, however small it is beside the others.
+        let (cells, floor) = (
+            usize::from(inner(below).width),
+            counts.iter().max().map_or(0, |most| most.div_ceil(16)),
+        );
+        let bar = |cell: usize| {
+            let first = cell * counts.len() / cells;
+            counts[first..((cell + 1) * counts.len() / cells).max(first + 1)]
+                .iter()
+                .copied()
+                .max()
+                .filter(|&count| count > 0)
+                .map_or(0, |count| count.max(floor))
+        };
+        frame.render_widget(
+            Sparkline::default().data((0..cells).map(bar)).style(ACCENT),
+            inner(below),
+        );
+        area = list;
+    }
     let dealt =
         app.batch().filter(|batch| batch.task == task.index).map_or(&[][..], |batch| &batch.rows);
-    let legend = if dealt.is_empty() { "" } else { ", • in this batch" };
-    let title = format!("{}: {}{legend}", task.config.name, words::count(count, "row"));
-    let digits = count.saturating_sub(1).to_string().len();
-    List { title: &title, heading: None, count, selected: Some(row) }.draw(
-        frame,
-        areas(app.size)[0],
-        |index| {
-            let mut line = line(format!("{index:>digits$}"), FAINT);
-            line.push_span(span(if dealt.contains(&index) { "• " } else { "  " }, ACCENT));
+    let (title, digits) =
+        (title(app, task, !dealt.is_empty()), task.file.len().saturating_sub(1).to_string().len());
+    let (page, matches) =
+        (page(app, task), found(app).filter(|_| listed.only.is_none()).unwrap_or_default());
+    List { title: &title, heading: None, count: listed.count, selected: Some(listed.selected) }
+        .draw(frame, area, |index| {
+            let row = listed.row(index);
+            let mut line = line(
+                format!("{row:>digits$}"),
+                if matches.binary_search(&(row as u32)).is_ok() {
+                    NOTICE.reversed()
+                } else {
+                    FAINT
+                },
+            );
+            line.push_span(span(if dealt.contains(&row) { "• " } else { "  " }, ACCENT));
             line.extend(
-                page.and_then(|page| page.entries.get(&index))
+                page.and_then(|page| page.entries.get(&row))
                     .into_iter()
                     .flat_map(|entry| entry.preview.clone()),
             );
-            (line, app.changes.rows.contains(&index))
-        },
-    );
+            (line, app.changes.rows.contains(&row))
+        });
 }
 
 pub(super) fn detail(app: &App) -> Option<Detail> {
-    let (task, _) = selected(app)?;
+    let task = task(app)?;
     let page = page(app, task).filter(|page| page.query.row < task.file.len());
     let title = page.map(|page| {
         format!("row {}, {}", page.query.row, task.file.location(page.query.row).short())
@@ -64,11 +146,28 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
     Some(Detail { area: areas(app.size)[1], title: title.unwrap_or("row".to_owned()), lines })
 }
 
+/// The next or previous row that was found, going round at the ends. With 0, the selected one counts.
+pub fn next_match(app: &App, by: isize) -> Option<usize> {
+    let (rows, own) = (found(app)?, app.selection.row);
+    let row = match by {
+        ..0 => rows[..rows.partition_point(|&row| (row as usize) < own)].last().or(rows.last()),
+        _ => rows
+            .get(rows.partition_point(|&row| (row as usize) < own + by as usize))
+            .or(rows.first()),
+    };
+    row.map(|&row| row as usize)
+}
+
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
-    let (task, row) = selected(app)?;
+    let listed =
+        listed(app).filter(|listed| listed.count > 0 || !matches!(action, Action::Lines(_)))?;
+    let index = listed.task.index;
     (app.selection.task, app.selection.row) = match action {
-        Action::Lines(by) => (task.index, moved(row, by, task.file.len())),
-        Action::Sideways(by) => (moved(task.index, by, app.snapshot()?.tasks().len()), row),
+        Action::Lines(by) => (index, listed.row(moved(listed.selected, by, listed.count))),
+        Action::Sideways(by) => {
+            (moved(index, by, app.snapshot()?.tasks().len()), app.selection.row)
+        }
+        Action::NextMatch(by) => (index, next_match(app, by)?),
         _ => return None,
     };
     Some(())

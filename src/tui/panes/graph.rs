@@ -138,7 +138,7 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
         Action::Sideways(1) if module => set_open(&graph, selection, id, true),
         Action::Sideways(-1) if open => set_open(&graph, selection, id, false),
         Action::Sideways(-1) => id = graph.expr(id).parent.unwrap_or(id),
-        Action::AllExprs => selection.all_exprs = !selection.all_exprs,
+        Action::OtherView => selection.all_exprs = !selection.all_exprs,
         _ => {}
     }
     selection.expr.clone_from(&graph.expr(id).name);

@@ -25,7 +25,7 @@ enum Item<'a> {
 impl Item<'_> {
     fn name(&self) -> &str {
         match self {
-            Self::Field(_, field) => &field.config.name,
+            Self::Field(_, field) => &field.name,
             Self::Tensor(tensor) => &tensor.attr.name,
             Self::Op(op) => &op.name,
         }

@@ -90,9 +90,20 @@ impl Pane {
 
     pub fn hints(self, app: &App) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Data => &[("1-5", "pane"), ("↑↓", "row")],
+            Self::Data if app.selection.pick.is_some() => {
+                &[("↑↓", "row"), ("n N", "match"), ("Esc", "all rows")]
+            }
+            Self::Data if app.loader().is_some_and(|loader| loader.is_endless()) => {
+                &[("↑↓", "row"), ("←→", "task"), ("/", "search")]
+            }
+            Self::Data => {
+                &[("1-5", "pane"), ("↑↓", "row"), ("/", "search"), ("&", "filter"), ("x", "sample")]
+            }
             Self::Batch if app.selection.slot.is_some() => {
                 &[("↑↓", "slot"), ("←→", "scroll"), ("Enter", "its row"), ("Esc", "fields")]
+            }
+            Self::Batch if app.batch().is_some_and(|batch| !batch.inputs.is_empty()) => {
+                &[("↑↓", "field"), ("a", "by position or name"), ("Enter", "slots")]
             }
             Self::Batch => &[("↑↓", "field"), ("←→", "scroll"), ("Enter", "slots")],
             Self::Layout => &[("↑↓", "tensor"), ("Enter", "jump to it")],
@@ -124,7 +135,7 @@ pub fn show(app: &mut App, pane: Pane) {
 pub fn jump(app: &mut App, subject: Subject) {
     let pane = match &subject {
         &Subject::Row { task, row } => {
-            (app.selection.task, app.selection.row) = (task, row);
+            (app.selection.task, app.selection.row, app.selection.pick) = (task, row, None);
             return jump_to(app, Pane::Data);
         }
         Subject::Op(name)

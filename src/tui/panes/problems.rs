@@ -18,8 +18,8 @@ fn areas(app: &App, problems: usize) -> [Rect; 2] {
 pub fn draw(app: &App, frame: &mut Frame) {
     let problems = app.problems();
     if problems.is_empty() {
-        let verdict = if app.progress().is_some() {
-            "None so far; the data is still being read."
+        let verdict = if app.audited.is_none() {
+            "None so far; not all of the data has been read."
         } else {
             "None found."
         };

@@ -1,0 +1,103 @@
+//! A row's tokens with what becomes of each, and the fields that a causal model gets from them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Built, IGNORED, Recipe};
+use crate::data::{Instance, Packing};
+use crate::device::{DType, Pad, Scalar, Side, Tensor};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mark {
+    Trained,
+    /// The model sees it, but is not trained to give it.
+    Masked,
+    Cut,
+    Padding,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sequence {
+    pub ids: Vec<u32>,
+    pub marks: Vec<Mark>,
+    /// In a pack, where each document but the first starts.
+    pub boundaries: Vec<usize>,
+    /// Far more is cut off than was tokenized.
+    pub has_more: bool,
+}
+
+impl Sequence {
+    pub fn new(ids: Vec<u32>, mark: impl Fn(usize) -> Mark) -> Self {
+        Self { marks: (0..ids.len()).map(mark).collect(), ids, ..Self::default() }
+    }
+
+    pub fn count(&self, mark: Mark) -> usize {
+        self.marks.iter().filter(|&&own| own == mark).count()
+    }
+
+    pub fn kept(&self) -> impl Iterator<Item = (u32, Mark)> {
+        self.ids
+            .iter()
+            .copied()
+            .zip(self.marks.iter().copied())
+            .filter(|(_, mark)| *mark != Mark::Cut)
+    }
+
+    /// Cuts within `body`: transformers spares the tokens that the tokenizer adds. TRL's packing does not.
+    pub(super) fn truncate(&mut self, body: Range<usize>, recipe: &Recipe) {
+        let (body, side) = match recipe.packing {
+            None => (body, recipe.truncation_side),
+            Some(Packing::BestFit) => (0..self.ids.len(), Side::Right),
+            Some(Packing::Wrapped) => return,
+        };
+        let excess = self.ids.len().saturating_sub(recipe.max_length).min(body.len());
+        let cut = match side {
+            Side::Left => body.start..body.start + excess,
+            Side::Right => body.end - excess..body.end,
+        };
+        self.marks[cut].fill(Mark::Cut);
+    }
+
+    pub fn into_built(self, recipe: &Recipe) -> Built {
+        let ids: Arc<[u32]> = self.kept().map(|(id, _)| id).collect();
+        let (length, labels, mut instance) =
+            (ids.len(), self.count(Mark::Trained), token_fields(ids, recipe.pad));
+        let padded = |values: &mut dyn Iterator<Item = i64>, value| {
+            Tensor::from_scalars(DType::I64, vec![length], values.map(Scalar::Int))
+                .padded(Pad { value, ..recipe.pad })
+        };
+        if labels < length {
+            let label = |(id, mark)| if mark == Mark::Trained { i64::from(id) } else { IGNORED };
+            instance.set("labels", padded(&mut self.kept().map(label), IGNORED));
+        }
+        if recipe.packing == Some(Packing::BestFit) {
+            let start_of = |index| {
+                self.boundaries[..self.boundaries.partition_point(|&start| start <= index)]
+                    .last()
+                    .unwrap_or(&0)
+            };
+            instance.set(
+                "position_ids",
+                padded(&mut (0..length).map(|index| (index - start_of(index)) as i64), 0),
+            );
+        } else if recipe.position_ids {
+            instance.set(
+                "position_ids",
+                Tensor::positions(length).padded(Pad { value: 0, ..recipe.pad }),
+            );
+        }
+        Built { instance, sequence: self, length, labels, ..Built::default() }
+    }
+}
+
+/// Only the ids are stored. The device makes the mask and the labels from them.
+pub fn token_fields(ids: Arc<[u32]>, pad: Pad) -> Instance {
+    let mut instance = Instance::new();
+    instance.set("input_ids", Tensor::tokens(ids.clone()).padded(pad));
+    instance.set(
+        "attention_mask",
+        Tensor::ones(DType::I64, vec![ids.len()]).padded(Pad { value: 0, ..pad }),
+    );
+    instance.set("labels", Tensor::tokens(ids).padded(Pad { value: IGNORED, ..pad }));
+    instance
+}

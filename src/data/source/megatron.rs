@@ -1,0 +1,91 @@
+//! Megatron's indexed datasets. A row is one sequence, with its token ids under `text`.
+//!
+//! The index is a header, each sequence's length (i32), and each one's byte offset (i64).
+
+use std::path::{Path, PathBuf};
+
+use super::{MAX_ROW_BYTES, Row, Table, bad_file, bad_row, too_long};
+use crate::diagnostic::Result;
+use crate::formats::Opened;
+
+const MAGIC: &[u8] = b"MMIDIDX\0\0";
+const HEADER: u64 = 34;
+
+pub struct Indexed {
+    index: Opened,
+    tokens: Opened,
+    sequences: u64,
+    token_bytes: usize,
+    is_signed: bool,
+}
+
+pub fn tokens_path(index: &Path) -> PathBuf {
+    index.with_extension("bin")
+}
+
+fn integer(bytes: &[u8], is_signed: bool) -> i64 {
+    let sign = if is_signed && bytes[bytes.len() - 1] >= 0x80 { -1 } else { 0 };
+    bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i64::from(byte))
+}
+
+impl Indexed {
+    pub fn open(path: &Path) -> Result<Self> {
+        let (index, mut header) = (Opened::new(path)?, [0; HEADER as usize]);
+        if index.read_at(&mut header, 0).is_err()
+            || !header.starts_with(MAGIC)
+            || integer(&header[9..17], false) != 1
+        {
+            return Err(bad_file(path, "it is not a Megatron index of version 1"));
+        }
+        let (token_bytes, is_signed) = match header[17] {
+            1 => (1, false),
+            2 => (1, true),
+            3 => (2, true),
+            4 => (4, true),
+            5 => (8, true),
+            8 => (2, false),
+            code => return Err(bad_file(path, format!("its type {code} is not one of token ids"))),
+        };
+        let sequences = integer(&header[18..26], false) as u64;
+        if sequences > (index.size() - HEADER) / 12 {
+            return Err(bad_file(
+                path,
+                format!("it is too short for the {sequences} sequences that it claims"),
+            ));
+        }
+        Ok(Self {
+            index,
+            tokens: Opened::new(&tokens_path(path))?,
+            sequences,
+            token_bytes,
+            is_signed,
+        })
+    }
+}
+
+impl Table for Indexed {
+    fn len(&self) -> usize {
+        self.sequences as usize
+    }
+
+    fn row(&self, index: usize) -> Result<Row> {
+        let (mut length, mut offset) = ([0; 4], [0; 8]);
+        self.index.read_at(&mut length, HEADER + 4 * index as u64)?;
+        self.index.read_at(&mut offset, HEADER + 4 * self.sequences + 8 * index as u64)?;
+        let (bytes, offset) = (
+            u64::from(u32::from_le_bytes(length)) * self.token_bytes as u64,
+            u64::from_le_bytes(offset),
+        );
+        if offset.saturating_add(bytes) > self.tokens.size() {
+            return Err(bad_row(
+                "it lies past the end of the .bin file",
+                "the two files do not match: copy or build them again",
+            ));
+        }
+        let mut tokens =
+            if bytes > MAX_ROW_BYTES { return Err(too_long()) } else { vec![0; bytes as usize] };
+        self.tokens.read_at(&mut tokens, offset)?;
+        let ids = tokens.chunks_exact(self.token_bytes).map(|token| integer(token, self.is_signed));
+        Ok(Row::from_iter([("text".to_owned(), ids.collect())]))
+    }
+}

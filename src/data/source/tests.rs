@@ -1,0 +1,264 @@
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::testing::{fixture, folder};
+
+const WHOLE: ReadOptions = ReadOptions { header: true, head_only: false };
+
+fn open(path: &Path, options: ReadOptions) -> Result<Dataset> {
+    Dataset::open(&Shards::find(path, &Touched::default())?, options)
+}
+
+fn with_file(
+    name: &str,
+    bytes: impl AsRef<[u8]>,
+    options: ReadOptions,
+) -> (tempfile::TempDir, Result<Dataset>) {
+    let folder = folder(&[]);
+    std::fs::write(folder.path().join(name), bytes).unwrap();
+    let data = open(&folder.path().join(name), options);
+    (folder, data)
+}
+
+/// Each row, or the line of its fault.
+fn rows(data: &Dataset) -> Value {
+    (0..data.len())
+        .map(|row| {
+            data.row(row).map_or_else(|fault| json!(fault.location.unwrap().line), Value::from)
+        })
+        .collect()
+}
+
+fn read(name: &str, bytes: impl AsRef<[u8]>) -> Value {
+    rows(&with_file(name, bytes, WHOLE).1.unwrap())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn rows_and_lines_survive_any_mix_of_bom_crlf_and_blank_lines() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..20 {
+        let (mut text, mut lines) = (["", "\u{feff}"][random.usize(..2)].to_owned(), Vec::new());
+        for line in 1..random.usize(1..60) {
+            // Long lines, so that rows and blanks straddle the reader's blocks.
+            text += &" ".repeat(random.usize(..30_000) * random.usize(..2));
+            if random.bool() {
+                text += &format!("{{\"line\": {line}}}");
+                lines.push(line);
+            }
+            text += ["\n", "\r\n"][random.usize(..2)];
+        }
+        let file = with_file("t.jsonl", if random.bool() { text.trim_end() } else { &text }, WHOLE)
+            .1
+            .unwrap();
+        assert_eq!((0..file.len()).filter_map(|row| file.line(row)).collect::<Vec<_>>(), lines);
+        assert_eq!(rows(&file), lines.iter().map(|line| json!({"line": line})).collect::<Value>());
+    }
+}
+
+#[test]
+fn one_table_reads_alike_however_it_was_saved() {
+    let want = json!([{"text": "a, \"b\";\nc", "n": 1, "zip": "007"}, {"text": "é", "n": null, "zip": "12"}]);
+    let lines = format!("{}\n{}\n", want[0], want[1]);
+    for (name, bytes) in [
+        ("t.JSONL.GZ", gzip(lines.as_bytes())),
+        ("t.jsonl.zst", zstd::encode_all(lines.as_bytes(), 0).unwrap()),
+        ("t.json", lines.clone().into()),
+        ("t.json", format!("\u{feff} {want:#}\n").into()),
+        ("t.json", want.to_string().into()),
+        ("t.csv", "text,n,zip\n\"a, \"\"b\"\";\nc\",1,007\né,,12".into()),
+        ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\r\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
+        ("t.csv", "sep=|\ntext|n|zip\n\"a, \"\"b\"\";\nc\"|1|\"007\"\né||12\n\n".into()),
+        ("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
+    ] {
+        assert_eq!(read(name, &bytes), want, "{}", String::from_utf8_lossy(&bytes));
+    }
+    assert_eq!(read("t.txt", "one\r\n\r\n two \n"), json!([{"text": "one"}, {"text": " two "}]));
+}
+
+#[test]
+fn stray_quotes_lose_no_rows() {
+    let texts = [
+        "\"Open and never shut",
+        "plain",
+        "\"Title\" and more",
+        "\"pairs by chance",
+        "with this\"",
+        "\"open at the end",
+    ];
+    let file: String = texts.iter().map(|text| format!("{text}\t1\n")).collect();
+    let data = with_file("t.tsv", file, ReadOptions { header: false, ..WHOLE }).1.unwrap();
+    assert_eq!(rows(&data), texts.iter().map(|text| json!({"0": text, "1": 1})).collect::<Value>());
+    assert_eq!(data.notes().map(|note| note.code()).collect::<Vec<_>>(), ["stray-quotes"]);
+}
+
+#[test]
+fn a_bad_row_keeps_its_number_and_names_its_line() {
+    let (good, deep) = (json!({"x": 1}), "[".repeat(100_000));
+    assert_eq!(
+        read("t.jsonl", format!("{good}\n\n{{\"x\": [é\n[1]\n{{\"x\": {deep}\n{good}")),
+        json!([good, 3, 4, 5, good])
+    );
+    assert_eq!(read("t.json", format!("[\n{{\n\"x\": oops}},\n7,\n{good}]")), json!([3, 4, good]));
+    assert_eq!(
+        read("t.csv", b"x,y\n1,2\n3\n\xff,5\n6,7,8\n9,0\n9,0").as_array().unwrap()[1..4],
+        [3, 4, 5]
+    );
+}
+
+#[test]
+fn what_arrow_and_parquet_hold_is_read_in_any_order() {
+    let want = |n: usize| json!({"n": n, "text": (!n.is_multiple_of(5)).then(|| format!("row {}", n % 3)), "x": vec![json!({"v": (n % 4) as f64 / 2.0}); n % 3]});
+    for name in ["rows.parquet", "rows.feather", "rows"] {
+        let data = open(&fixture("files").join(name), WHOLE).unwrap();
+        assert_eq!(data.len(), 1300);
+        for row in [1299, 600, 1100, 1099].into_iter().chain(0..1300) {
+            assert_eq!(Value::from(data.row(row).unwrap()), want(row), "{name}");
+        }
+    }
+}
+
+#[test]
+fn pickled_examples_are_pythons_and_survive_saving() {
+    for (name, protocol) in ["examples", "examples_numpy"]
+        .into_iter()
+        .flat_map(|name| [2, 4, 5].map(|protocol| (name, protocol)))
+    {
+        let want: Value = serde_json::from_slice(
+            &std::fs::read(fixture(&format!("files/{name}.expected.json"))).unwrap(),
+        )
+        .unwrap();
+        let (data, folder) =
+            (open(&fixture(&format!("files/{name}.p{protocol}.pkl")), WHOLE).unwrap(), folder(&[]));
+        assert_eq!(rows(&data), want);
+        for target in ["out.pkl", "out.jsonl"].map(|name| folder.path().join(name)) {
+            let save = || save((0..data.len()).map(|row| data.row(row)), &target);
+            assert!(save().is_ok() && save().is_err(), "the second must not overwrite the first");
+            assert_eq!(rows(&open(&target, WHOLE).unwrap()), want);
+        }
+    }
+}
+
+#[test]
+fn a_pickle_is_never_run_and_cannot_blow_up() {
+    let doubling = b"h\x01h\x01\x86q\x010".repeat(40);
+    for (item, reason) in [
+        (&b"cos\ngetcwd\n)R"[..], "never done"),
+        (b"]q\x01h\x01a", "holds itself"),
+        (&[b"Nq\x010", &doubling[..], b"h\x01"].concat(), "larger than"),
+    ] {
+        let data = with_file("t.pkl", [b"\x80\x02]", item, b"a."].concat(), WHOLE).1.unwrap();
+        assert!(data.row(0).unwrap_err().message.contains(reason), "{reason}");
+    }
+}
+
+#[test]
+fn megatrons_pair_is_found_by_either_file_or_their_prefix() {
+    let folder = folder(&[]);
+    let counts = [2u64, 3].map(u64::to_le_bytes).concat();
+    let tables = [
+        [2i32, 1].map(i32::to_le_bytes).concat(),
+        [0i64, 4, 0, 1, 2].map(i64::to_le_bytes).concat(),
+    ]
+    .concat();
+    std::fs::write(
+        folder.path().join("c.idx"),
+        [b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0\x08", &counts[..], &tables].concat(),
+    )
+    .unwrap();
+    std::fs::write(folder.path().join("c.bin"), [7u16, 50256, 9].map(u16::to_le_bytes).concat())
+        .unwrap();
+    for name in ["c", "c.bin", "c.idx", "c.*", ""] {
+        assert_eq!(
+            rows(&open(&folder.path().join(name), WHOLE).unwrap()),
+            json!([{"text": [7, 50256]}, {"text": [9]}]),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn shards_are_numbered_on_in_name_order() {
+    let folder = folder(&[
+        ("b.jsonl", "\n{\"x\": 1}\n{"),
+        ("a.jsonl", "{\"x\": 0}"),
+        ("ab.jsonl", ""),
+        ("README.md", ""),
+    ]);
+    for path in [folder.path().to_owned(), folder.path().join("*.jsonl")] {
+        let data = open(&path, WHOLE).unwrap();
+        assert_eq!(
+            (rows(&data), data.location(1).short()),
+            (json!([{"x": 0}, {"x": 1}, 3]), "b.jsonl:2".to_owned())
+        );
+    }
+    std::fs::write(folder.path().join("c.csv"), "x\n1").unwrap();
+    assert!(open(folder.path(), WHOLE).unwrap_err().message.contains("mixes formats"));
+}
+
+#[test]
+fn a_head_holds_only_whole_rows() {
+    let data = with_file(
+        "t.jsonl",
+        "{\"x\": \"some words\"}\n".repeat(30_000),
+        ReadOptions { head_only: true, ..WHOLE },
+    )
+    .1
+    .unwrap();
+    assert!((1000..30_000).contains(&data.len()) && data.row(data.len() - 1).is_ok());
+}
+
+#[test]
+fn a_file_rewritten_in_place_is_not_misread() {
+    for (name, bytes) in [
+        ("t.jsonl", "{\"x\": 1}\n{\"x\": 2}\n".into()),
+        ("t.parquet", std::fs::read(fixture("files/rows.parquet")).unwrap()),
+    ] {
+        let (_folder, data) = with_file(name, bytes, WHOLE);
+        let data = data.unwrap();
+        std::fs::write(data.path(), "{\"x\": 7}\n").unwrap();
+        assert!(data.row(0).unwrap_err().message.contains("changed while"));
+    }
+}
+
+#[test]
+fn a_file_that_unpacks_without_end_is_refused() {
+    let zeros = zstd::encode_all(&[0; 1 << 20][..], 0).unwrap().repeat(4096);
+    assert_eq!(with_file("t.jsonl.zst", zeros, WHOLE).1.unwrap_err().code(), "over-limit");
+}
+
+#[test]
+fn a_file_cut_short_says_so_and_a_damaged_one_never_panics() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let own = |name: &'static str| (name, std::fs::read(fixture("files").join(name)).unwrap());
+    let array = ("t.json", b"[{\"a\": \"\\\"]\"},\n{\"a\": [2]}]".to_vec());
+    for (name, bytes) in [
+        own("examples.p2.pkl"),
+        own("examples_numpy.p5.pkl"),
+        own("rows.parquet"),
+        array,
+        ("t.jsonl.gz", gzip(b"{}\n{}")),
+    ] {
+        let cut = with_file(name, &bytes[..bytes.len() - 1], WHOLE).1;
+        assert_eq!(
+            cut.map_or_else(|error| error.code(), |data| data.notes().next().unwrap().code()),
+            "bad-file",
+            "{name}"
+        );
+        for _ in 0..150 {
+            let mut damaged = bytes.clone();
+            damaged[random.usize(..bytes.len())] = random.u8(..);
+            with_file(name, damaged, WHOLE)
+                .1
+                .iter()
+                .for_each(|data| (0..data.len().min(3)).for_each(|row| drop(data.row(row))));
+        }
+    }
+}

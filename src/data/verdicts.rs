@@ -1,0 +1,224 @@
+//! What follows from a survey of the rows, once they are batched as the loader batches them.
+
+use super::stack::disagreement;
+use super::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
+use super::{Builder, Loader, Survey, Task};
+use crate::diagnostic::{Code, Diagnostic, Problems, words};
+
+/// Less padding than this is not worth a note.
+const NOTABLE_PADDING: f64 = 0.05;
+
+/// One step's batches, as the lengths and label counts of each dp rank's samples.
+type Step = Vec<Vec<RowSurvey>>;
+
+impl Loader {
+    /// `surveys` has one for each task.
+    pub fn verdicts(&self, surveys: &[&Survey]) -> Problems {
+        let mut problems = Problems::default();
+        for (task, survey) in self.tasks.iter().zip(surveys) {
+            problems.extend(survey.findings.problems());
+            if task.config.builder.is_none() {
+                continue;
+            }
+            if self.settings.batch_size.min(task.sampler.dealt() / self.replicas()) > 1 {
+                problems.extend(
+                    survey.fields.iter().filter_map(|(name, field)| unstackable(name, field, task)),
+                );
+            }
+            problems.extend(
+                survey
+                    .fields
+                    .iter()
+                    .filter_map(|(name, field)| self.schema_fault(name, field, task, survey)),
+            );
+            let notes = [
+                self.padding(task, survey),
+                self.unequal_labels(task, survey),
+                classes(survey),
+                no_eos(task, survey),
+            ];
+            problems.extend(notes.into_iter().flatten().map(|note| self.naming(task, note)));
+        }
+        let known = || {
+            self.tasks.iter().zip(surveys).flat_map(|(task, survey)| {
+                survey.fields.keys().flat_map(|name| [name.clone(), task.prefixed(name)])
+            })
+        };
+        let known: Vec<_> = known().collect();
+        for declared in self
+            .fields
+            .declared()
+            .iter()
+            .filter(|field| !known.is_empty() && !known.contains(&field.name))
+        {
+            // Among input slots, one that nobody fills is a placeholder.
+            let code = if declared.has_schema() && !self.is_endless() {
+                Code::SchemaMismatch
+            } else {
+                Code::NoMatch
+            };
+            let help = words::suggest(&declared.name, known.iter().step_by(2).map(String::as_str));
+            problems.push(declared.blame(Diagnostic::new(code, "no row has it").help(help)));
+        }
+        problems
+    }
+
+    /// The first epoch's steps.
+    fn steps_of<'a>(&self, task: &'a Task, survey: &'a Survey) -> impl Iterator<Item = Step> + 'a {
+        let sample = move |sample: usize| match &task.packs {
+            None => survey.rows[sample],
+            Some(packs) => {
+                let mut sum = RowSurvey::default();
+                for piece in packs.pieces(sample) {
+                    // Of a row that is spread over packs, each piece gets its share of the labels.
+                    let (row, tokens) =
+                        (survey.rows[piece.row as usize], piece.tokens.len() as u64);
+                    sum.length += tokens as u32;
+                    sum.labels +=
+                        (tokens * u64::from(row.labels) / u64::from(row.length.max(1))) as u32;
+                }
+                sum
+            }
+        };
+        let batch = move |index, replica| {
+            task.sampler
+                .batch(0, index, replica)
+                .unwrap_or_default()
+                .into_iter()
+                .map(sample)
+                .collect()
+        };
+        (0..task.sampler.batches()).map(move |index| {
+            (0..task.sampler.replicas).map(|replica| batch(index, replica)).collect()
+        })
+    }
+
+    fn schema_fault(
+        &self,
+        name: &str,
+        field: &FieldSurvey,
+        task: &Task,
+        survey: &Survey,
+    ) -> Option<Diagnostic> {
+        let declared = Some(self.field(task, name)).filter(|declared| declared.has_schema())?;
+        self.steps_of(task, survey).enumerate().find_map(|(index, step)| {
+            let fault = step
+                .iter()
+                .flat_map(|batch| field.shapes.keys().map(move |shape| (batch, shape)))
+                .find_map(|(batch, shape)| {
+                    let width = field
+                        .pad
+                        .filter(|_| task.config.builder.as_ref().is_some_and(Builder::is_causal))
+                        .map(|pad| longest(batch).max(pad.at_least));
+                    // The number of choices is left to the check of each batch as it is built.
+                    let sizes = shape
+                        .iter()
+                        .enumerate()
+                        .map(|(dim, size)| size.or(width).or(declared.size(dim + 1)).unwrap_or(1));
+                    declared
+                        .check_schema(
+                            field.dtype,
+                            &[batch.len()].into_iter().chain(sizes).collect::<Vec<_>>(),
+                        )
+                        .err()
+                })?;
+            Some(Diagnostic {
+                message: format!(
+                    "{} (first in batch {index} of `{}`)",
+                    fault.message, task.config.name
+                ),
+                ..fault
+            })
+        })
+    }
+
+    fn padding(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
+        let at_least = match task.config.builder.as_ref()? {
+            Builder::Tensors => return None,
+            Builder::Glm(_) => task.recipe.max_length,
+            _ => task.recipe.pad.at_least,
+        };
+        let (mut real, mut all) = (0, 0);
+        for batch in self.steps_of(task, survey).flatten() {
+            real += batch.iter().map(|sample| sample.length as usize).sum::<usize>();
+            all += batch.len() * longest(&batch).max(at_least);
+        }
+        let share = 1.0 - real as f64 / all as f64;
+        let message = format!(
+            "{:.0}% of the first epoch's {} are padding",
+            100.0 * share,
+            words::count(all, "token")
+        );
+        (real > 0 && share >= NOTABLE_PADDING).then(|| {
+            Diagnostic::new(Code::Padding, message)
+                .help("packing, or batches of rows of like length, would waste less")
+        })
+    }
+
+    fn unequal_labels(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
+        let extremes = |(index, step): (usize, Step)| {
+            let counts = || {
+                step.iter()
+                    .map(|batch| batch.iter().map(|sample| u64::from(sample.labels)).sum::<u64>())
+            };
+            Some((index, counts().min()?, counts().max()?))
+                .filter(|(_, fewest, most)| fewest < most)
+        };
+        let uneven = self.steps_of(task, survey).enumerate().filter_map(extremes);
+        let ratio = |(_, fewest, most): &(usize, u64, u64)| *most as f64 / *fewest as f64;
+        let (index, fewest, most) =
+            uneven.max_by(|one, other| ratio(one).total_cmp(&ratio(other)))?;
+        let message = format!(
+            "dp ranks hold unequal numbers of labels, at worst {fewest} against {most} in batch {index}, so a mean of their means is biased"
+        );
+        Some(
+            Diagnostic::new(Code::UnequalLabelCounts, message)
+                .help("sum the loss, and divide by the number of labels on all ranks"),
+        )
+    }
+}
+
+fn longest(batch: &[RowSurvey]) -> usize {
+    batch.iter().map(|sample| sample.length as usize).max().unwrap_or(0)
+}
+
+fn unstackable(name: &str, field: &FieldSurvey, task: &Task) -> Option<Diagnostic> {
+    let dims = |shape: &[Option<usize>]| {
+        words::dims(shape.iter().map(|size| size.map_or(-1, |size| size as i64)))
+    };
+    let (usual, first) = field.shapes.first()?;
+    let (code, row, own, other) = match (field.shapes.get_index(1), field.first_without) {
+        (Some((shape, &row)), _) => {
+            (Code::RaggedField, row, format!("has shape {}", dims(shape)), dims(usual))
+        }
+        (None, row) => (Code::MissingField, row?, "is missing".to_owned(), "present".to_owned()),
+    };
+    Some(task.point_at(
+        row,
+        disagreement(code, name, (&own, &format!("row {row}")), (&other, &format!("row {first}"))),
+    ))
+}
+
+fn classes(survey: &Survey) -> Option<Diagnostic> {
+    let all: usize = survey.classes.values().sum();
+    let shares = survey
+        .classes
+        .iter()
+        .map(|(class, count)| format!("{class}: {:.0}%", 100.0 * *count as f64 / all as f64));
+    let message =
+        format!("the labels of {} are {}", words::count(all, "row"), words::join(shares, ", "));
+    (1..=MAX_CLASSES)
+        .contains(&survey.classes.len())
+        .then(|| Diagnostic::new(Code::LabelBalance, message))
+}
+
+fn no_eos(task: &Task, survey: &Survey) -> Option<Diagnostic> {
+    let is_plain_text = matches!(task.config.builder, Some(Builder::Text { .. }))
+        && task.recipe.tokenizer.is_some();
+    let finding = Diagnostic::new(
+        Code::NoEos,
+        "no row ends with the eos token, so nothing marks where a document ends",
+    );
+    (is_plain_text && !survey.fields.is_empty() && !survey.some_row_has_eos)
+        .then(|| finding.help("set add_eos = true in the task, if the job adds it"))
+}

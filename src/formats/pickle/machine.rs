@@ -1,0 +1,173 @@
+//! The pickle machine, for protocols 2 to 5.
+
+use std::collections::HashMap;
+
+use super::{Id, Object, Pickle};
+
+const MAX_OBJECTS: usize = 1 << 25;
+const BROKEN: &str = "it is cut short, or is no pickle";
+
+type Outcome<T> = Result<T, String>;
+
+#[derive(Default)]
+struct Machine<'a> {
+    input: &'a [u8],
+    objects: Vec<Object>,
+    stack: Vec<Id>,
+    marks: Vec<usize>,
+    memo: HashMap<usize, Id>,
+}
+
+impl Pickle {
+    pub fn parse(input: &[u8]) -> Outcome<Self> {
+        if !matches!(input, [0x80, 2..=5, ..]) {
+            return Err("it is not a pickle of protocol 2 to 5".to_owned());
+        }
+        let mut machine = Machine { input, ..Machine::default() };
+        loop {
+            match machine.take(1)?[0] {
+                b'.' => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
+                opcode => machine.step(opcode)?,
+            }
+            if machine.objects.len().max(machine.stack.len() + machine.marks.len()) > MAX_OBJECTS {
+                return Err(format!("it holds more than {MAX_OBJECTS} objects"));
+            }
+        }
+    }
+}
+
+impl<'a> Machine<'a> {
+    fn step(&mut self, opcode: u8) -> Outcome<()> {
+        let object = match opcode {
+            0x80 => return self.take(1).map(drop), // PROTO
+            0x95 => return self.take(8).map(drop), // FRAME
+            0x98 => return Ok(()),                 // READONLY_BUFFER
+            b'0' => return self.pop().map(drop),
+            b'1' => return self.pop_marked().map(drop),
+            b'(' | b'q' | b'r' | 0x94 | b'h' | b'j' => return self.mark_or_memo(opcode),
+            b'a' | b'e' | 0x90 | b's' | b'u' | b'b' => return self.fill(opcode),
+            b'N' => Object::None,
+            0x88 | 0x89 => Object::Bool(opcode == 0x88),
+            b'K' => Object::Int(self.unsigned(1)? as i128),
+            b'M' => Object::Int(self.unsigned(2)? as i128),
+            b'J' => signed(self.take(4)?)?,
+            0x8a => signed(self.counted(1)?)?,
+            b'G' => Object::Float(f64::from_bits((self.unsigned(8)? as u64).swap_bytes())),
+            0x8c | b'U' => text(self.counted(1)?),
+            b'X' | b'T' => text(self.counted(4)?),
+            0x8d => text(self.counted(8)?),
+            b'C' => Object::Bytes(self.counted(1)?.to_vec()),
+            b'B' => Object::Bytes(self.counted(4)?.to_vec()),
+            0x8e | 0x96 => Object::Bytes(self.counted(8)?.to_vec()),
+            b']' | b')' | 0x8f => Object::List(Vec::new()),
+            b'}' => Object::Dict(Vec::new()),
+            0x85..=0x87 => Object::List(self.pop_many(usize::from(opcode - 0x84))?),
+            b't' | b'l' | 0x91 => Object::List(self.pop_marked()?),
+            b'c' => Object::Global { module: self.line()?, name: self.line()? },
+            0x93 => {
+                match self.pop_many(2)?.iter().map(|id| &self.objects[id.0]).collect::<Vec<_>>()[..]
+                {
+                    [Object::Text(module), Object::Text(name)]
+                        if module.len() + name.len() < 1024 =>
+                    {
+                        Object::Global { module: module.clone(), name: name.clone() }
+                    }
+                    _ => return Err(BROKEN.to_owned()),
+                }
+            }
+            // REDUCE and NEWOBJ, where Python would call something.
+            b'R' | 0x81 => Object::Call {
+                arguments: self.pop()?,
+                callee: self.pop()?,
+                state: None,
+                entries: Vec::new(),
+            },
+            _ => {
+                return Err(format!(
+                    "it uses the pickle opcode {opcode:#04x}, which plain data does not need"
+                ));
+            }
+        };
+        self.stack.push(Id(self.objects.len()));
+        self.objects.push(object);
+        Ok(())
+    }
+
+    fn mark_or_memo(&mut self, opcode: u8) -> Outcome<()> {
+        let slot = match opcode {
+            b'q' | b'h' => self.unsigned(1)?,
+            b'r' | b'j' => self.unsigned(4)?,
+            _ => self.memo.len(),
+        };
+        match opcode {
+            b'(' => self.marks.push(self.stack.len()),
+            b'h' | b'j' => self.stack.push(*self.memo.get(&slot).ok_or(BROKEN)?),
+            _ => drop(self.memo.insert(slot, *self.stack.last().ok_or(BROKEN)?)),
+        }
+        Ok(())
+    }
+
+    /// APPEND(S), ADDITEMS, SETITEM(S) and BUILD.
+    fn fill(&mut self, opcode: u8) -> Outcome<()> {
+        let items = match opcode {
+            b'a' | b'b' => self.pop_many(1),
+            b's' => self.pop_many(2),
+            _ => self.pop_marked(),
+        }?;
+        match (opcode, &mut self.objects[self.stack.last().ok_or(BROKEN)?.0]) {
+            (b'b', Object::Call { state, .. }) => *state = Some(items[0]),
+            (b's' | b'u', Object::Dict(own) | Object::Call { entries: own, .. })
+                if items.len() % 2 == 0 =>
+            {
+                own.extend(items)
+            }
+            (b'a' | b'e' | 0x90, Object::List(own)) => own.extend(items),
+            _ => return Err("it fills an object that is not plain data".to_owned()),
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, count: usize) -> Outcome<&'a [u8]> {
+        Ok(self.input.split_off(..count).ok_or(BROKEN)?)
+    }
+
+    fn unsigned(&mut self, bytes: usize) -> Outcome<usize> {
+        Ok(self.take(bytes)?.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+    }
+
+    /// Bytes after their length, which is checked before anything is allocated.
+    fn counted(&mut self, length_bytes: usize) -> Outcome<&'a [u8]> {
+        let length = self.unsigned(length_bytes)?;
+        self.take(length)
+    }
+
+    fn line(&mut self) -> Outcome<String> {
+        let line = self.take(memchr::memchr(b'\n', self.input).ok_or(BROKEN)? + 1)?;
+        Ok(String::from_utf8_lossy(line.trim_ascii_end()).into_owned())
+    }
+
+    fn pop(&mut self) -> Outcome<Id> {
+        Ok(self.stack.pop().ok_or(BROKEN)?)
+    }
+
+    fn pop_many(&mut self, count: usize) -> Outcome<Vec<Id>> {
+        Ok(self.stack.split_off(self.stack.len().checked_sub(count).ok_or(BROKEN)?))
+    }
+
+    fn pop_marked(&mut self) -> Outcome<Vec<Id>> {
+        let mark = self.marks.pop().ok_or(BROKEN)?;
+        self.pop_many(self.stack.len().checked_sub(mark).ok_or(BROKEN)?)
+    }
+}
+
+fn text(bytes: &[u8]) -> Object {
+    Object::Text(String::from_utf8_lossy(bytes).into_owned())
+}
+
+fn signed(bytes: &[u8]) -> Outcome<Object> {
+    if bytes.len() > 16 {
+        return Err("it holds an integer of more than 128 bits".to_owned());
+    }
+    let sign = if bytes.last().is_some_and(|&top| top >= 0x80) { -1 } else { 0 };
+    Ok(Object::Int(bytes.iter().rev().fold(sign, |value, &byte| value << 8 | i128::from(byte))))
+}

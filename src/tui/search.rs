@@ -1,0 +1,83 @@
+//! Searching, filtering and sampling a task's rows.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rand_mt::Mt;
+use serde_json::Value;
+
+use super::app::{App, Generation};
+use super::panes;
+use crate::data::{Progress, Task};
+
+const SAMPLE_SIZE: usize = 50;
+
+/// Which rows the user has asked for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pick {
+    /// Rows with this text in a value, to step through.
+    Search(String),
+    /// The same, with the others hidden.
+    Filter(String),
+    /// Random rows, from this seed.
+    Sample(u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PickQuery {
+    generation: Generation,
+    pub task: usize,
+    pub pick: Pick,
+}
+
+pub struct Picked {
+    pub query: PickQuery,
+    /// Ascending.
+    pub rows: Vec<u32>,
+}
+
+/// Stops its search when it is dropped.
+#[derive(Default)]
+pub struct Running(pub Arc<Progress>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.cancelled.store(true, Relaxed);
+    }
+}
+
+impl PickQuery {
+    pub fn of(app: &App) -> Option<Self> {
+        let (generation, task) = (app.shown.as_ref()?.generation, panes::data::task(app)?.index);
+        Some(Self { generation, task, pick: app.selection.pick.clone()? })
+    }
+
+    /// `None` if it was stopped.
+    pub fn answer(self, task: &Task, progress: &Progress) -> Option<Picked> {
+        let rows = match &self.pick {
+            Pick::Search(text) | Pick::Filter(text) => {
+                task.search(|row| row.values().any(|value| holds(value, text)), progress)?
+            }
+            Pick::Sample(seed) => {
+                let (mut random, mut rows, all) =
+                    (Mt::new(*seed), std::collections::BTreeSet::new(), task.file.len());
+                while rows.len() < SAMPLE_SIZE.min(all) {
+                    rows.insert((random.next_u64() % all as u64) as u32);
+                }
+                rows.into_iter().collect()
+            }
+        };
+        Some(Picked { query: self, rows })
+    }
+}
+
+/// Letter case counts only if `text` has a capital.
+fn holds(value: &Value, text: &str) -> bool {
+    match value {
+        Value::String(own) if text.contains(char::is_uppercase) => own.contains(text),
+        Value::String(own) => own.to_lowercase().contains(text),
+        Value::Array(items) => items.iter().any(|item| holds(item, text)),
+        Value::Object(entries) => entries.values().any(|item| holds(item, text)),
+        _ => value.to_string().eq(text),
+    }
+}

@@ -1,0 +1,122 @@
+//! The data half of a load: files, tokenizer and loader.
+
+use std::sync::Arc;
+
+use super::{Config, Model, Workspace};
+use crate::data::{
+    Builder, DataConfig, Dataset, Loader, ModelFacts, Packs, ReadOptions, Recipe, Shards,
+    Tokenizer, TokenizerFiles,
+};
+use crate::diagnostic::{Code, Problems, Result, Severity};
+use crate::formats::{Repo, Touched};
+use crate::layout::Topology;
+
+/// Data smaller than this is indexed before anyone could read a first screen.
+const PREVIEW_FROM_BYTES: u64 = 4 << 20;
+
+impl Workspace {
+    /// Also says whether `problems` explains a missing tokenizer.
+    pub(super) fn load_data(
+        &self,
+        config: &Config,
+        model: Option<&Model>,
+        topology: Topology,
+        touched: &Touched,
+        problems: &mut Problems,
+    ) -> (Result<Loader>, bool) {
+        let data = &config.data;
+        let open = || -> Result<Vec<_>> {
+            let files = data.tasks.iter().enumerate().map(|(index, task)| {
+                let options = ReadOptions { header: task.header, head_only: false };
+                let shards = Shards::find(&task.path, touched);
+                let file = shards.and_then(|shards| {
+                    self.files
+                        .get(index, (shards.clone(), options), || Dataset::open(&shards, options))
+                });
+                file.map_err(|error| error.at(&task.path.at))
+            });
+            files.collect()
+        };
+        let tokenizes =
+            data.tasks.iter().filter_map(|task| task.builder.as_ref()).any(Builder::uses_tokenizer);
+        // Plain threads, because a download may block for long and rayon's few are shared.
+        let (files, tokenizer) = std::thread::scope(|scope| {
+            let files = scope.spawn(open);
+            let tokenizer =
+                if tokenizes { self.load_tokenizer(config, model, touched) } else { Ok(None) };
+            (files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), tokenizer)
+        });
+        let tokenizer = problems.keep(tokenizer);
+        let explained = tokenizer.is_none() || (config.model.is_some() && model.is_none());
+        let (card, mut faults) = (model.map(|model| &model.card), Problems::default());
+        let facts = ModelFacts {
+            pad: card.and_then(|card| card.pad_token_id()),
+            vocab_size: card.and_then(|card| card.vocab_size()),
+            token_field: data.inputs.field_for("input_ids"),
+        };
+        let recipe =
+            Recipe::new(&data.loader, &data.tokenizer, tokenizer.flatten(), &facts, &mut faults);
+        problems.extend(faults.into_iter().filter(|_| tokenizes));
+        let loader = files.map(|files| {
+            Loader::new(data, files, &recipe, topology, |task, packing| {
+                self.packs.get(task.index, task.key(), || Ok(Packs::of(task, packing))).ok()
+            })
+        });
+        problems.extend(loader.as_ref().map_or_else(|error| vec![error.clone()], Loader::faults));
+        (loader, explained)
+    }
+
+    fn load_tokenizer(
+        &self,
+        config: &Config,
+        model: Option<&Model>,
+        touched: &Touched,
+    ) -> Result<Option<Arc<Tokenizer>>> {
+        let own = &config.data.tokenizer;
+        let wants_template =
+            config.data.tasks.iter().any(|task| matches!(task.builder, Some(Builder::Chat { .. })));
+        let find = |repo: &Repo, beside| {
+            let mut files = TokenizerFiles::find(repo, beside)?;
+            files.template = match &own.chat_template {
+                Some(path) => Some(touched.add(path)),
+                None => {
+                    wants_template.then(|| repo.file("chat_template.jinja")).transpose()?.flatten()
+                }
+            };
+            Result::Ok(files)
+        };
+        let files = match (&own.path, model) {
+            (Some(path), _) => Repo::find(&config.folder, path, touched).and_then(|repo| find(&repo, false)).map_err(|error| error.at(&path.at))?,
+            (None, Some(model)) => find(&model.repo, true).map_err(|error| match error.code {
+                Code::NoTokenizer => error.severity(Severity::Note).help("rows of text cannot be built or checked without one; set `path` under [tokenizer]"),
+                _ => error,
+            })?,
+            (None, None) => return Ok(None),
+        };
+        self.tokenizer.get(0, files.clone(), || Tokenizer::load(&files)).map(Some)
+    }
+}
+
+/// The first rows of each task, unbuilt. `None` if the whole will be there as soon.
+pub(super) fn heads(config: &DataConfig, topology: Topology) -> Option<Loader> {
+    let shards = config
+        .tasks
+        .iter()
+        .map(|task| Shards::find(&task.path, &Touched::default()).ok())
+        .collect::<Option<Vec<_>>>()?;
+    if shards.iter().map(Shards::bytes).sum::<u64>() < PREVIEW_FROM_BYTES {
+        return None;
+    }
+    let mut config = config.clone();
+    config.tasks.iter_mut().for_each(|task| task.builder = None);
+    let open = |(shards, task): (&Shards, &crate::data::TaskConfig)| {
+        Dataset::open(shards, ReadOptions { header: task.header, head_only: true })
+            .ok()
+            .map(Arc::new)
+    };
+    let files = shards.iter().zip(&config.tasks).map(open).collect::<Option<_>>()?;
+    let facts = ModelFacts { pad: None, vocab_size: None, token_field: "" };
+    let recipe =
+        Recipe::new(&config.loader, &config.tokenizer, None, &facts, &mut Problems::default());
+    Some(Loader::new(&config, files, &recipe, topology, |_, _| None))
+}
