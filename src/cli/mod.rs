@@ -81,6 +81,8 @@ impl Context {
 /// Runs the `shardscope` command on the process's arguments.
 pub fn main() -> ExitCode {
     let Arguments { path, command, set, device, json } = Arguments::parse();
+    // Every shard of a dataset stays open, and the usual limit is 1,024 files.
+    rlimit::increase_nofile_limit(1 << 16).ok();
     let context = Context { overrides: set, device, format: Format::new(json) };
     let outcome = match command {
         Some(Command::Check(arguments)) => check::run(arguments, &context),

@@ -93,6 +93,7 @@ codes! {
     TitleRows "title-rows" Note,
     StrayQuotes "stray-quotes" Note,
     NoHeader "no-header" Note,
+    MixedColumn "mixed-column" Note,
 
     BadRow "bad-row" Error,
     RaggedField "ragged-field" Error,

@@ -18,23 +18,50 @@ fn value_text(value: &Value, cells: usize) -> String {
     }
 }
 
-/// Every column on one line.
-pub fn preview(row: &Row, width: usize) -> Vec<Span> {
-    let column = |(name, value): (&String, _)| {
-        [span(format!("{name}: "), FAINT), span(value_text(value, width) + "  ", PLAIN)]
-    };
-    row.iter().take(width).flat_map(column).collect()
+/// Who speaks and what they say, if `value` is a list of plain chat messages.
+fn turns(value: &Value) -> Option<Vec<(&str, &str)>> {
+    fn turn(message: &Value) -> Option<(&str, &str)> {
+        let text = |keys: [&str; 2]| keys.into_iter().find_map(|key| message.get(key)?.as_str());
+        text(["role", "from"])
+            .zip(text(["content", "value"]))
+            .filter(|_| message.as_object().is_some_and(|keys| keys.len() == 2))
+    }
+    value.as_array().filter(|messages| !messages.is_empty())?.iter().map(turn).collect()
 }
 
-/// Every column on lines of its own.
+/// Every column on one line, with a conversation first.
+pub fn preview(row: &Row, width: usize) -> Vec<Span> {
+    let labelled =
+        |name: &str, text: String| [span(format!("{name}: "), FAINT), span(text + "  ", PLAIN)];
+    let spoken = row
+        .values()
+        .filter_map(turns)
+        .flatten()
+        .filter(|(role, _)| *role != "system")
+        .map(|(role, text)| labelled(role, clip(text, width)));
+    let others = row
+        .iter()
+        .filter(|(_, value)| turns(value).is_none())
+        .map(|(name, value)| labelled(name, value_text(value, width)));
+    spoken.chain(others).take(width).flatten().collect()
+}
+
+/// Every column, and every message of a conversation, on lines of its own.
 pub fn columns(row: &Row, width: usize) -> Vec<Line> {
-    let column = |(name, value): (&String, _)| {
-        hanging(
-            span(format!("{}: ", clip(name, width / 3)), ACCENT),
-            &value_text(value, MAX_CELLS),
-            PLAIN,
-            width,
-        )
+    let labelled = |name: &str, text: &str| {
+        hanging(span(format!("{}: ", clip(name, width / 3)), ACCENT), text, PLAIN, width)
+    };
+    let column = |(name, value): (&String, &Value)| match turns(value) {
+        Some(turns) => [labelled(name, "")]
+            .into_iter()
+            .chain(
+                turns
+                    .into_iter()
+                    .map(|(role, text)| labelled(&format!("  {role}"), &clip(text, MAX_CELLS))),
+            )
+            .flatten()
+            .collect(),
+        None => labelled(name, &value_text(value, MAX_CELLS)),
     };
     row.iter().take(MAX_COLUMNS).flat_map(column).collect()
 }

@@ -77,7 +77,7 @@ def check(args, path, builder):
 
 
 def checks(args, corpus):
-    tenth, file = derived(corpus, "20mb.jsonl", 40_000), "tokenizer.json"
+    tenth, file = derived(corpus, "tenth.jsonl", 34_629), "tokenizer.json"
     file = hf_hub_download("openai-community/gpt2", file)
     (few, short, low), (many, long, high) = check(args, tenth, "text"), check(args, corpus, "text")
     print(f"check: {few} rows in {short:.2f} s and {low:.0f} MB")

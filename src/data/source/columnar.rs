@@ -10,9 +10,8 @@ use std::sync::{Mutex, PoisonError};
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_json::writer::{LineDelimited, WriterBuilder};
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use arrow_schema::ArrowError;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
 use super::{MAX_ROW_BYTES, MAX_ROWS, Row, Table, bad_file, bad_row, too_long};
 use crate::diagnostic::{Result, guard};
@@ -20,25 +19,36 @@ use crate::formats::Opened;
 
 const PARQUET_CHUNK_ROWS: usize = 512;
 const CHUNKS_KEPT: usize = 4;
+/// One for a pass over all rows, and one for the screen.
+const READERS_KEPT: usize = 2;
 
 type Decoded<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-type Decode = Box<dyn FnMut(&File, usize) -> Decoded<RecordBatch> + Send>;
+type Chunks = Box<dyn Iterator<Item = std::result::Result<RecordBatch, ArrowError>> + Send>;
+/// Gives the chunk of this number, and perhaps some that follow it.
+type Start = Box<dyn Fn(&File, usize) -> Decoded<Chunks> + Send + Sync>;
 
 pub struct Columnar {
     file: Opened,
     /// Each chunk's first row, and then the number of rows.
     starts: Vec<usize>,
-    /// The decoder, and the last chunks that it gave.
-    state: Mutex<(Decode, VecDeque<(usize, RecordBatch)>)>,
+    start: Start,
+    recent: Mutex<Recent>,
+}
+
+#[derive(Default)]
+struct Recent {
+    chunks: VecDeque<(usize, RecordBatch)>,
+    /// Each with the chunk that it gives next. Starting anew decodes all that it skips.
+    readers: VecDeque<(usize, Chunks)>,
 }
 
 impl Columnar {
     fn open(
         path: &Path,
-        survey: impl FnOnce(&File) -> Decoded<(Vec<usize>, Decode)>,
+        survey: impl FnOnce(&File) -> Decoded<(Vec<usize>, Start)>,
     ) -> Result<Self> {
         let file = Opened::new(path)?;
-        let (sizes, decode) =
+        let (sizes, start) =
             guard::catch(|| survey(file.file())).map_err(|reason| bad_file(path, reason))?;
         let ends = sizes.into_iter().scan(0usize, |end, rows| {
             *end = end.saturating_add(rows);
@@ -47,22 +57,39 @@ impl Columnar {
         Ok(Self {
             file,
             starts: [0].into_iter().chain(ends).collect(),
-            state: Mutex::new((decode, VecDeque::new())),
+            start,
+            recent: Mutex::default(),
         })
     }
 
     fn chunk(&self, wanted: usize) -> Result<RecordBatch> {
-        let (decode, kept) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, batch)) = kept.iter().find(|(chunk, _)| *chunk == wanted) {
+        let Recent { chunks, readers } =
+            &mut *self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, batch)) = chunks.iter().find(|(chunk, _)| *chunk == wanted) {
             return Ok(batch.clone());
         }
-        let batch = guard::catch(|| decode(self.file.file(), wanted));
+        let waiting = readers
+            .iter()
+            .position(|(next, _)| *next == wanted)
+            .and_then(|found| readers.remove(found));
+        let decoded = guard::catch(|| -> Decoded<_> {
+            let next = |mut reader: Chunks| Some((reader.next()?, reader));
+            let (batch, reader) = match waiting.and_then(|(_, reader)| next(reader)) {
+                Some(resumed) => resumed,
+                None => {
+                    next((self.start)(self.file.file(), wanted)?).ok_or("the file ends early")?
+                }
+            };
+            Ok((batch?, reader))
+        });
         self.file.check_unchanged()?;
-        let batch = batch.map_err(|reason| {
+        let (batch, reader) = decoded.map_err(|reason| {
             bad_row(format!("it cannot be decoded: {reason}"), "write the file again")
         })?;
-        kept.truncate(CHUNKS_KEPT - 1);
-        kept.push_front((wanted, batch.clone()));
+        readers.truncate(READERS_KEPT - 1);
+        readers.push_front((wanted + 1, reader));
+        chunks.truncate(CHUNKS_KEPT - 1);
+        chunks.push_front((wanted, batch.clone()));
         Ok(batch)
     }
 }
@@ -70,6 +97,10 @@ impl Columnar {
 impl Table for Columnar {
     fn len(&self) -> usize {
         self.starts[self.starts.len() - 1]
+    }
+
+    fn rest(&self) {
+        *self.recent.lock().unwrap_or_else(PoisonError::into_inner) = Recent::default();
     }
 
     fn row(&self, index: usize) -> Result<Row> {
@@ -112,31 +143,21 @@ pub fn open_parquet(path: &Path) -> Result<Columnar> {
             );
         }
         let sizes = chunks.iter().map(|(.., rows)| *rows).collect();
-        // Skipping into a row group decodes what it skips, so a pass over all rows keeps its readers.
-        let mut readers: VecDeque<(usize, ParquetRecordBatchReader)> = VecDeque::new();
-        let decode = move |file: &File, chunk: usize| {
+        let start = move |file: &File, chunk: usize| {
             let (group, first, _) = chunks[chunk];
-            let resumed = readers
-                .iter()
-                .position(|(next, _)| *next == chunk && first > 0)
-                .and_then(|found| readers.remove(found));
-            let mut reader = match resumed {
-                Some((_, reader)) => reader,
-                None => ParquetRecordBatchReaderBuilder::new_with_metadata(
-                    file.try_clone()?,
-                    metadata.clone(),
-                )
-                .with_row_groups(vec![group])
-                .with_offset(first)
-                .with_batch_size(PARQUET_CHUNK_ROWS)
-                .build()?,
-            };
-            let batch = reader.next().ok_or("the row group ends early")??;
-            readers.truncate(1);
-            readers.push_front((chunk + 1, reader));
-            Ok(batch)
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                file.try_clone()?,
+                metadata.clone(),
+            );
+            Ok(Box::new(
+                builder
+                    .with_row_groups(vec![group])
+                    .with_offset(first)
+                    .with_batch_size(PARQUET_CHUNK_ROWS)
+                    .build()?,
+            ) as Chunks)
         };
-        Ok((sizes, Box::new(decode)))
+        Ok((sizes, Box::new(start)))
     })
 }
 
@@ -147,17 +168,14 @@ pub fn open_arrow(path: &Path, head_only: bool) -> Result<Columnar> {
         let mut magic = [0; 6];
         file.read_exact_at(&mut magic, 0)?;
         if &magic == b"ARROW1" {
-            let mut reader = FileReader::try_new(file.try_clone()?, None)?;
-            let sizes = reader
-                .by_ref()
-                .take(most)
-                .map(|batch| Ok(batch?.num_rows()))
-                .collect::<Decoded<_>>()?;
-            let decode = move |_: &File, chunk| {
+            let batches = FileReader::try_new(file, None)?.take(most);
+            let sizes = batches.map(|batch| Ok(batch?.num_rows())).collect::<Decoded<_>>()?;
+            let start = |file: &File, chunk| {
+                let mut reader = FileReader::try_new(file, None)?;
                 reader.set_index(chunk)?;
-                Ok(reader.next().ok_or("the file ends early")??)
+                Ok(Box::new(reader.next().into_iter()) as Chunks)
             };
-            return Ok((sizes, Box::new(decode) as Decode));
+            return Ok((sizes, Box::new(start) as Start));
         }
         if !magic.starts_with(&[0xff; 4]) {
             return Err("it is not an Arrow file".into());
@@ -170,15 +188,15 @@ pub fn open_arrow(path: &Path, head_only: bool) -> Result<Columnar> {
             sizes.push(batch?.num_rows());
             ends.push(reader.get_mut().stream_position()?);
         }
-        // The schema and the dictionaries come with the first batch, so each read starts with that.
-        let mut first = vec![0; ends.first().copied().unwrap_or(0) as usize];
-        file.read_exact_at(&mut first, 0)?;
-        let decode = move |mut file: &File, chunk: usize| {
+        let start = move |mut file: &File, chunk: usize| {
+            // The schema and the dictionaries come with the first batch, so each read starts with that.
+            let mut first = vec![0; ends[0] as usize];
+            file.read_exact_at(&mut first, 0)?;
             file.seek(std::io::SeekFrom::Start(ends[chunk.saturating_sub(1)]))?;
-            Ok(StreamReader::try_new(first.chain(file), None)?
-                .nth(chunk.min(1))
-                .ok_or("the file ends early")??)
+            Ok(Box::new(
+                StreamReader::try_new(first.chain(file), None)?.nth(chunk.min(1)).into_iter(),
+            ) as Chunks)
         };
-        Ok((sizes, Box::new(decode)))
+        Ok((sizes, Box::new(start)))
     })
 }

@@ -1,19 +1,17 @@
-//! CSV and TSV.
-//!
-//! The usual readers let one stray quote swallow the rows after it, and the `csv` crate cannot be
-//! told to object. Here a row whose quotes do not pair up is read with its quotes as plain text.
+//! CSV and TSV: the header, the columns' types, and what is odd about them.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, Read};
+use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Number, Value};
 
+use super::dialect::{Dialect, Record};
 use super::spans::{Index, Spans, Text};
-use super::{MAX_ROW_BYTES, Row, Table, bad_file, bad_row};
+use super::{Row, Table, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 
-/// How far a quoted cell may run on over line ends.
-const MAX_QUOTED_BYTES: usize = 1 << 20;
+/// No column's name is as long as this.
+const SENTENCE: usize = 60;
 
 pub struct Delimited {
     spans: Spans,
@@ -22,171 +20,138 @@ pub struct Delimited {
     notes: Vec<Diagnostic>,
 }
 
-#[derive(Clone, Copy)]
-struct Dialect {
-    separator: char,
-    width: usize,
-}
-
+#[derive(Default)]
 struct Column {
     name: String,
-    /// Every cell is empty or a number.
-    is_numeric: bool,
+    /// Cells that are numbers, or would be with a decimal point for their comma.
+    number_like: usize,
+    /// The other cells that are not empty.
+    texts: usize,
+    /// The first cell that is not empty and no number, and its line.
+    first_text: Option<(String, usize)>,
 }
 
-enum Quoting {
-    Open,
-    Stray,
-}
-
-struct Record<'a> {
-    cells: Vec<Cow<'a, str>>,
-    /// The bytes that it takes, with its line end.
-    len: usize,
-    has_stray_quotes: bool,
-}
-
-impl Dialect {
-    /// The separator that gives the most lines the same number of cells.
-    fn detect(head: &str, tabs_first: bool) -> Self {
-        let tried = if tabs_first { &['\t'][..] } else { &['|', '\t', ';', ','] };
-        let fit = |&separator: &char| {
-            let (dialect, mut rest, mut widths) = (Self { separator, width: 0 }, head, Vec::new());
-            while !rest.is_empty() && widths.len() < 50 {
-                let record = dialect.record(rest);
-                widths.extend((!record.is_blank()).then_some(record.cells.len()));
-                rest = &rest[record.len..];
-            }
-            let lines_with = |width| widths.iter().filter(|&&own| own == width).count();
-            let width = widths
-                .iter()
-                .rev()
-                .copied()
-                .max_by_key(|&width| (width > 1, lines_with(width)))
-                .unwrap_or(1);
-            // Separators in a few lines of a one-column file are just text.
-            let is_table = width > 1
-                && 2 * lines_with(width) >= widths.len()
-                && (lines_with(width) > 1 || widths[0] == width);
-            if is_table {
-                (lines_with(width), Self { separator, width })
-            } else {
-                (0, Self { separator, width: 1 })
-            }
-        };
-        tried
-            .iter()
-            .map(fit)
-            .max_by_key(|(lines, dialect)| (*lines, dialect.width))
-            .map_or(Self { separator: ',', width: 1 }, |(_, dialect)| dialect)
-    }
-
-    /// The first record of `text`.
-    fn record(self, text: &str) -> Record<'_> {
-        let is_full_row = |line: &str| line.split(self.separator).count() == self.width;
-        // Two stray quotes can pair up by chance, over lines that are each a row in their own right.
-        let is_chance = |record: &Record| {
-            let mut lines = text[..record.len].lines();
-            self.width > 1 && lines.clone().nth(1).is_some() && lines.all(is_full_row)
-        };
-        self.quoted(text).ok().filter(|record| !is_chance(record)).unwrap_or_else(|| {
-            let line = text.split_inclusive('\n').next().unwrap_or_default();
-            let cells =
-                line.trim_end_matches(['\r', '\n']).split(self.separator).map(Cow::from).collect();
-            Record { cells, len: line.len(), has_stray_quotes: true }
-        })
-    }
-
-    fn quoted(self, text: &str) -> std::result::Result<Record<'_>, Quoting> {
-        let (mut cells, mut rest) = (Vec::new(), text);
-        loop {
-            if let Some(inner) = rest.strip_prefix('"') {
-                let mut end = inner.find('"').ok_or(Quoting::Open)?;
-                while inner[end + 1..].starts_with('"') {
-                    end += 2 + inner[end + 2..].find('"').ok_or(Quoting::Open)?;
-                }
-                cells.push(inner[..end].replace("\"\"", "\"").replace("\r\n", "\n").into());
-                rest = &inner[end + 1..];
-                rest = rest.strip_prefix('\r').unwrap_or(rest);
-            } else {
-                let (cell, after) =
-                    rest.split_at(rest.find([self.separator, '\n']).unwrap_or(rest.len()));
-                cells.push(cell.trim_end_matches('\r').into());
-                rest = after;
-            }
-            match rest.chars().next() {
-                Some(next) if next == self.separator => rest = &rest[1..],
-                None | Some('\n') => {
-                    let len = text.len() - rest.len().saturating_sub(1);
-                    return Ok(Record { cells, len, has_stray_quotes: false });
-                }
-                Some(_) => return Err(Quoting::Stray),
-            }
-        }
-    }
-
-    /// Calls `visit` with each record, its offset and its line.
-    fn for_each(self, text: &Text, mut visit: impl FnMut(Record, u64, usize)) -> io::Result<()> {
-        let (mut reader, mut pending) = (text.reader(text.start)?, String::new());
-        // One byte for each byte, so that offsets hold. A row that is not UTF-8 fails when read.
-        let mut read_line = |pending: &mut String| -> io::Result<bool> {
-            let mut bytes = Vec::new();
-            if reader.by_ref().take(MAX_ROW_BYTES + 1).read_until(b'\n', &mut bytes)? as u64
-                > MAX_ROW_BYTES
-            {
-                return Err(io::Error::other(format!(
-                    "a line is longer than {} MiB",
-                    MAX_ROW_BYTES >> 20
-                )));
-            }
-            for chunk in bytes.utf8_chunks() {
-                pending.push_str(chunk.valid());
-                pending.extend(chunk.invalid().iter().map(|_| '?'));
-            }
-            Ok(!bytes.is_empty())
-        };
-        let (mut offset, mut line, mut done) = (text.start, 1, 0);
-        while done < pending.len() || read_line(&mut pending)? {
-            let mut looked_at = done;
-            while pending.len() - done < MAX_QUOTED_BYTES
-                && (!pending[looked_at..].contains('"') && looked_at > done
-                    || matches!(self.quoted(&pending[done..]), Err(Quoting::Open)))
-            {
-                looked_at = pending.len();
-                if !read_line(&mut pending)? {
-                    break;
-                }
-            }
-            let record = self.record(&pending[done..]);
-            let len = record.len;
-            visit(record, offset, line);
-            line += pending[done..done + len].matches('\n').count();
-            (offset, done) = (offset + len as u64, done + len);
-            if 2 * done >= pending.len() {
-                pending.drain(..std::mem::take(&mut done));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Record<'_> {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
-    }
-
-    fn is_blank(&self) -> bool {
-        self.filled() == 0
-    }
+/// What one pass over the records finds.
+#[derive(Default)]
+struct Scan {
+    columns: Option<Vec<Column>>,
+    index: Index,
+    titles: Vec<usize>,
+    /// How many rows have stray quotes, and the line of the first.
+    strays: Option<(usize, usize)>,
 }
 
 /// `007` is a code, not a number.
-fn number(cell: &str) -> Option<serde_json::Number> {
+fn number(cell: &str) -> Option<Number> {
     cell.trim().parse().ok()
 }
 
+impl Column {
+    fn named(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    fn add(&mut self, cell: &str, line: usize) {
+        let is_number = number(cell).is_some();
+        match is_number || (cell.len() < 32 && number(&cell.replacen(',', ".", 1)).is_some()) {
+            true => self.number_like += 1,
+            false => self.texts += 1,
+        }
+        if !is_number {
+            self.first_text.get_or_insert_with(|| (cell.chars().take(SENTENCE).collect(), line));
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.name.is_empty() && self.number_like + self.texts == 0
+    }
+}
+
+impl Scan {
+    fn add(&mut self, record: &Record, offset: u64, line: usize, width: usize) {
+        match &mut self.columns {
+            _ if record.is_blank() => {}
+            // A title has one cell, though a spreadsheet pads it with empty ones.
+            None if width > 1 && record.filled() == 1 && !record.cells[0].is_empty() => {
+                self.titles.push(line)
+            }
+            None => {
+                self.columns = Some(
+                    record.cells.iter().map(|name| Column::named(name.trim().to_owned())).collect(),
+                )
+            }
+            Some(columns) => {
+                self.index.push(offset, line);
+                if record.has_stray_quotes {
+                    self.strays.get_or_insert((0, line)).0 += 1;
+                }
+                let fits = record.cells.len() == columns.len();
+                let cells = columns
+                    .iter_mut()
+                    .zip(&record.cells)
+                    .filter(|(_, cell)| fits && !cell.trim().is_empty());
+                cells.for_each(|(column, cell)| column.add(cell, line));
+            }
+        }
+    }
+
+    fn notes(&self, path: &Path, has_header: bool) -> Vec<Diagnostic> {
+        let note = |code, line, message: String| {
+            Diagnostic::new(code, message).at(&Location::line(path, line))
+        };
+        let columns = || self.columns.iter().flatten();
+        let title = self.titles.first().map(|&line| {
+            note(
+                Code::TitleRows,
+                line,
+                format!(
+                    "{} above the header left out, as a title",
+                    words::count(self.titles.len(), "line")
+                ),
+            )
+        });
+        let strays = self.strays.map(|(rows, line)| {
+            note(
+                Code::StrayQuotes,
+                line,
+                format!(
+                    "quotes that do not pair up are read as text, in {}",
+                    words::count(rows, "row")
+                ),
+            )
+            .help("pandas and datasets would merge such rows with the next: give them quoting=3")
+        });
+        let is_data = |column: &Column| {
+            column.name.len() > SENTENCE
+                || (number(&column.name).is_some() && column.first_text.is_none())
+        };
+        let headless = (has_header && columns().any(is_data)).then(|| {
+            note(
+                Code::NoHeader,
+                1,
+                "the first row is taken as the header, but looks like data".to_owned(),
+            )
+            .help("set header = false in the task, or pass --no-header")
+        });
+        let mixed =
+            columns().filter(|column| column.number_like >= 3 * column.texts).filter_map(
+                |column| {
+                    let (cell, line) = column.first_text.as_ref()?;
+                    let message = format!(
+                        "column `{}` looks numeric, but is text because of `{cell}`",
+                        column.name
+                    );
+                    Some(note(Code::MixedColumn, *line, message).help(
+                        "remove rows of totals or units, and write numbers with a decimal point",
+                    ))
+                },
+            );
+        [title, strays, headless].into_iter().flatten().chain(mixed.take(8)).collect()
+    }
+}
+
 impl Delimited {
-    pub fn open(text: Text, tabs_first: bool, has_header: bool) -> Result<Self> {
+    pub fn open(text: Text, is_tsv: bool, has_header: bool) -> Result<Self> {
         let head = text.head();
         let first_line =
             head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
@@ -201,98 +166,25 @@ impl Delimited {
             return Err(bad_file(text.path(), "its lines end in a bare CR")
                 .help("save the file with LF or CRLF"));
         }
-        let dialect = Dialect::detect(&String::from_utf8_lossy(&head), tabs_first);
-        let column = |name: String| Column { name, is_numeric: true };
-        let mut columns = (!has_header)
-            .then(|| (0..dialect.width).map(|index| column(index.to_string())).collect::<Vec<_>>());
-        let (mut index, mut titles, mut strays) = (Index::default(), Vec::new(), (0, None));
-        let visit = |record: Record, offset, line| match &mut columns {
-            _ if record.is_blank() => {}
-            // A title has one cell, though a spreadsheet pads it with empty ones.
-            None if dialect.width > 1 && record.filled() == 1 && !record.cells[0].is_empty() => {
-                titles.push(line)
-            }
-            None => {
-                columns =
-                    Some(record.cells.iter().map(|name| column(name.trim().to_owned())).collect())
-            }
-            Some(columns) => {
-                index.push(offset, line);
-                strays = (
-                    strays.0 + usize::from(record.has_stray_quotes),
-                    strays.1.or(record.has_stray_quotes.then_some(line)),
-                );
-                for (column, cell) in columns
-                    .iter_mut()
-                    .zip(&record.cells)
-                    .filter(|_| record.cells.len() == dialect.width)
-                {
-                    column.is_numeric =
-                        column.is_numeric && (cell.trim().is_empty() || number(cell).is_some());
-                }
-            }
-        };
-        dialect.for_each(&text, visit).map_err(|error| bad_file(text.path(), error))?;
-        let mut columns = columns.unwrap_or_default();
-        for position in 0..columns.len() {
-            if columns[position].name.is_empty()
-                || columns[..position].iter().any(|earlier| earlier.name == columns[position].name)
-            {
-                columns[position].name += &format!("_{position}");
+        let dialect = Dialect::detect(&String::from_utf8_lossy(&head), is_tsv);
+        let numbered =
+            || (0..dialect.width).map(|index| Column::named(index.to_string())).collect();
+        let mut scan = Scan { columns: (!has_header).then(numbered), ..Scan::default() };
+        dialect
+            .for_each(&text, |record, offset, line| scan.add(&record, offset, line, dialect.width))
+            .map_err(|error| bad_file(text.path(), error))?;
+        let (notes, mut columns) =
+            (scan.notes(text.path(), has_header), scan.columns.unwrap_or_default());
+        let mut taken = std::collections::HashSet::new();
+        for (position, column) in
+            columns.iter_mut().enumerate().filter(|(_, column)| !column.is_unused())
+        {
+            if column.name.is_empty() || !taken.insert(column.name.clone()) {
+                column.name += &format!("_{position}");
             }
         }
-        let note = |code, line, message: String| {
-            Diagnostic::new(code, message).at(&Location::line(text.path(), line))
-        };
-        let notes = [
-            titles.first().map(|&line| {
-                note(
-                    Code::TitleRows,
-                    line,
-                    format!(
-                        "{} above the header left out, as a title",
-                        words::count(titles.len(), "line")
-                    ),
-                )
-            }),
-            strays.1.map(|line| {
-                note(
-                    Code::StrayQuotes,
-                    line,
-                    format!(
-                        "quotes that do not pair up are read as text, in {}",
-                        words::count(strays.0, "row")
-                    ),
-                )
-                .help(
-                    "pandas and datasets would merge such rows with the next: give them quoting=3",
-                )
-            }),
-            columns
-                .iter()
-                .find(|column| {
-                    has_header
-                        && number(&column.name).is_some()
-                        && column.is_numeric
-                        && column.name != "0"
-                        || has_header && column.name.len() > 60
-                })
-                .map(|_| {
-                    note(
-                        Code::NoHeader,
-                        1,
-                        "the first row is taken as the header, but looks like data".to_owned(),
-                    )
-                    .help("set header = false in the task, or pass --no-header")
-                }),
-        ];
-        let (end, dialect) = (text.end, Dialect { width: columns.len(), ..dialect });
-        Ok(Self {
-            spans: index.over(text, end),
-            dialect,
-            columns,
-            notes: notes.into_iter().flatten().collect(),
-        })
+        let end = text.end;
+        Ok(Self { spans: scan.index.over(text, end), dialect, columns, notes })
     }
 }
 
@@ -325,13 +217,14 @@ impl Table for Delimited {
         let value = |column: &Column, cell: Cow<str>| match cell.trim() {
             "" => Value::Null,
             _ => number(&cell)
-                .filter(|_| column.is_numeric)
+                .filter(|_| column.first_text.is_none())
                 .map_or_else(|| cell.into(), Value::Number),
         };
         Ok(self
             .columns
             .iter()
             .zip(cells)
+            .filter(|(column, _)| !column.is_unused())
             .map(|(column, cell)| (column.name.clone(), value(column, cell)))
             .collect())
     }

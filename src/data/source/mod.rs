@@ -3,14 +3,17 @@
 mod array;
 mod columnar;
 mod delimited;
+mod dialect;
 mod examples;
 mod kind;
 mod lines;
 mod megatron;
 mod spans;
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 pub use examples::save;
 
@@ -22,6 +25,7 @@ const MAX_ROWS: usize = u32::MAX as usize;
 const MAX_ROW_BYTES: u64 = 16 << 20;
 /// Each shard keeps a file open.
 const MAX_SHARDS: usize = 16_384;
+const ACTIVE_SHARDS: usize = 4;
 
 pub type Row = serde_json::Map<String, serde_json::Value>;
 
@@ -35,6 +39,9 @@ trait Table: Send + Sync {
     fn line(&self, _index: usize) -> Option<usize> {
         None
     }
+
+    /// Lets go of what it has decoded, since other shards are being read.
+    fn rest(&self) {}
 
     /// What is worth knowing about how the file was read.
     fn notes(&self) -> Vec<Diagnostic> {
@@ -62,6 +69,8 @@ pub struct Dataset {
     tables: Vec<(PathBuf, Box<dyn Table>)>,
     /// The number of each table's first row, and then the number of rows.
     starts: Vec<usize>,
+    /// The shards that were read last, the latest first.
+    active: Mutex<VecDeque<usize>>,
 }
 
 impl Shards {
@@ -94,7 +103,12 @@ impl Dataset {
     }
 
     pub fn open(shards: &Shards, options: ReadOptions) -> Result<Self> {
-        let mut dataset = Self { shards: shards.clone(), tables: Vec::new(), starts: vec![0] };
+        let mut dataset = Self {
+            shards: shards.clone(),
+            tables: Vec::new(),
+            starts: vec![0],
+            active: Mutex::default(),
+        };
         let files = shards
             .stamps
             .iter()
@@ -131,24 +145,35 @@ impl Dataset {
         self.starts[self.tables.len()]
     }
 
-    fn find(&self, row: usize) -> (&Path, &dyn Table, usize) {
+    /// The row's shard, and its index there.
+    fn find(&self, row: usize) -> (usize, usize) {
         let shard = self.starts[1..self.tables.len()].partition_point(|&start| start <= row);
-        let (path, table) = &self.tables[shard];
-        (path, &**table, row - self.starts[shard])
+        (shard, row - self.starts[shard])
+    }
+
+    fn activate(&self, shard: usize) {
+        let mut active = self.active.lock().unwrap_or_else(PoisonError::into_inner);
+        active.retain(|&own| own != shard);
+        active.push_front(shard);
+        let idle = (active.len() > ACTIVE_SHARDS).then(|| active.pop_back()).flatten();
+        drop(active);
+        idle.into_iter().for_each(|shard| self.tables[shard].1.rest());
     }
 
     pub fn line(&self, row: usize) -> Option<usize> {
-        let (_, table, index) = self.find(row);
-        table.line(index)
+        let (shard, index) = self.find(row);
+        self.tables[shard].1.line(index)
     }
 
     pub fn location(&self, row: usize) -> Location {
-        Location { line: self.line(row), ..Location::file(self.find(row).0) }
+        Location { line: self.line(row), ..Location::file(&self.tables[self.find(row).0].0) }
     }
 
     pub fn row(&self, row: usize) -> Result<Row> {
-        let (_, table, index) = self.find(row);
-        table
+        let (shard, index) = self.find(row);
+        self.activate(shard);
+        self.tables[shard]
+            .1
             .row(index)
             .map_err(|error| error.context(format_args!("row {row}")).at(&self.location(row)))
     }
@@ -164,7 +189,10 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
     crate::formats::open(path)?;
     let kind = Kind::of(path).ok_or_else(|| {
         Diagnostic::new(Code::Unsupported, format!("{} is of no known format", path.display()))
-            .help(format!("the name must end in one of {}", kind::endings()))
+            .help(format!(
+                "a config's name ends in .toml, and that of data in one of {}",
+                kind::endings()
+            ))
     })?;
     let text = || spans::Text::open(path, kind.compression, options.head_only);
     Ok(match kind.format {

@@ -76,11 +76,31 @@ fn one_table_reads_alike_however_it_was_saved() {
         ("t.csv", "text,n,zip\n\"a, \"\"b\"\";\nc\",1,007\né,,12".into()),
         ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\r\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
         ("t.csv", "sep=|\ntext|n|zip\n\"a, \"\"b\"\";\nc\"|1|\"007\"\né||12\n\n".into()),
-        ("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
+        ("t.tsv", "text, n, zip, \n\"a, \"\"b\"\";\nc\", 1, \"007\", \né, , 12, ".into()),
+("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
     ] {
         assert_eq!(read(name, &bytes), want, "{}", String::from_utf8_lossy(&bytes));
     }
     assert_eq!(read("t.txt", "one\r\n\r\n two \n"), json!([{"text": "one"}, {"text": " two "}]));
+}
+
+#[test]
+fn what_is_odd_about_a_table_is_noted_at_its_line() {
+    for (text, want) in [
+        ("x;y\n1;2\n3;4\n5;6\nTotal;12", "mixed-column 5"),
+        ("x;y\n1;2,5", "mixed-column 2"),
+        ("Sales\nx,y\n1,2", "title-rows 1"),
+        ("a,1\nb,0", "no-header 1"),
+    ] {
+        let notes: Vec<_> = with_file("t.csv", text, WHOLE)
+            .1
+            .unwrap()
+            .notes()
+            .map(|note| format!("{} {}", note.code(), note.location.unwrap().line.unwrap()))
+            .collect();
+        assert_eq!(notes, [want]);
+    }
+    assert_eq!(read("t.tsv", "text\na, b\nc, d"), json!([{"text": "a, b"}, {"text": "c, d"}]));
 }
 
 #[test]
