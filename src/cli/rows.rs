@@ -27,18 +27,21 @@ pub struct Arguments {
     /// The first row of a CSV or TSV file is data; columns are named 0, 1, ...
     #[arg(long)]
     no_header: bool,
+    /// The separator of a CSV or TSV file [default: detected]
+    #[arg(long)]
+    separator: Option<char>,
     /// Write the rows to a new file: .jsonl, or .pkl for a list of GLM's InputExample
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 }
 
 pub fn run(
-    Arguments { path, limit, start, no_header, save }: Arguments,
+    Arguments { path, limit, start, no_header, separator, save }: Arguments,
     context: &Context,
 ) -> Outcome {
     let file = Dataset::open(
         &Shards::find(&path, &Touched::default())?,
-        ReadOptions { header: !no_header, head_only: false },
+        ReadOptions { no_header, separator, ..ReadOptions::default() },
     )?;
     let mut answer = Answer { problems: file.notes().collect(), ..Answer::default() };
     let mut wanted = start

@@ -89,7 +89,7 @@ impl Value {
 
     /// One of a fixed set of words, in any letter case.
     pub fn choice<T: Clone>(&self, choices: &[(&str, T)]) -> Result<T> {
-        let word = String::from_value(self)?;
+        let word = String::from_value(self).unwrap_or_default();
         let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
         found.map(|(_, choice)| choice.clone()).ok_or_else(|| {
             let names = words::join(choices.iter().map(|(name, _)| name), ", ");
@@ -168,6 +168,16 @@ impl FromValue for String {
             Kind::Text(text) => Ok(text.clone()),
             _ => Err(value.expected("text in quotes")),
         }
+    }
+}
+
+impl FromValue for char {
+    fn from_value(value: &Value) -> Result<Self> {
+        String::from_value(value)?
+            .parse()
+            .ok()
+            .filter(char::is_ascii)
+            .ok_or_else(|| value.expected("one ASCII character"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Builder, FieldsConfig, InputsConfig, Packing, TokenizerConfig};
+use super::{Builder, FieldsConfig, InputsConfig, Packing, ReadOptions, TokenizerConfig};
 use crate::config::{FromValue, Kind, Section, Value, resolve_path};
 use crate::device::Side;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
@@ -151,7 +151,7 @@ impl LoaderConfig {
 pub struct TaskConfig {
     pub name: String,
     pub path: Located<PathBuf>,
-    pub header: bool,
+    pub reading: ReadOptions,
     /// Without one, the rows are only shown.
     pub builder: Option<Builder>,
     pub mix_ratio: f64,
@@ -164,8 +164,11 @@ impl TaskConfig {
     fn read(value: &Value, folder: &Path, problems: &mut Problems) -> Result<Self> {
         let builder_keys = Builder::keys(&value.section(&[], &mut Problems::default())?)?;
         let section = value.section(
-            &[&["name", "path", "header", "builder", "mix_ratio", "columns"], builder_keys]
-                .concat(),
+            &[
+                &["name", "path", "header", "separator", "builder", "mix_ratio", "columns"],
+                builder_keys,
+            ]
+            .concat(),
             problems,
         )?;
         let written: Located<String> = section.require("path")?;
@@ -180,15 +183,21 @@ impl TaskConfig {
         if let Some(inputs) = builder.as_ref().and_then(Builder::inputs) {
             section.section("columns", inputs, problems)?;
         }
-        let columns = section
-            .entries("columns")?
-            .iter()
-            .map(|entry| Ok((entry.key.clone(), String::from_value(&entry.value)?)));
+        let columns = section.entries("columns")?.iter().map(|entry| match entry.value.kind {
+            // The columns of a file with no header are numbered.
+            Kind::Int(number) => Ok((entry.key.clone(), number.to_string())),
+            _ => Ok((entry.key.clone(), String::from_value(&entry.value)?)),
+        });
         let stem = path.file_prefix().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             name: section.get("name")?.unwrap_or(stem),
             path,
-            header: section.get("header")?.unwrap_or(true),
+            reading: ReadOptions {
+                no_header: section.get("header")? == Some(false),
+                separator: section.get("separator")?,
+                all_text: builder.as_ref().is_some_and(Builder::uses_tokenizer),
+                head_only: false,
+            },
             builder,
             mix_ratio,
             columns: columns.collect::<Result<_>>()?,

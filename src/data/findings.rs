@@ -16,8 +16,8 @@ pub struct Findings(IndexMap<(Code, String), Group>);
 struct Group {
     first: Diagnostic,
     count: usize,
-    /// (row, line) of the first few.
-    examples: Vec<(usize, usize)>,
+    /// The first few rows, each with its line if it is in the same file as the first.
+    examples: Vec<(usize, Option<usize>)>,
 }
 
 impl Findings {
@@ -27,13 +27,17 @@ impl Findings {
             .chars()
             .filter(|c| !c.is_ascii_digit() && *c != ',')
             .collect::<String>();
-        let line = finding.location.as_ref().and_then(|at| at.line).unwrap_or(0);
+        let line = finding.location.as_ref().and_then(|at| at.line);
         let example = match finding.subject {
             Some(Subject::Row { row, .. }) => (row, line),
             _ => (0, line),
         };
         let key = (finding.code, gist.trim_end_matches('s').to_owned());
         self.merge(key, Group { first: finding, count: 1, examples: vec![example] });
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.0.keys().any(|(own, _)| *own == code)
     }
 
     pub fn append(&mut self, later: Self) {
@@ -49,9 +53,11 @@ impl Findings {
         match self.0.get_mut(&key) {
             Some(group) => {
                 group.count += later.count;
-                group
-                    .examples
-                    .extend(later.examples.into_iter().take(MAX_EXAMPLES - group.examples.len()));
+                let [own, other] = [&group.first, &later.first]
+                    .map(|first| first.location.as_ref().map(|at| &at.file));
+                let examples =
+                    later.examples.iter().map(|&(row, line)| (row, line.filter(|_| own == other)));
+                group.examples.extend(examples.take(MAX_EXAMPLES - group.examples.len()));
             }
             None => drop(self.0.insert(key, later)),
         }
@@ -66,12 +72,22 @@ impl Findings {
                         count - 1,
                         if gist.is_empty() { "other such row" } else { "more row" },
                     );
-                    let lines = words::join(examples[1..].iter().map(|(_, line)| line), ", ");
-                    let (noun, rest) = (
-                        if *count == 2 { "line" } else { "lines" },
+                    let (noun, places) = match examples[1..]
+                        .iter()
+                        .map(|(_, line)| *line)
+                        .collect::<Option<Vec<_>>>()
+                    {
+                        Some(lines) => ("line", lines),
+                        None => ("row", examples[1..].iter().map(|(row, _)| *row).collect()),
+                    };
+                    let (plural, rest) = (
+                        if *count == 2 { "" } else { "s" },
                         if *count > examples.len() { ", ..." } else { "" },
                     );
-                    finding.message += &format!(" (and {more}, at {noun} {lines}{rest})");
+                    finding.message += &format!(
+                        " (and {more}, at {noun}{plural} {}{rest})",
+                        words::join(places, ", ")
+                    );
                     finding.example_rows = examples.iter().map(|(row, _)| *row).collect();
                 }
                 finding

@@ -250,6 +250,14 @@ impl Loader {
                     "transformers' own assistant mask would be all zeros with this template",
                 ));
             }
+            if self.settings.packing != task.recipe.packing {
+                let message = format!("packing has no effect on task `{}`", task.config.name);
+                faults.push(
+                    Diagnostic::new(Code::NoMatch, message)
+                        .at(at)
+                        .help("only `text` and `chat` rows are packed"),
+                );
+            }
             if task.recipe.packing == Some(Packing::Wrapped) {
                 let message = "wrapped packing keeps no boundaries: positions and attention run on from one document into the next";
                 faults.push(

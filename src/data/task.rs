@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::inputs::Spec;
 use super::sampler::Sampler;
-use super::{Builder, Built, Dataset, Packs, Recipe, Row, Shards, TaskConfig};
+use super::{Builder, Built, Dataset, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig};
 use crate::diagnostic::{Diagnostic, Result, Subject};
 
 /// How many samples are tried, to learn a task's fields from one that can be built.
@@ -23,12 +23,12 @@ pub struct Task {
 
 /// While this is equal, every row builds to the same.
 #[derive(Clone, Debug, PartialEq)]
-pub struct BuildKey(Shards, bool, Option<Builder>, Vec<(String, String)>, Recipe);
+pub struct BuildKey(Shards, ReadOptions, Option<Builder>, Vec<(String, String)>, Recipe);
 
 impl Task {
     pub fn key(&self) -> BuildKey {
-        let TaskConfig { header, builder, columns, .. } = self.config.clone();
-        BuildKey(self.file.shards().clone(), header, builder, columns, self.recipe.clone())
+        let TaskConfig { reading, builder, columns, .. } = self.config.clone();
+        BuildKey(self.file.shards().clone(), reading, builder, columns, self.recipe.clone())
     }
 
     pub fn samples(&self) -> usize {

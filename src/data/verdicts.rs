@@ -20,7 +20,12 @@ impl Loader {
             if task.config.builder.is_none() {
                 continue;
             }
-            if self.settings.batch_size.min(task.sampler.dealt() / self.replicas()) > 1 {
+            // A GLM row that is too long is ragged in every field, which says nothing new.
+            let is_too_long = matches!(task.config.builder, Some(Builder::Glm(_)))
+                && survey.findings.has(Code::OverLength);
+            if self.settings.batch_size.min(task.sampler.dealt() / self.replicas()) > 1
+                && !is_too_long
+            {
                 problems.extend(
                     survey.fields.iter().filter_map(|(name, field)| unstackable(name, field, task)),
                 );
@@ -150,8 +155,11 @@ impl Loader {
             words::count(all, "token")
         );
         (real > 0 && share >= NOTABLE_PADDING).then(|| {
-            Diagnostic::new(Code::Padding, message)
-                .help("packing, or batches of rows of like length, would waste less")
+            Diagnostic::new(Code::Padding, message).help(if at_least > 0 {
+                "a smaller max_length would waste less"
+            } else {
+                "packing would waste less"
+            })
         })
     }
 

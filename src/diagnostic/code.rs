@@ -109,6 +109,8 @@ codes! {
     EosNotTrained "eos-not-trained" Warning,
     RepliesNotTrained "replies-not-trained" Warning,
     BoundaryMoved "boundary-moved" Warning,
+    LeftOut "left-out" Warning,
+    UnknownRole "unknown-role" Warning,
     DoubleBos "double-bos" Warning,
     GlmOddity "glm-oddity" Warning,
     PackingNoReset "packing-no-reset" Warning,

@@ -27,7 +27,7 @@ impl Workspace {
         let data = &config.data;
         let open = || -> Result<Vec<_>> {
             let files = data.tasks.iter().enumerate().map(|(index, task)| {
-                let options = ReadOptions { header: task.header, head_only: false };
+                let options = task.reading;
                 let shards = Shards::find(&task.path, touched);
                 let file = shards.and_then(|shards| {
                     self.files
@@ -110,9 +110,7 @@ pub(super) fn heads(config: &DataConfig, topology: Topology) -> Option<Loader> {
     let mut config = config.clone();
     config.tasks.iter_mut().for_each(|task| task.builder = None);
     let open = |(shards, task): (&Shards, &crate::data::TaskConfig)| {
-        Dataset::open(shards, ReadOptions { header: task.header, head_only: true })
-            .ok()
-            .map(Arc::new)
+        Dataset::open(shards, ReadOptions { head_only: true, ..task.reading }).ok().map(Arc::new)
     };
     let files = shards.iter().zip(&config.tasks).map(open).collect::<Option<_>>()?;
     let facts = ModelFacts { pad: None, vocab_size: None, token_field: "" };

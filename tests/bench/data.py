@@ -6,7 +6,6 @@
 Needs a release build, torch, datasets, tokenizers and visidata, and 2.5 GB in DIR.
 """
 
-import argparse
 import fcntl
 import itertools
 import json
@@ -21,7 +20,7 @@ import time
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from seek import HERE, run
+from seek import HERE, prepare, run
 from tokenizers import Tokenizer
 
 CONFIG = 'tokenizer.path = "openai-community/gpt2"\ntask = [{{ path = "{}", builder = "{}" }}]\n'
@@ -100,16 +99,7 @@ def checks(args, corpus):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--work", type=Path, default=HERE.parents[1] / "target/bench")
-    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release/shardscope")
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
-
-    args.work.mkdir(parents=True, exist_ok=True)
-    corpus = args.work / "corpus.jsonl"
-    if not corpus.exists():
-        run([sys.executable, HERE / "make_corpus.py", corpus])
+    args, corpus = prepare(__doc__, runs=3)
     screens(args, corpus)
     checks(args, corpus)
 

@@ -38,17 +38,23 @@ def run(command):
     return json.loads(output), time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def prepare(description, runs):
+    """The command line's arguments, and the corpus, which is made if need be."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("--work", type=Path, default=HERE.parents[1] / "target/bench")
     parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release/shardscope")
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=runs)
     args = parser.parse_args()
-
     args.work.mkdir(parents=True, exist_ok=True)
-    corpus, config = args.work / "corpus.jsonl", args.work / "seek.toml"
+    corpus = args.work / "corpus.jsonl"
     if not corpus.exists():
         run([sys.executable, HERE / "make_corpus.py", corpus])
+    return args, corpus
+
+
+def main():
+    args, corpus = prepare(__doc__, runs=7)
+    config = args.work / "seek.toml"
     config.write_text(CONFIG)
     tokenizer = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     ours = [args.bin, "batch", config, "--step", 5000, "--rank", 3, "--json"]

@@ -17,6 +17,9 @@ pub const INPUTS: &[&str] = &[
     "history",
 ];
 
+const ROLES: [&str; 7] =
+    ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
+
 pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<Built> {
     if inputs.get("messages").is_none()
         && inputs.get("completion").is_some_and(|value| value.is_string() || value[0].is_number())
@@ -49,6 +52,13 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
     sequence.truncate(0..sequence.ids.len(), recipe);
 
     let mut findings: Vec<_> = checks::control_characters(&chat.text).into_iter().collect();
+    findings.extend(
+        messages
+            .iter()
+            .find_map(unknown_role)
+            .into_iter()
+            .chain(messages.iter().find_map(|message| left_out(message, &chat.text))),
+    );
     let is_end = |index: &usize| {
         tokenizer.is_special(sequence.ids[*index])
             || recipe.special.get("eos") == Some(&sequence.ids[*index])
@@ -72,6 +82,39 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
         );
     }
     Ok(Built { formatted: Some(chat.text), findings, ..sequence.into_built(recipe) })
+}
+
+fn unknown_role(message: &Value) -> Option<Diagnostic> {
+    let role = message["role"].as_str().filter(|role| !ROLES.contains(role))?;
+    Some(
+        Diagnostic::new(
+            Code::UnknownRole,
+            format!("a message has the role `{role}`, which is never trained on"),
+        )
+        .help("call the model's turns `assistant`"),
+    )
+}
+
+/// Looks only for a message's last word, since templates may trim, escape or drop its reasoning.
+fn left_out(message: &Value, text: &str) -> Option<Diagnostic> {
+    let is_absent = |part: &Value| {
+        let last_word = part.as_str().and_then(|said| {
+            said.rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty())
+        });
+        last_word.is_some_and(|word| word.is_ascii() && !text.contains(word))
+    };
+    let mut calls = message["tool_calls"].as_array().into_iter().flatten();
+    let what = match calls.any(|call| is_absent(&call.get("function").unwrap_or(call)["name"])) {
+        true => "a tool call".to_owned(),
+        false => message["role"]
+            .as_str()
+            .filter(|_| is_absent(&message["content"]))
+            .map(|role| format!("a message from `{role}`"))?,
+    };
+    Some(
+        Diagnostic::new(Code::LeftOut, format!("the chat template leaves out {what}"))
+            .help("use a template that renders it, or put it in another message's content"),
+    )
 }
 
 /// The messages, and the index of the first that may be trained on.
@@ -127,12 +170,8 @@ fn conversation(inputs: &Inputs) -> Result<(Vec<Value>, usize)> {
 /// A message as templates expect it. ShareGPT names its keys and roles differently.
 fn message(written: &Value) -> Result<Value> {
     if written["role"].is_string() {
-        // Arrow gives every message the keys of all, and a template takes a null key for present.
-        let keys = written
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, value)| !value.is_null() || *key == "content");
+        // Arrow gives every message the keys of all. transformers drops the null ones too.
+        let keys = written.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         return Ok(keys.map(|(key, value)| (key.clone(), value.clone())).collect());
     }
     let (Some(from), value) = (written["from"].as_str(), &written["value"]) else {

@@ -40,6 +40,7 @@ impl<'a> Inputs<'a> {
             }
             let text =
                 self.row.iter().find(|(_, value)| value.is_string()).map(|(key, _)| key.as_str());
+            let text = text.filter(|name| name.len() < 40);
             let guess = words::nearest(column, self.row.keys().map(String::as_str))
                 .or(text)
                 .unwrap_or("COLUMN");

@@ -134,6 +134,11 @@ impl Builder {
             Self::Glm(options) => glm::build(&inputs, options, recipe),
         }?;
         built.findings.extend(checks::of_tokens(&built.sequence, recipe));
+        // A row with several choices still counts once.
+        let mut seen = std::collections::HashSet::new();
+        built
+            .findings
+            .retain(|finding| finding.code == Code::GlmOddity || seen.insert(finding.code));
         if self.is_causal() && built.labels == 0 {
             built.findings.insert(0, checks::nothing_trained(&built.sequence));
         }

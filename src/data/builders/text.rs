@@ -4,7 +4,7 @@ use super::{Built, Inputs, Mark, Recipe, Sequence, checks};
 use crate::data::Packing;
 use crate::data::tokenizer::Encoded;
 use crate::device::Side;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 
 /// Text that is longer than this, and than 32 bytes for each token kept, is tokenized only in part.
 const LONG_TEXT: usize = 256 << 10;
@@ -14,7 +14,16 @@ pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
         return completion(inputs, recipe);
     }
     let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {
-        Some(ids) => (Encoded { body: 0..ids.len(), ids }, false, None),
+        Some(ids) => {
+            let own_labels = inputs
+                .get("labels")
+                .filter(|labels| labels.is_array() && Some(*labels) != inputs.get("text"));
+            let unused = own_labels.map(|_| {
+                Diagnostic::new(Code::LeftOut, "its own `labels` are not used")
+                    .help("the `tensors` builder takes them as they are")
+            });
+            (Encoded { body: 0..ids.len(), ids }, false, unused)
+        }
         None => {
             let text = inputs.text("text")?;
             let (encoded, has_more) = encode(text, recipe)?;

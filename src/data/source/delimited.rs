@@ -7,7 +7,7 @@ use serde_json::{Number, Value};
 
 use super::dialect::{Dialect, Record};
 use super::spans::{Index, Spans, Text};
-use super::{Row, Table, bad_file, bad_row};
+use super::{ReadOptions, Row, Table, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 
 /// No column's name is as long as this.
@@ -16,6 +16,7 @@ const SENTENCE: usize = 60;
 pub struct Delimited {
     spans: Spans,
     dialect: Dialect,
+    all_text: bool,
     columns: Vec<Column>,
     notes: Vec<Diagnostic>,
 }
@@ -100,16 +101,16 @@ impl Scan {
             Diagnostic::new(code, message).at(&Location::line(path, line))
         };
         let columns = || self.columns.iter().flatten();
-        let title = self.titles.first().map(|&line| {
-            note(
+        let title =
+            self.titles.first().map(|&line| {
+                note(
                 Code::TitleRows,
                 line,
                 format!(
                     "{} above the header left out, as a title",
-                    words::count(self.titles.len(), "line")
-                ),
-            )
-        });
+                    words::count(self.titles.len(), "line")),
+).help("if the file has only one column, set `separator` in the task, or pass --separator")
+            });
         let strays = self.strays.map(|(rows, line)| {
             note(
                 Code::StrayQuotes,
@@ -151,8 +152,8 @@ impl Scan {
 }
 
 impl Delimited {
-    pub fn open(text: Text, is_tsv: bool, has_header: bool) -> Result<Self> {
-        let head = text.head();
+    pub fn open(text: Text, is_tsv: bool, options: ReadOptions) -> Result<Self> {
+        let (head, has_header) = (text.head(), !options.no_header);
         let first_line =
             head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
         if str::from_utf8(first_line).is_err_and(|error| error.error_len().is_some())
@@ -166,7 +167,7 @@ impl Delimited {
             return Err(bad_file(text.path(), "its lines end in a bare CR")
                 .help("save the file with LF or CRLF"));
         }
-        let dialect = Dialect::detect(&String::from_utf8_lossy(&head), is_tsv);
+        let dialect = Dialect::detect(&String::from_utf8_lossy(&head), is_tsv, options.separator);
         let numbered =
             || (0..dialect.width).map(|index| Column::named(index.to_string())).collect();
         let mut scan = Scan { columns: (!has_header).then(numbered), ..Scan::default() };
@@ -184,7 +185,13 @@ impl Delimited {
             }
         }
         let end = text.end;
-        Ok(Self { spans: scan.index.over(text, end), dialect, columns, notes })
+        Ok(Self {
+            spans: scan.index.over(text, end),
+            dialect,
+            all_text: options.all_text,
+            columns,
+            notes,
+        })
     }
 }
 
@@ -208,16 +215,16 @@ impl Table for Delimited {
             );
             let at =
                 self.spans.location(index).quoting(text.lines().next().unwrap_or_default(), 0..1);
-            return Err(bad_row(
-                message,
-                &format!("put quotes around a cell that holds {separator:?}"),
-            )
-            .at(&at));
+            let help = match cells.len() < self.columns.len() {
+                true => format!("give it a {separator:?} for each empty cell"),
+                false => format!("put quotes around a cell that holds {separator:?}"),
+            };
+            return Err(bad_row(message, &help).at(&at));
         }
         let value = |column: &Column, cell: Cow<str>| match cell.trim() {
             "" => Value::Null,
             _ => number(&cell)
-                .filter(|_| column.first_text.is_none())
+                .filter(|_| !self.all_text && column.first_text.is_none())
                 .map_or_else(|| cell.into(), Value::Number),
         };
         Ok(self

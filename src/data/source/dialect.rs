@@ -33,20 +33,20 @@ pub struct Record<'a> {
 
 impl Dialect {
     /// The separator that gives the most lines the same number of cells.
-    pub fn detect(head: &str, is_tsv: bool) -> Self {
-        let fits = ['|', '\t', ';', ',']
-            .into_iter()
-            .filter_map(|separator| Self::fit(head, separator, is_tsv && separator != '\t'));
+    pub fn detect(head: &str, is_tsv: bool, given: Option<char>) -> Self {
+        let usual = given.unwrap_or(if is_tsv { '\t' } else { ',' });
+        let others =
+            ['|', '\t', ';', ','].into_iter().filter(|&other| given.is_none() && other != usual);
+        let fits = others
+            .chain([usual])
+            .filter_map(|separator| Self::fit(head, separator, separator != usual));
         let best = fits.max_by_key(|(lines, dialect)| {
-            (is_tsv && dialect.separator == '\t', *lines, dialect.width)
+            (dialect.separator == '\t' && is_tsv, *lines, dialect.width)
         });
-        best.map_or(
-            Self { separator: if is_tsv { '\t' } else { ',' }, width: 1, skips_space: false },
-            |(_, dialect)| dialect,
-        )
+        best.map_or(Self { separator: usual, width: 1, skips_space: false }, |(_, dialect)| dialect)
     }
 
-    /// How many of the first lines make a table under `separator`. An `unlikely` one must fit all.
+    /// How many of the first lines make a table under `separator`. An `unlikely` one must fit better.
     fn fit(head: &str, separator: char, unlikely: bool) -> Option<(usize, Self)> {
         let (mut dialect, mut rest, mut widths) =
             (Self { separator, width: 0, skips_space: false }, head, Vec::new());
@@ -66,12 +66,19 @@ impl Dialect {
             .copied()
             .filter(|&width| width > 1)
             .max_by_key(|&width| lines_with(width))?;
-        // Separators in a few lines of a one-column file are just text.
-        let (lines, is_first) = (lines_with(dialect.width), widths[0] == dialect.width);
-        let is_table = if unlikely {
-            is_first && lines + 1 >= widths.len()
-        } else {
-            2 * lines >= widths.len() && (lines > 1 || is_first)
+        // Separators in some lines of a one-column file are just text.
+        let (lines, titles) = (
+            lines_with(dialect.width),
+            widths.iter().take_while(|&&own| own != dialect.width).count(),
+        );
+        let is_set_off = head.starts_with("sep=")
+            || head.lines().take(titles + 1).any(|line| line.trim().is_empty());
+        let is_table = match unlikely {
+            true => {
+                4 * lines >= 3 * (widths.len() - titles)
+                    && (titles == 0 || is_set_off || lines >= 5 * titles)
+            }
+            false => 2 * lines >= widths.len() && (lines > 1 || titles == 0),
         };
         is_table.then_some((lines, dialect))
     }
@@ -111,10 +118,8 @@ impl Dialect {
             }
             match rest.chars().next() {
                 Some(next) if next == self.separator => {
-                    rest = rest[1..]
-                        .strip_prefix(' ')
-                        .filter(|_| self.skips_space)
-                        .unwrap_or(&rest[1..])
+                    let after = &rest[next.len_utf8()..];
+                    rest = after.strip_prefix(' ').filter(|_| self.skips_space).unwrap_or(after);
                 }
                 None | Some('\n') => {
                     let len = text.len() - rest.len().saturating_sub(1);

@@ -52,6 +52,8 @@ const ENDINGS: [(&str, Format); 14] = [
 const NOT_DATA: [&str; 5] =
     ["dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "README.txt"];
 
+const SPLITS: [&str; 4] = ["train", "test", "val", "dev"];
+
 pub fn endings() -> String {
     words::join(ENDINGS.map(|(ending, _)| format!(".{ending}")), " ")
         + " (text formats also with .gz or .zst)"
@@ -80,6 +82,10 @@ pub fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '[']) && !path.exists()
 }
 
+fn name_starts(file: &Path, start: &str) -> bool {
+    file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(start))
+}
+
 /// The files in name order. Megatron's pair goes by its index.
 pub fn expand(path: &Path, touched: &Touched) -> Result<Vec<PathBuf>> {
     let by_index = |file: PathBuf| {
@@ -102,14 +108,19 @@ pub fn expand(path: &Path, touched: &Touched) -> Result<Vec<PathBuf>> {
             by_index(path.to_owned())
         }]);
     };
+    // Beside a saved dataset, `map` leaves its results.
+    let is_cache =
+        |file: &Path| name_starts(file, "cache-") && file.with_file_name("state.json").exists();
     let is_data = |file: &PathBuf| {
-        let listed = !NOT_DATA.iter().any(|name| file.ends_with(name))
+        let listed = !is_cache(file)
+            && !NOT_DATA.iter().any(|name| file.ends_with(name))
             && file.extension().is_some()
             && Kind::of(file).is_some();
         file.is_file() && (listed || !path.is_dir())
     };
+    let found = touched.add_listing(&pattern);
     let mut files: Vec<_> =
-        touched.add_listing(&pattern).into_iter().filter(is_data).map(by_index).collect();
+        found.iter().filter(|file| is_data(file)).cloned().map(by_index).collect();
     files.sort();
     files.dedup();
     let format = |file: &PathBuf| Kind::of(file).map(|kind| kind.format);
@@ -117,11 +128,26 @@ pub fn expand(path: &Path, touched: &Touched) -> Result<Vec<PathBuf>> {
         Diagnostic::new(Code::UnreadableFile, format!("{} {what}", path.display()))
             .help("name the files with a glob, such as data/train-*.parquet")
     };
-    let first = files.first().ok_or_else(|| unusable("stands for no data file".to_owned()))?;
-    match files.iter().find(|file| path.is_dir() && format(file) != format(first)) {
-        Some(other) => {
-            Err(unusable(format!("mixes formats: {} and {}", first.display(), other.display())))
+    let first = files.first().ok_or_else(|| {
+        let (none, inner) = (
+            unusable("stands for no data file".to_owned()),
+            found.iter().filter(|entry| entry.is_dir()).take(8),
+        );
+        match words::join(inner.map(|folder| folder.display()), ", ") {
+            folders if folders.is_empty() => none,
+            folders => none.help(format!("name one of the folders in it: {folders}")),
         }
+    })?;
+    let split = |file: &PathBuf| SPLITS.iter().find(|split| name_starts(file, split));
+    let differs = |file: &&PathBuf| {
+        path.is_dir() && (format(file), split(file)) != (format(first), split(first))
+    };
+    match files.iter().find(differs) {
+        Some(other) => Err(unusable(format!(
+            "mixes formats or splits: {} and {}",
+            first.display(),
+            other.display()
+        ))),
         None => Ok(files),
     }
 }

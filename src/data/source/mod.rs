@@ -49,10 +49,13 @@ trait Table: Send + Sync {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ReadOptions {
-    /// The first row of a CSV or TSV file names the columns.
-    pub header: bool,
+    /// These three are for CSV and TSV.
+    pub no_header: bool,
+    pub separator: Option<char>,
+    /// No column is taken for numbers: `1.50` may be the answer to a question.
+    pub all_text: bool,
     /// Stop after the first rows, to show them at once.
     pub head_only: bool,
 }
@@ -198,15 +201,16 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
     Ok(match kind.format {
         Format::Json => match text()? {
             text if text.starts_with_array() => Box::new(array::JsonArray::open(text)?),
-            text => Box::new(lines::Lines::open(text, lines::json_object)?),
+            text => {
+                array::refuse_one_object(&text)?;
+                Box::new(lines::Lines::open(text, lines::json_object)?)
+            }
         },
         Format::JsonLines => Box::new(lines::Lines::open(text()?, lines::json_object)?),
         Format::Text => Box::new(lines::Lines::open(text()?, lines::plain_text)?),
-        Format::Csv | Format::Tsv => Box::new(delimited::Delimited::open(
-            text()?,
-            kind.format == Format::Tsv,
-            options.header,
-        )?),
+        Format::Csv | Format::Tsv => {
+            Box::new(delimited::Delimited::open(text()?, kind.format == Format::Tsv, options)?)
+        }
         Format::Parquet => Box::new(columnar::open_parquet(path)?),
         Format::Arrow => Box::new(columnar::open_arrow(path, options.head_only)?),
         Format::Megatron => Box::new(megatron::Indexed::open(path)?),

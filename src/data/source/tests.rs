@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::testing::{fixture, folder};
 
-const WHOLE: ReadOptions = ReadOptions { header: true, head_only: false };
+const WHOLE: ReadOptions =
+    ReadOptions { no_header: false, separator: None, all_text: false, head_only: false };
 
 fn open(path: &Path, options: ReadOptions) -> Result<Dataset> {
     Dataset::open(&Shards::find(path, &Touched::default())?, options)
@@ -100,7 +101,26 @@ fn what_is_odd_about_a_table_is_noted_at_its_line() {
             .collect();
         assert_eq!(notes, [want]);
     }
-    assert_eq!(read("t.tsv", "text\na, b\nc, d"), json!([{"text": "a, b"}, {"text": "c, d"}]));
+    for (name, text) in
+        [("t.tsv", "text\na, b\nc, d"), ("t.csv", "text\n\"a, b\"\nc; d\ne; f\ng; h")]
+    {
+        assert_eq!(read(name, text)[0], json!({"text": "a, b"}));
+    }
+    let given = with_file(
+        "t.csv",
+        "a;b\n1.50;2",
+        ReadOptions { separator: Some(';'), all_text: true, ..WHOLE },
+    )
+    .1
+    .unwrap();
+    assert_eq!(rows(&given), json!([{"a": "1.50", "b": "2"}]));
+    assert!(
+        with_file("t.json", "{\n\"data\": []\n}", WHOLE)
+            .1
+            .unwrap_err()
+            .message
+            .contains("one JSON object")
+    );
 }
 
 #[test]
@@ -114,7 +134,7 @@ fn stray_quotes_lose_no_rows() {
         "\"open at the end",
     ];
     let file: String = texts.iter().map(|text| format!("{text}\t1\n")).collect();
-    let data = with_file("t.tsv", file, ReadOptions { header: false, ..WHOLE }).1.unwrap();
+    let data = with_file("t.tsv", file, ReadOptions { no_header: true, ..WHOLE }).1.unwrap();
     assert_eq!(rows(&data), texts.iter().map(|text| json!({"0": text, "1": 1})).collect::<Value>());
     assert_eq!(data.notes().map(|note| note.code()).collect::<Vec<_>>(), ["stray-quotes"]);
 }
@@ -211,6 +231,8 @@ fn shards_are_numbered_on_in_name_order() {
         ("a.jsonl", "{\"x\": 0}"),
         ("ab.jsonl", ""),
         ("README.md", ""),
+        ("state.json", ""),
+        ("cache-1.arrow", ""),
     ]);
     for path in [folder.path().to_owned(), folder.path().join("*.jsonl")] {
         let data = open(&path, WHOLE).unwrap();

@@ -213,7 +213,10 @@ fn label(inputs: &Inputs, options: &Options, findings: &mut Vec<Diagnostic>) -> 
     let written = inputs.require("label")?;
     let whole = match written {
         Value::Bool(flag) => Some((*flag).into()),
-        Value::String(text) => options.choices.position(text).or(text.trim().parse().ok()),
+        Value::String(text) => options
+            .choices
+            .position(text)
+            .or_else(|| text.trim().trim_end_matches(".0").parse().ok()),
         _ => written.as_i64().or(written.as_f64().map(|x| x as i64)),
     };
     let whole = whole.ok_or_else(|| {

@@ -44,7 +44,11 @@ impl FromValue for Pattern {
                 .split_once('}')
                 .ok_or_else(|| value.expected("text in which each { is closed"))?;
             parts.extend([
-                if name == "mask" { Part::Mask } else { Part::Column(name.to_owned()) },
+                if name.eq_ignore_ascii_case("mask") {
+                    Part::Mask
+                } else {
+                    Part::Column(name.to_owned())
+                },
                 Part::Literal(after.to_owned()),
             ]);
         }
