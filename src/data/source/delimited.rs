@@ -101,16 +101,13 @@ impl Scan {
             Diagnostic::new(code, message).at(&Location::line(path, line))
         };
         let columns = || self.columns.iter().flatten();
-        let title =
-            self.titles.first().map(|&line| {
-                note(
-                Code::TitleRows,
-                line,
-                format!(
-                    "{} above the header left out, as a title",
-                    words::count(self.titles.len(), "line")),
-).help("if the file has only one column, set `separator` in the task, or pass --separator")
-            });
+        let title = self.titles.first().map(|&line| {
+            let lines = words::count(self.titles.len(), "line");
+            let help =
+                "if the file has only one column, set `separator` in the task, or pass --separator";
+            note(Code::TitleRows, line, format!("{lines} above the header left out, as a title"))
+                .help(help)
+        });
         let strays = self.strays.map(|(rows, line)| {
             note(
                 Code::StrayQuotes,
