@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::{Args, Graph, Module, Node, Tracer};
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
@@ -31,4 +35,31 @@ pub fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
         std::fs::write(path, text).unwrap();
     }
     folder
+}
+
+/// A graph that is one call of `op`, on inputs `x0`, `x1`, ... that `args` arranges.
+pub fn single_op(
+    op: &str,
+    inputs: &[(DType, Vec<usize>)],
+    args: impl Fn(&[Node]) -> Args,
+) -> Result<Graph> {
+    struct Single<'a>(&'a str, &'a dyn Fn(&[Node]) -> Args);
+
+    impl Module for Single<'_> {
+        fn class(&self) -> &str {
+            "Single"
+        }
+
+        fn forward(&self, t: &mut Tracer, inputs: &Args) -> Result<Vec<Node>> {
+            t.call_op(self.0, None, self.1(&inputs.all_nodes()), crate::graph::Spelling::Function)
+        }
+    }
+
+    let names: Vec<_> = (0..inputs.len()).map(|index| format!("x{index}")).collect();
+    let inputs: Vec<_> = names
+        .iter()
+        .zip(inputs)
+        .map(|(name, (dtype, shape))| (&name[..], *dtype, &shape[..]))
+        .collect();
+    Graph::trace(&Single(op, &args), &inputs)
 }

@@ -59,17 +59,7 @@ fn with_progress_bar(audit: &Audit) -> Option<Audited> {
 }
 
 fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
-    let (topology, graph) = (&snapshot.plan.topology, &snapshot.plan.graph);
-    let ranks = words::count(topology.mesh.ranks(), "rank");
-    let mut facts =
-        vec![("mesh", format!("{}: {ranks}, under {}'s rules", topology.mesh, topology.framework))];
-    if !graph.class.is_empty() {
-        let (parameters, exprs) = (
-            words::count(graph.parameters(), "parameter"),
-            words::count(graph.exprs().len(), "expr"),
-        );
-        facts.push(("model", format!("{}: {parameters}, {exprs}", graph.class)));
-    }
+    let mut facts = super::plan::facts(&snapshot.plan);
     for task in snapshot.tasks() {
         let builder = task
             .config

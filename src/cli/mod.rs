@@ -3,9 +3,11 @@
 mod batch;
 mod check;
 mod doctor;
+mod explain;
 mod find;
 mod layout;
 mod output;
+mod plan;
 mod rows;
 mod trace;
 
@@ -18,7 +20,7 @@ use clap::{Parser, Subcommand};
 use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
 use crate::device::DeviceChoice;
-use crate::diagnostic::{Diagnostic, Problems};
+use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::tui;
 use crate::view::text::printable;
 use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
@@ -57,6 +59,10 @@ enum Command {
     Layout(layout::Arguments),
     /// Print the model's exprs, with layouts and validity
     Trace(trace::Arguments),
+    /// Judge the sharding plan, and print its memory and collectives
+    Plan(plan::Arguments),
+    /// Say what a diagnostic's code means, with an example
+    Explain(explain::Arguments),
     /// Report the driver, GPUs and terminal, and test and time stacking on the GPU
     Doctor(doctor::Arguments),
 }
@@ -76,6 +82,20 @@ impl Context {
     fn load(&self, path: PathBuf, needs: Needs) -> Result<Snapshot, Problems> {
         self.workspace(path).load(needs).outcome
     }
+
+    /// Fails if no model is traced, unless the config declares tensors or ops and those `suffice`.
+    fn load_model(&self, path: PathBuf, suffice: bool) -> Result<Snapshot, Problems> {
+        let mut snapshot = self.load(path, Needs::Plan)?;
+        let plan = &snapshot.plan;
+        if !plan.graph.class.is_empty() || (suffice && plan.tensors.len() + plan.ops.len() > 0) {
+            return Ok(snapshot);
+        }
+        if snapshot.problems.first_error().is_none() {
+            let absent = Diagnostic::new(Code::BadArgument, "there is no model to trace");
+            snapshot.problems.push(absent.help("set `path` under [model]"));
+        }
+        Err(snapshot.problems)
+    }
 }
 
 /// Runs the `shardscope` command on the process's arguments.
@@ -91,6 +111,8 @@ pub fn main() -> ExitCode {
         Some(Command::Where(arguments)) => find::run(arguments, &context),
         Some(Command::Layout(arguments)) => layout::run(arguments, &context),
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
+        Some(Command::Plan(arguments)) => plan::run(arguments, &context),
+        Some(Command::Explain(arguments)) => explain::run(arguments, &context),
         Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),
         None => return open(path, &context),
     };

@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::diagnostic::{Code, Diagnostic, words};
+use crate::diagnostic::words;
 use crate::graph::{Action, Expr, ExprId, Node};
-use crate::plan::{Plan, PlannedTensor, TensorKind};
-use crate::view::outline::{self, Outline};
+use crate::plan::{Plan, PlannedTensor, StepId, TensorKind};
+use crate::view::outline::{self, Filter, Outline};
 use crate::view::style::{PLAIN, STRONG};
 use crate::view::text::{Line, line, span};
-use crate::workspace::Needs;
 
 /// Where the types start, unless an expr is longer.
 const EXPR_WIDTH: usize = 72;
@@ -30,16 +29,9 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { config, all, attrs }: Arguments, context: &Context) -> Outcome {
-    let snapshot = context.load(config, Needs::Plan)?;
+    let snapshot = context.load_model(config, true)?;
     let (plan, mut answer) =
         (&snapshot.plan, Answer { problems: snapshot.problems.clone(), ..Answer::default() });
-    if plan.graph.class.is_empty() && plan.tensors.is_empty() && plan.ops.is_empty() {
-        answer.problems.push(
-            Diagnostic::new(Code::BadArgument, "there is no model to trace")
-                .help("set `path` under [model]"),
-        );
-        return Err(answer.problems);
-    }
     match (context.format.json, attrs || plan.graph.class.is_empty()) {
         (true, _) => answer.json = json(plan),
         (false, true) => answer.text = attributes(plan),
@@ -57,15 +49,12 @@ fn exprs(plan: &Plan, fold: bool) -> Vec<Line> {
         plan.topology.mesh
     );
     let mut lines = vec![line(title, STRONG)];
-    for entry in outline.entries(graph, fold, false, &|_| true) {
+    for entry in outline.entries(plan, Filter { fold, terse: false, is_open: &|_| true }) {
         let mut line = line("  ".repeat(entry.depth), PLAIN);
-        line.extend(outline::label(graph, entry, false));
+        line.extend(outline::label(plan, entry, false));
         line.push_span(span(" ".repeat(EXPR_WIDTH.saturating_sub(line.width())), PLAIN));
         line.extend(
-            outline
-                .columns(plan, entry.expr)
-                .into_iter()
-                .flat_map(|column| [span("  ", PLAIN), column]),
+            outline.columns(plan, entry).into_iter().flat_map(|column| [span("  ", PLAIN), column]),
         );
         lines.push(line);
     }
@@ -104,11 +93,30 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
     });
     let mut object = json!({"id": id.0, "kind": expr.kind.name(), "name": expr.name, "module": module, "text": graph.expr_text(id)});
     object["outputs"] = expr.outputs.iter().map(output).collect();
+    object["moves"] =
+        plan.flow.moves_beside(id).iter().filter_map(|&step| move_json(plan, step)).collect();
     if let (Action::Op { op, rule }, Some(planned)) = (&expr.action, plan.op(id)) {
         let attr = &planned.attr;
         object["op"] = json!({"type": op, "rule": rule.to_string(), "valid": attr.validity().passes(), "attr": attr.to_string()});
     }
     object
+}
+
+fn move_json(plan: &Plan, id: StepId) -> Option<Value> {
+    let (step, flow) = (plan.flow.step(id), &plan.flow);
+    let (own, [from, to]) =
+        (step.as_move()?, [step.inputs[0], step.outputs[0]].map(|value| flow.value(value)));
+    Some(json!({
+        "kind": own.exchange.name(),
+        "axis": plan.axis_name(step),
+        "when": if step.is_before { "before" } else { "after" },
+        "node": from.node.0,
+        "bytes": plan.move_bytes(step),
+        "from": layout_json(&plan.sharding(from)),
+        "to": layout_json(&plan.sharding(to)),
+        "inferred": own.is_inferred(),
+        "reason": plan.move_reason(step, flow),
+    }))
 }
 
 fn tensor_json(tensor: &PlannedTensor) -> Value {
@@ -117,7 +125,10 @@ fn tensor_json(tensor: &PlannedTensor) -> Value {
         "dtype": tensor.dtype.map(|dtype| dtype.to_string()),
         "shape": tensor.shape,
         "layout": tensor.sharding.as_ref().map(layout_json),
-        "valid": tensor.attr.validity().passes(),
+        "annotated": tensor.attr.dims_mapping.annotated,
+    "reason": tensor.reason,
+    "in_doubt": tensor.is_in_doubt,
+    "valid": tensor.attr.validity().passes(),
         "attr": tensor.attr.to_string(),
     })
 }

@@ -79,6 +79,11 @@ impl FieldConfig {
         })
     }
 
+    /// The line that decides its stage.
+    pub fn stage_at(&self) -> Option<&Location> {
+        self.stage_at.as_ref()
+    }
+
     pub fn is_declared(&self) -> bool {
         self.layout_at.is_some()
     }

@@ -3,6 +3,7 @@
 mod code;
 pub(crate) mod guard;
 mod location;
+mod manual;
 pub(crate) mod words;
 
 use std::fmt;
@@ -34,6 +35,8 @@ pub(crate) enum Subject {
     Field(String),
     Tensor(String),
     Op(String),
+    Memory,
+    Collectives,
 }
 
 impl Diagnostic {

@@ -43,6 +43,17 @@ pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// `1, 2 or 4`.
+pub fn either<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let all = join(items, ", ");
+    all.rsplit_once(", ").map_or(all.clone(), |(others, last)| format!("{others} or {last}"))
+}
+
+/// `layers.*.mlp` for `layers.12.mlp`.
+pub fn unnumbered(name: &str) -> String {
+    join(name.split('.').map(|part| if part.parse::<usize>().is_ok() { "*" } else { part }), ".")
+}
+
 /// `[0, -1]`, as Python prints a list.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     format!("[{}]", join(items, ", "))

@@ -55,12 +55,16 @@ impl Args {
     }
 
     pub(crate) fn all_nodes(&self) -> Vec<Node> {
-        let mut nodes = Vec::new();
-        self.clone().for_each_leaf(&mut |_, leaf| {
-            if let Arg::Node(node) = leaf {
-                nodes.push(*node);
+        fn gather(arg: &Arg, nodes: &mut Vec<Node>) {
+            match arg {
+                Arg::Node(node) => nodes.push(*node),
+                Arg::List(items) => items.iter().for_each(|item| gather(item, nodes)),
+                Arg::Dict(items) => items.iter().for_each(|(_, item)| gather(item, nodes)),
+                _ => {}
             }
-        });
+        }
+        let (mut nodes, named) = (Vec::new(), self.named.iter().map(|(_, arg)| arg));
+        self.positional.iter().chain(named).for_each(|arg| gather(arg, &mut nodes));
         nodes
     }
 
@@ -119,6 +123,12 @@ impl From<usize> for Arg {
 impl<T: Into<Arg>> From<Option<T>> for Arg {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::None, Into::into)
+    }
+}
+
+impl<T: Into<Arg>> From<Vec<T>> for Arg {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
     }
 }
 

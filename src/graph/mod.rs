@@ -11,7 +11,9 @@ mod tracer;
 use std::ops::Range;
 
 pub use args::{Arg, Args};
-pub(crate) use rule::Rule;
+pub(crate) use ops::{ATTENTION, IGNORED, Site, compute_type};
+pub(crate) use rule::{Dim, FactorKind, Linearity, Rule};
+pub(crate) use tracer::Spelling;
 pub use tracer::{Module, Tracer};
 
 use crate::device::{DType, Tensor};
@@ -117,6 +119,20 @@ pub(crate) enum Action {
     },
 }
 
+impl Expr {
+    pub fn is_layer(&self) -> bool {
+        matches!(self.action, Action::Module { is_layer: true, .. })
+    }
+
+    /// The op's name and rule, if it is one.
+    pub fn op(&self) -> Option<(&'static str, &Rule)> {
+        match &self.action {
+            Action::Op { op, rule } => Some((op, rule)),
+            _ => None,
+        }
+    }
+}
+
 impl Graph {
     pub(crate) fn expr(&self, id: ExprId) -> &Expr {
         &self.exprs[id.0]
@@ -164,6 +180,38 @@ impl Graph {
             NodeKind::Tensor(fact) => Some(fact),
             NodeKind::Module { .. } => None,
         }
+    }
+
+    /// Empty for a module.
+    pub(crate) fn shape(&self, node: Node) -> &[usize] {
+        self.fact(node).map_or(&[], |fact| &fact.shape)
+    }
+
+    /// The model's own inputs, by name.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, Node)> {
+        let own = self.exprs.iter().map_while(|expr| match &expr.kind {
+            ExprKind::Input { name } => Some((name.as_str(), expr.outputs[0])),
+            _ => None,
+        });
+        own.filter(|&(_, node)| self.fact(node).is_some())
+    }
+
+    pub(crate) fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The path of the innermost module that holds `id`, or that `id` calls.
+    pub(crate) fn module_path(&self, id: ExprId) -> &str {
+        let path = |call: ExprId| match &self.expr(call).action {
+            Action::Module { path, .. } => Some(path.as_str()),
+            _ => None,
+        };
+        path(id).or_else(|| path(self.expr(id).parent?)).unwrap_or("")
+    }
+
+    /// The call of the layer that holds `id`.
+    pub(crate) fn layer_call(&self, id: ExprId) -> Option<ExprId> {
+        self.ancestors(id).find(|&call| self.expr(call).is_layer())
     }
 
     /// The number of elements in all weights, a tied one counted once.

@@ -5,40 +5,48 @@ use std::fmt;
 use super::{Fact, Node};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::layout::Reduce;
 
 #[derive(Debug, Default)]
 pub struct Rule {
-    factors: Vec<Factor>,
+    pub factors: Vec<Factor>,
     pub operands: Vec<Operand>,
-    results: Vec<(DType, Vec<Dim>)>,
+    pub results: Vec<(DType, Vec<Dim>)>,
+    /// Its results share their memory with its one operand.
+    pub is_view: bool,
 }
 
 #[derive(Debug)]
-struct Factor {
-    size: usize,
-    kind: FactorKind,
+pub struct Factor {
+    pub size: usize,
+    pub kind: FactorKind,
+    /// The lengths of the factors that it is a concatenation of. It is cut as each of them is.
+    pub parts: Vec<usize>,
+    pub part_of: Option<usize>,
+    /// To cut it, the kernel must know where its shard lies in the whole.
+    pub needs_offset: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FactorKind {
     /// Can be cut anywhere that it appears.
     Free,
-    /// Summed over: cutting it makes the result partial.
-    Reduced,
+    /// Reduced over: cutting it makes the result partial.
+    Reduced(Reduce),
     /// Cannot be cut.
     Whole,
 }
 
 /// A product of factors, outermost first. With none, it is a dim of size 1 that broadcasts.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dim(Vec<usize>);
+pub struct Dim(pub Vec<usize>);
 
 #[derive(Debug)]
 pub struct Operand {
     pub name: String,
     pub node: Node,
-    dims: Vec<Dim>,
-    linearity: Linearity,
+    pub dims: Vec<Dim>,
+    pub linearity: Linearity,
 }
 
 /// Whether a partial sum in an operand stays a partial sum in the result.
@@ -70,9 +78,31 @@ impl Dim {
 }
 
 impl Rule {
+    pub fn view() -> Self {
+        Self { is_view: true, ..Self::default() }
+    }
+
     pub fn dim(&mut self, size: usize, kind: FactorKind) -> Dim {
-        self.factors.push(Factor { size, kind });
+        let (parts, part_of) = Default::default();
+        self.factors.push(Factor { size, kind, parts, part_of, needs_offset: false });
         Dim(vec![self.factors.len() - 1])
+    }
+
+    /// A dim that is `lengths` laid end to end, and a dim for each of those.
+    pub fn joined(&mut self, lengths: &[usize]) -> (Dim, Vec<Dim>) {
+        let whole =
+            self.dim(lengths.iter().fold(0, |n, &len| len.saturating_add(n)), FactorKind::Free);
+        if lengths.len() == 1 {
+            return (whole.clone(), vec![whole]);
+        }
+        let (parts, index) = (self.free(lengths), whole.0[0]);
+        self.factors[index].parts = lengths.to_vec();
+        self.factors[index + 1..].iter_mut().for_each(|part| part.part_of = Some(index));
+        (whole, parts)
+    }
+
+    pub fn needs_offset(&mut self, dim: &Dim) {
+        dim.0.iter().for_each(|&factor| self.factors[factor].needs_offset = true);
     }
 
     pub fn free(&mut self, shape: &[usize]) -> Vec<Dim> {
@@ -121,7 +151,7 @@ impl Rule {
         self.results.iter().map(|(dtype, dims)| Fact { dtype: *dtype, shape: self.shape(dims) })
     }
 
-    fn size(&self, dim: &Dim) -> usize {
+    pub fn size(&self, dim: &Dim) -> usize {
         dim.0.iter().map(|&factor| self.factors[factor].size).product()
     }
 
@@ -139,6 +169,9 @@ impl fmt::Display for Rule {
         };
         let dim = |dim: &Dim| match dim.0[..] {
             [] => "1".to_owned(),
+            [whole] if !self.factors[whole].parts.is_empty() => {
+                words::join((1..=self.factors[whole].parts.len()).map(|n| letter(whole + n)), "+")
+            }
             _ => words::join(dim.0.iter().copied().map(letter), "*"),
         };
         let tensor = |dims: &[Dim]| words::dims(dims.iter().map(dim));
@@ -157,7 +190,8 @@ impl fmt::Display for Rule {
             words::join(alike.map(|operand| &operand.name), ", ")
         };
         for (what, names) in [
-            ("reduces", factors(FactorKind::Reduced)),
+            ("reduces", factors(FactorKind::Reduced(Reduce::Sum))),
+            ("takes the max over", factors(FactorKind::Reduced(Reduce::Max))),
             ("keeps whole", factors(FactorKind::Whole)),
             ("linear in", operands(Linearity::Scales)),
             ("adds", operands(Linearity::Adds)),

@@ -22,13 +22,12 @@ fn block(forward: impl Fn(&mut Tracer, &Args) -> Result<Vec<Node>> + 'static) ->
 
 /// Calls `op` on float tensors of `shapes` and then `rest`, and gives its type and its rule.
 fn rule_of(op: &'static str, shapes: &[&[usize]], rest: Args) -> Result<String> {
-    let model = block(move |t, inputs| {
+    let inputs: Vec<_> = shapes.iter().map(|shape| (DType::F32, shape.to_vec())).collect();
+    let graph = crate::testing::single_op(op, &inputs, |nodes| {
         let mut args = rest.clone();
-        args.positional.splice(0..0, inputs.all_nodes().into_iter().map(Arg::Node));
-        Ok(t.function::<1>(op, args)?.into())
-    });
-    let inputs: Vec<_> = shapes.iter().map(|&shape| ("x", DType::F32, shape)).collect();
-    let graph = Graph::trace(&model, &inputs)?;
+        args.positional.splice(0..0, nodes.iter().copied().map(Arg::Node));
+        args
+    })?;
     let (id, last) = graph.exprs().last().unwrap();
     let Action::Op { rule, .. } = &last.action else { panic!("the last expr is no op") };
     Ok(format!("{}: {rule}", graph.outputs_text(id)))

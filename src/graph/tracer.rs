@@ -52,6 +52,13 @@ pub struct Tracer {
     layers_entered: usize,
 }
 
+/// Whether an op that is no method is a CallFunction or an Apply.
+#[derive(Clone, Copy)]
+pub(crate) enum Spelling {
+    Function,
+    Operator,
+}
+
 #[derive(Debug)]
 struct Scope {
     call: Option<ExprId>,
@@ -78,7 +85,7 @@ impl Graph {
 impl Tracer {
     /// The shape of a tensor node.
     pub fn shape(&self, node: Node) -> &[usize] {
-        self.graph.fact(node).map_or(&[], |fact| &fact.shape)
+        self.graph.shape(node)
     }
 
     /// Reads a weight of the current module.
@@ -109,7 +116,7 @@ impl Tracer {
 
     /// Calls an op as a function: `linear(x, weight)`.
     pub fn function<const N: usize>(&mut self, name: &str, args: Args) -> Result<[Node; N]> {
-        self.op(name, None, args, |function| ExprKind::CallFunction { function })
+        self.op(name, None, args, Spelling::Function)
     }
 
     /// Calls an op as a tensor's method: `x.view(2, -1)`.
@@ -119,12 +126,12 @@ impl Tracer {
         name: &str,
         args: Args,
     ) -> Result<[Node; N]> {
-        self.op(name, Some(receiver), args, |method| ExprKind::CallMethod { receiver, method })
+        self.op(name, Some(receiver), args, Spelling::Function)
     }
 
     /// Applies an op as an operator: `x + y`.
     pub fn apply<const N: usize>(&mut self, name: &str, args: Args) -> Result<[Node; N]> {
-        self.op(name, None, args, |op| ExprKind::Apply { op })
+        self.op(name, None, args, Spelling::Operator)
     }
 
     /// As [`Self::child`], for the next of the layers that pipeline stages are made of.
@@ -209,19 +216,35 @@ impl Tracer {
         name: &str,
         receiver: Option<Node>,
         args: Args,
-        kind: impl Fn(&'static str) -> ExprKind,
+        spelling: Spelling,
     ) -> Result<[Node; N]> {
-        let (args, path) = (self.capture(args)?, self.path(name));
-        let (op, rule) =
-            ops::rule(name, receiver, &args, &self.graph).map_err(|error| error.context(&path))?;
+        let outputs = self.call_op(name, receiver, args, spelling)?;
+        exactly(outputs, "outputs").map_err(|error| error.context(self.path(name)))
+    }
+
+    /// Calls an op that gives any number of outputs. With a `receiver`, it is that tensor's method.
+    pub(crate) fn call_op(
+        &mut self,
+        name: &str,
+        receiver: Option<Node>,
+        args: Args,
+        spelling: Spelling,
+    ) -> Result<Vec<Node>> {
+        let args = self.capture(args)?;
+        let (op, rule) = ops::rule(name, receiver, &args, &self.graph)
+            .map_err(|error| error.context(self.path(name)))?;
         let kinds = rule
             .facts()
             .map(|fact| tensor_kind(fact.dtype, &fact.shape))
             .collect::<Result<Vec<_>>>()?;
-        let expr = self.record(op, kind(op), args);
+        let kind = match (receiver, spelling) {
+            (Some(receiver), _) => ExprKind::CallMethod { receiver, method: op },
+            (None, Spelling::Function) => ExprKind::CallFunction { function: op },
+            (None, Spelling::Operator) => ExprKind::Apply { op },
+        };
+        let expr = self.record(op, kind, args);
         self.graph.exprs[expr.0].action = Action::Op { op, rule: Box::new(rule) };
-        let outputs = kinds.into_iter().map(|kind| self.output(expr, kind, None));
-        exactly(outputs.collect(), "outputs").map_err(|error| error.context(&path))
+        Ok(kinds.into_iter().map(|kind| self.output(expr, kind, None)).collect())
     }
 
     /// Records each untraced tensor as a Constant, ahead of the expr that uses it.

@@ -6,6 +6,7 @@ mod global;
 mod mesh;
 mod notation;
 mod placement;
+mod reshard;
 mod sharding;
 mod stages;
 mod topology;
@@ -14,14 +15,15 @@ pub use attr::{Marked, OpAttr, OpOperand, TensorAttr, Validity};
 pub use framework::Framework;
 pub use global::{GlobalPlan, SbpList, ToGlobal};
 pub use mesh::{DP, Mesh, MeshAxis, PP, TP};
-pub use notation::{DimsMapping, Notation, Printed, Syntax};
+pub use notation::{AxisNotation, DimsMapping, Notation, Printed, Syntax};
 pub use placement::{Placement, RankGrid};
+pub use reshard::Exchange;
 pub use sharding::{Shard, Sharding};
 pub use stages::{Stages, python_index};
 pub use topology::{Topology, TopologyConfig};
 
 /// For each tensor dim the mesh axes that cut it, and the axes on which the value is partial.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub dims: Vec<Split>,
     pub partial: Vec<(MeshAxis, Reduce)>,
@@ -61,11 +63,23 @@ impl Reduce {
 }
 
 /// What one mesh axis does to a tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Replicate,
     Partial(Reduce),
     Shard(usize),
+}
+
+/// All that one axis does to a tensor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AxisLayout {
+    pub role: Role,
+    /// Those of the dim that it cuts.
+    pub segments: Vec<usize>,
+}
+
+impl AxisLayout {
+    pub const REPLICATED: Self = Self { role: Role::Replicate, segments: Vec::new() };
 }
 
 impl Layout {
@@ -79,6 +93,49 @@ impl Layout {
         }
         let partial = self.partial.iter().find(|(owing, _)| *owing == axis);
         partial.map_or(Role::Replicate, |(_, reduce)| Role::Partial(*reduce))
+    }
+
+    pub fn on(&self, axis: MeshAxis) -> AxisLayout {
+        match self.role(axis) {
+            role @ Role::Shard(dim) => {
+                AxisLayout { role, segments: self.dims[dim].segments.clone() }
+            }
+            role => AxisLayout { role, segments: Vec::new() },
+        }
+    }
+
+    /// With another job for `axis`. A new cut goes inside those that its dim has.
+    pub fn with(mut self, axis: MeshAxis, new: AxisLayout) -> Self {
+        if self.on(axis) == new {
+            return self;
+        }
+        self.partial.retain(|(own, _)| *own != axis);
+        for split in self.dims.iter_mut().filter(|split| split.axes.contains(&axis)) {
+            split.axes.retain(|own| *own != axis);
+            if split.axes.is_empty() {
+                split.segments.clear();
+            }
+        }
+        match new.role {
+            Role::Replicate => {}
+            Role::Partial(reduce) => {
+                self.partial.push((axis, reduce));
+                self.partial.sort_by_key(|(axis, _)| *axis);
+            }
+            Role::Shard(dim) => {
+                self.dims[dim].axes.push(axis);
+                if !new.segments.is_empty() {
+                    self.dims[dim].segments = new.segments;
+                }
+            }
+        }
+        self
+    }
+
+    /// Without the axes of one rank, which neither cut nor owe anything.
+    pub fn effective(self, grid: &Mesh) -> Self {
+        let idle = grid.axes().filter(|&axis| grid.size(axis) == 1);
+        idle.fold(self, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
     }
 }
 

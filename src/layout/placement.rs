@@ -63,6 +63,16 @@ impl Placement {
         }
     }
 
+    /// The stage of `mesh` whose ranks these are, in their order.
+    pub fn as_stage(&self, mesh: &Mesh) -> Option<usize> {
+        if let Ranks::Stage { stage, .. } = self.ranks {
+            return Some(stage);
+        }
+        let stage = mesh.coord_on(self.rank_at(0), PP);
+        let own = Self::of_stage(mesh, stage);
+        (own.grid == self.grid && own.ranks().eq(self.ranks())).then_some(stage)
+    }
+
     pub fn rank_at(&self, position: usize) -> usize {
         match &self.ranks {
             Ranks::Stage { stage, stages, stride } => {
@@ -73,10 +83,15 @@ impl Placement {
     }
 
     pub fn position_of(&self, rank: usize) -> Option<usize> {
+        self.position_like(rank).filter(|&position| self.rank_at(position) == rank)
+    }
+
+    /// Where `rank` sits, or else where the rank sits that differs from it only in its stage.
+    pub fn position_like(&self, rank: usize) -> Option<usize> {
         match &self.ranks {
             Ranks::Stage { stages, stride, .. } => {
-                let position = rank / (stride * stages) * stride + rank % stride;
-                (position < self.grid.ranks() && self.rank_at(position) == rank).then_some(position)
+                Some(rank / (stride * stages) * stride + rank % stride)
+                    .filter(|&position| position < self.grid.ranks())
             }
             Ranks::Listed(ranks) => ranks.iter().position(|&own| own == rank),
         }

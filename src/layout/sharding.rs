@@ -126,10 +126,28 @@ impl Sharding {
         position
     }
 
+    /// The elements that the rank at `position` holds. No rank holds more than the first.
+    pub(crate) fn elements_at(&self, position: usize) -> usize {
+        let len = |dim| self.ranges(dim, position).iter().map(Range::len).sum::<usize>();
+        (0..self.shape.len()).map(len).product()
+    }
+
+    /// The first dim whose pieces are not all of one length.
+    pub(crate) fn uneven_dim(&self) -> Option<usize> {
+        (0..self.shape.len()).find(|&dim| {
+            let (pieces, segments) = (self.pieces(dim), &self.layout.dims[dim].segments);
+            segments.iter().chain([&self.shape[dim]]).any(|len| !len.is_multiple_of(pieces))
+        })
+    }
+
     /// What the framework would refuse, or do badly.
     pub(crate) fn faults(&self) -> Vec<Diagnostic> {
-        let cuts = (0..self.shape.len()).filter_map(|dim| self.cut_fault(dim));
-        cuts.chain(self.inexpressible()).collect()
+        self.cut_faults().chain(self.inexpressible()).collect()
+    }
+
+    pub(crate) fn cut_faults(&self) -> impl Iterator<Item = Diagnostic> {
+        let first = self.uneven_dim().unwrap_or(self.shape.len());
+        (first..self.shape.len()).filter_map(|dim| self.cut_fault(dim))
     }
 
     fn inexpressible(&self) -> Option<Diagnostic> {

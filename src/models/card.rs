@@ -4,22 +4,29 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
+use super::ModelConfig;
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 use crate::formats;
 
 const MAX_SIZE: usize = 1 << 24;
 const MAX_LAYERS: usize = 1024;
+const LAYER_KEYS: [&str; 2] = ["num_hidden_layers", "n_layer"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ModelCard {
     path: PathBuf,
     json: Map<String, Value>,
 }
 
 impl ModelCard {
-    pub fn load(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), json: formats::read_json(path, Code::BadModel)? })
+    pub fn load(path: &Path, config: &ModelConfig) -> Result<Self> {
+        let mut json = formats::read_json(path, Code::BadModel)?;
+        if let Some(class) = &config.class {
+            json.insert("architectures".to_owned(), [class.as_str()].into());
+        }
+        json.extend(config.dtype.map(|dtype| ("dtype".to_owned(), dtype.to_string().into())));
+        Ok(Self { path: path.to_owned(), json })
     }
 
     /// The transformers class, or else the model type.
@@ -34,9 +41,7 @@ impl ModelCard {
     }
 
     pub fn layers(&self) -> Option<usize> {
-        ["num_hidden_layers", "n_layer"]
-            .iter()
-            .find_map(|key| self.get(key)?.as_u64()?.try_into().ok())
+        LAYER_KEYS.iter().find_map(|key| self.get(key)?.as_u64()?.try_into().ok())
     }
 
     pub fn pad_token_id(&self) -> Option<u32> {
@@ -61,11 +66,37 @@ impl ModelCard {
     }
 
     pub(super) fn size(&self, key: &str, default: usize) -> Result<usize> {
-        let limit = if key == "num_hidden_layers" { MAX_LAYERS } else { MAX_SIZE };
+        let limit = if LAYER_KEYS.contains(&key) { MAX_LAYERS } else { MAX_SIZE };
         let what = format!("a whole number from 1 to {}", words::thousands(limit));
         self.read(key, default, &what, |value| {
             value.as_u64()?.try_into().ok().filter(|n| (1..=limit).contains(n))
         })
+    }
+
+    /// A size for which null means none, and only an absent key means `default`.
+    pub(super) fn nullable_size(&self, key: &str, default: usize) -> Result<Option<usize>> {
+        let is_null = self.json.get(key).is_some_and(Value::is_null);
+        (!is_null).then(|| self.size(key, default)).transpose()
+    }
+
+    /// `hidden`, shared among the heads that `key` counts.
+    pub(super) fn head_dim(&self, hidden: usize, key: &str, default: usize) -> Result<usize> {
+        match self.size(key, default)? {
+            heads if hidden.is_multiple_of(heads) => Ok(hidden / heads),
+            heads => Err(self.invalid(
+                key,
+                format!("a hidden size of {hidden} does not divide into {heads} heads"),
+            )),
+        }
+    }
+
+    /// For an option that would make it another model.
+    pub(super) fn refuse_flag(&self, key: &str) -> Result<()> {
+        let message = format!("a model with `{key}` cannot be traced");
+        match self.flag(key, false)? {
+            true => Err(Diagnostic::new(Code::Unsupported, message).at(&self.locate(key))),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn number(&self, key: &str, default: f64) -> Result<f64> {

@@ -1,7 +1,8 @@
 //! The modules that architectures share, under their names in `torch.nn`.
 
+use super::ModelCard;
 use crate::args;
-use crate::device::DType;
+use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::Result;
 use crate::graph::{Args, Module, Node, Tracer};
 
@@ -55,18 +56,19 @@ pub enum Activation {
     Relu,
     Gelu,
     GeluTanh,
+    Tanh,
 }
 
 impl Activation {
-    /// From transformers' `hidden_act`.
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
+    /// From its name in transformers.
+    pub fn read(card: &ModelCard, key: &str, default: Self) -> Result<Self> {
+        card.read(key, default, "silu, relu or a gelu", |name| match name.as_str()? {
             "silu" | "swish" => Some(Self::Silu),
             "relu" => Some(Self::Relu),
             "gelu" => Some(Self::Gelu),
-            "gelu_new" | "gelu_pytorch_tanh" => Some(Self::GeluTanh),
+            "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Some(Self::GeluTanh),
             _ => None,
-        }
+        })
     }
 }
 
@@ -76,6 +78,7 @@ impl Module for Activation {
             Self::Silu => "SiLU",
             Self::Relu => "ReLU",
             Self::Gelu | Self::GeluTanh => "GELU",
+            Self::Tanh => "Tanh",
         }
     }
 
@@ -84,9 +87,66 @@ impl Module for Activation {
         let (op, args) = match self {
             Self::Silu => ("silu", args![x]),
             Self::Relu => ("relu", args![x]),
+            Self::Tanh => ("tanh", args![x]),
             Self::Gelu => ("gelu", args![x]),
             Self::GeluTanh => ("gelu", args![x; approximate = "tanh"]),
         };
         Ok(t.function::<1>(op, args)?.into())
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct LayerNorm {
+    pub width: usize,
+    pub eps: f64,
+    pub dtype: DType,
+}
+
+impl Module for LayerNorm {
+    fn class(&self) -> &str {
+        "LayerNorm"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let [x] = args.nodes()?;
+        let [weight, bias] =
+            ["weight", "bias"].map(|name| t.parameter(name, self.dtype, &[self.width]));
+        Ok(t.function::<1>("layer_norm", args![x, weight?, bias?; eps = self.eps])?.into())
+    }
+}
+
+/// As in evaluation, where it drops nothing.
+pub struct Dropout;
+
+impl Module for Dropout {
+    fn class(&self) -> &str {
+        "Dropout"
+    }
+
+    fn forward(&self, _: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        Ok(args.nodes::<1>()?.into())
+    }
+}
+
+/// 0, 1, 2, ... for every row, through any padding.
+pub fn positions(length: usize) -> Tensor {
+    Tensor::from_scalars(DType::I64, vec![1, length], (0..length as i64).map(Scalar::Int))
+}
+
+/// From [batch, length, heads * width] to [batch, length, heads, width].
+pub fn unflatten_heads(t: &mut Tracer, flat: Node, width: usize) -> Result<Node> {
+    let (batch, length) = (t.shape(flat)[0], t.shape(flat)[1]);
+    t.method(flat, "view", args![batch, length, -1, width]).map(|[split]| split)
+}
+
+/// From [batch, length, heads * width] to [batch, heads, length, width].
+pub fn split_heads(t: &mut Tracer, flat: Node, width: usize) -> Result<Node> {
+    let split = unflatten_heads(t, flat, width)?;
+    t.method(split, "transpose", args![1, 2]).map(|[by_head]| by_head)
+}
+
+pub fn merge_heads(t: &mut Tracer, by_head: Node) -> Result<Node> {
+    let (batch, length) = (t.shape(by_head)[0], t.shape(by_head)[2]);
+    let [split] = t.method(by_head, "transpose", args![1, 2])?;
+    t.method(split, "reshape", args![batch, length, -1]).map(|[flat]| flat)
 }

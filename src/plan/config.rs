@@ -1,9 +1,13 @@
-//! `[plan]` and `[ops]`.
+//! `[plan]` and `[ops]`, beside the other sections that a plan reads.
 
 use super::glob::Glob;
-use crate::config::{Entry, Kind, Section, Value};
+use super::memory::MemoryConfig;
+use super::parallel::ParallelConfig;
+use super::style::{self, Style};
+use crate::config::{Entry, FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::layout::{DimsMapping, Notation, RankGrid, Syntax};
+use crate::models::Loss;
 
 const TENSOR_KEYS: &[&str] = &[
     "sbp",
@@ -16,8 +20,8 @@ const TENSOR_KEYS: &[&str] = &[
     "shape",
     "parameter",
     "reader",
+    "local",
 ];
-const STYLE_KEYS: &[&str] = &["style", "input", "desired_input", "output", "local_output"];
 const OP_KEYS: &[&str] =
     &["type", "process_mesh", "pipeline_stage", "impl_idx", "inputs", "outputs"];
 
@@ -25,6 +29,8 @@ const OP_KEYS: &[&str] =
 pub struct PlanConfig {
     pub(super) tensors: Vec<TensorEntry>,
     pub(super) ops: Vec<OpEntry>,
+    pub(super) parallel: ParallelConfig,
+    pub(super) memory: MemoryConfig,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +38,11 @@ pub struct TensorEntry {
     pub key: Glob,
     /// An error here is the entry's own: the rest of the config still holds.
     pub notation: Option<Located<Result<Notation>>>,
+    pub style: Option<Located<Result<Style>>>,
+    /// Under torch, each rank holds a plain tensor that the job has cut by hand.
+    pub is_local: bool,
+    /// It is part of a standard plan, which names modules that not every model has.
+    pub is_preset: bool,
     pub process_mesh: Option<Located<RankGrid>>,
     pub shard_mask: Option<Vec<i64>>,
     pub offload_device: Option<String>,
@@ -62,23 +73,14 @@ pub struct OperandEntry {
 
 impl PlanConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
-        let mut config = Self::default();
-        for (key, value) in keyed(root.entries("plan")?, "", TENSOR_KEYS)? {
-            let is_style = match &value.kind {
-                Kind::Table(entries) => {
-                    entries.iter().any(|entry| STYLE_KEYS.contains(&entry.key.as_str()))
-                }
-                kind => matches!(kind, Kind::Text(_)),
-            };
-            if is_style {
-                problems.push(
-                    Diagnostic::new(Code::Unsupported, format!("`{}` has a plan style, which cannot be applied", key.text))
-                        .at(&value.at)
-                        .help(format!("give the weight's layout instead: \"{}.weight\" = {{ placements = \"...\" }}", key.text)),
-                );
-            } else {
-                config.tensors.push(TensorEntry::read(key, value, problems)?);
-            }
+        let (parallel, memory) =
+            (ParallelConfig::read(root, problems)?, MemoryConfig::read(root, problems)?);
+        let mut config = Self { parallel, memory, ..Self::default() };
+        let entries = root.entries("plan").map_err(|error| {
+            error.help("a standard plan is turned on under [parallel]: plan = \"standard\"")
+        })?;
+        for (key, value) in keyed(entries, "", &[TENSOR_KEYS, style::KEYS].concat())? {
+            config.tensors.push(TensorEntry::read(key, value, problems)?);
         }
         for (key, value) in keyed(root.entries("ops")?, "", OP_KEYS)? {
             config.ops.push(OpEntry::read(key, value, problems)?);
@@ -87,7 +89,11 @@ impl PlanConfig {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tensors.is_empty() && self.ops.is_empty()
+        self.tensors.is_empty() && self.ops.is_empty() && self.parallel.preset.is_none()
+    }
+
+    pub fn loss(&self) -> Option<Loss> {
+        self.parallel.loss.as_deref().copied()
     }
 }
 
@@ -98,7 +104,11 @@ fn keyed<'a>(
     own_keys: &[&str],
 ) -> Result<Vec<(Glob, &'a Value)>> {
     let continues = |entry: &Entry| {
-        matches!(entry.value.kind, Kind::Table(_)) && !own_keys.contains(&entry.key.as_str())
+        !own_keys.contains(&entry.key.as_str())
+            && match &entry.value.kind {
+                Kind::Text(_) => Style::from_value(&entry.value).is_ok(),
+                kind => matches!(kind, Kind::Table(_)),
+            }
     };
     let mut found = Vec::new();
     for entry in entries {
@@ -114,7 +124,49 @@ fn keyed<'a>(
 }
 
 impl TensorEntry {
+    pub fn new(key: Glob) -> Self {
+        let (notation, style, process_mesh, shard_mask, offload_device, shape, parameter) =
+            Default::default();
+        let (is_local, is_preset, reader) = Default::default();
+        Self {
+            key,
+            notation,
+            style,
+            is_local,
+            is_preset,
+            process_mesh,
+            shard_mask,
+            offload_device,
+            shape,
+            parameter,
+            reader,
+        }
+    }
+
+    pub fn style(&self) -> Option<&Style> {
+        self.style.as_ref()?.value.as_ref().ok()
+    }
+
+    /// The line to change.
+    pub fn at(&self) -> &Location {
+        let lines =
+            [self.style.as_ref().map(|own| &own.at), self.notation.as_ref().map(|own| &own.at)];
+        lines.into_iter().flatten().next().unwrap_or(&self.key.at)
+    }
+
     fn read(key: Glob, value: &Value, problems: &mut Problems) -> Result<Self> {
+        let style = match &value.kind {
+            Kind::Text(_) => Some(Style::from_value(value)),
+            Kind::Table(entries)
+                if entries.iter().any(|own| style::KEYS.contains(&own.key.as_str())) =>
+            {
+                Some(Style::read(&value.section(style::KEYS, problems)?))
+            }
+            _ => None,
+        };
+        if let Some(style) = style {
+            return Ok(Self { style: Some(Located::new(style, &value.at)), ..Self::new(key) });
+        }
         let section = value.section(TENSOR_KEYS, problems)?;
         let mut notations = Syntax::ALL
             .into_iter()
@@ -128,14 +180,15 @@ impl TensorEntry {
                 .help("keep one notation"));
         }
         Ok(Self {
-            key,
             notation,
+            is_local: section.get("local")?.unwrap_or(false),
             process_mesh: section.get("process_mesh")?,
             shard_mask: section.get("shard_mask")?,
             offload_device: section.get("offload_device")?,
             shape: section.get("shape")?,
             parameter: section.get("parameter")?,
             reader: section.get("reader")?.unwrap_or(false),
+            ..Self::new(key)
         })
     }
 }

@@ -42,10 +42,25 @@ impl Glob {
         let deeper =
             Self::new(format!("**.{}", self.text.trim_start_matches(['*', '.'])), &self.at).ok();
         let deeper = deeper.filter(|glob| names.clone().any(|name| glob.matches(name)));
-        let nearest = || words::nearest(&self.text.replace('*', "0"), names.take(2000));
+        let patterns: indexmap::IndexSet<_> = names.take(2000).map(words::unnumbered).collect();
+        let nearest = || {
+            // Only as many parts are compared as the glob spells out.
+            let own = self.text.trim_start_matches(['*', '.']);
+            let tail =
+                |name: &'_ str| words::join(name.rsplit('.').take(own.split('.').count()), ".");
+            let (own, mut tails) =
+                (tail(own), patterns.iter().map(|name| (tail(name), name)).collect::<Vec<_>>());
+            let next = || {
+                let best = words::nearest(&own, tails.iter().map(|(tail, _)| tail.as_str()))?;
+                let index = tails.iter().position(|(tail, _)| tail == best)?;
+                Some(format!("`{}`", tails.remove(index).1))
+            };
+            Some(words::join(std::iter::from_fn(next).take(3), ", "))
+                .filter(|names| !names.is_empty())
+        };
         let help =
             deeper.map(|glob| format!("`*` stays within one dotted part: try `{}`", glob.text));
-        let help = help.or_else(|| nearest().map(|name| format!("the nearest name is `{name}`")));
+        let help = help.or_else(|| nearest().map(|name| format!("the nearest names: {name}")));
         Diagnostic::new(
             Code::NoMatch,
             format!("`{}` matches no {what}, so it has no effect", self.text),

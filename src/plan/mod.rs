@@ -1,66 +1,181 @@
-//! The config's annotations, laid over a traced model. No I/O.
+//! A plan laid over a traced model: its layouts, collectives, faults and costs. No I/O.
 
 mod config;
+mod flow;
 mod glob;
+mod memory;
 mod ops;
+mod parallel;
+mod propagate;
+mod reasons;
+mod solve;
+mod style;
+mod styled;
 mod tensors;
+mod ties;
+mod traffic;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use config::PlanConfig;
+pub use flow::{Flow, Mode, Step, StepId, StepKind, Value, ValueId};
+pub use glob::Glob;
+pub use memory::{Memory, Usage};
 pub use ops::PlannedOp;
 pub use tensors::{PlannedTensor, TensorKind};
+pub use traffic::{Tally, Traffic};
 
-use crate::diagnostic::{Code, Diagnostic, Problems, Result};
+use self::config::TensorEntry;
+use self::styled::StyledModule;
+use crate::diagnostic::{Diagnostic, Location, Problems, Result};
 use crate::graph::{ExprId, Graph, Node};
-use crate::layout::{Placement, Sharding, Topology};
+use crate::layout::{Exchange, Mesh, MeshAxis, Placement, Sharding, Topology};
+use crate::models::{Loss, Roles};
 
 #[derive(Debug)]
 pub struct Plan {
     /// Empty where there is no model.
     pub graph: Arc<Graph>,
     pub topology: Topology,
+    /// One stage's mesh, which layouts address.
+    pub grid: Mesh,
     /// The inputs, the weights, and whatever else the config annotates or declares.
     pub tensors: Vec<Arc<PlannedTensor>>,
     by_node: HashMap<Node, Arc<PlannedTensor>>,
     /// The ops that the config annotates or declares.
     pub ops: Vec<Arc<PlannedOp>>,
     by_expr: HashMap<ExprId, Arc<PlannedOp>>,
+    /// The standard plan's, and then the config's own.
+    entries: Vec<TensorEntry>,
+    styled: HashMap<ExprId, StyledModule>,
+    bad_styles: Vec<(ExprId, Diagnostic)>,
+    fsdp: Vec<MeshAxis>,
+    loss: Option<Loss>,
+    pub flow: Flow,
+    pub memory: Memory,
+    pub traffic: Traffic,
 }
 
-/// Gives the layout that a batch field brings into the model input of its name and shape.
-pub type InputLayout<'a> = &'a dyn Fn(&str, &[usize]) -> Result<Sharding>;
+/// What a plan is laid over.
+pub struct Job<'a> {
+    pub graph: Arc<Graph>,
+    pub roles: Option<&'a Roles>,
+    pub topology: Topology,
+    pub inputs: InputLayout<'a>,
+    /// How many batches one optimizer step has.
+    pub micro_batches: usize,
+}
+
+/// Gives the layout that a batch field brings into the model input of its name and shape, and the
+/// line that places the field.
+pub type InputLayout<'a> = &'a dyn Fn(&str, &[usize]) -> (Result<Sharding>, Option<Location>);
 
 impl Plan {
-    pub fn new(
-        config: &PlanConfig,
-        graph: Arc<Graph>,
-        topology: Topology,
-        inputs: InputLayout,
-        problems: &mut Problems,
-    ) -> Self {
-        let mut plan = Self { graph, ..Self::empty(topology) };
-        plan.annotate_tensors(config, inputs, problems);
+    pub fn new(config: &PlanConfig, job: Job, problems: &mut Problems) -> Self {
+        let mut plan = Self { graph: job.graph, ..Self::empty(job.topology) };
+        plan.entries = problems.keep(config.parallel.preset_entries(job.roles)).unwrap_or_default();
+        plan.entries.extend(config.tensors.iter().cloned());
+        plan.fsdp = problems.keep(config.parallel.fsdp_axes(&plan.grid)).unwrap_or_default();
+        plan.loss = config.loss();
+        plan.annotate_tensors(config, job.inputs, problems);
         plan.annotate_ops(config, problems);
-        if plan.by_node.values().any(|tensor| tensor.written.is_some()) {
-            let message =
-                "each layout in the plan is judged alone; whether they fit together is not checked";
-            problems.push(Diagnostic::new(Code::NotPropagated, message));
-        }
+        plan.flow = plan.propagate();
+        problems.extend(plan.flow.findings.iter().map(|finding| finding.diagnostic.clone()));
+        plan.traffic = Traffic::of(&plan);
+        plan.memory = Memory::of(&plan, config, job.micro_batches);
+        problems.extend(plan.memory.verdict());
         plan
     }
 
     pub fn empty(topology: Topology) -> Self {
-        let (graph, tensors, by_node, ops, by_expr) = Default::default();
-        Self { graph, topology, tensors, by_node, ops, by_expr }
+        let (graph, tensors, by_node, ops, by_expr, entries) = Default::default();
+        let (styled, bad_styles, fsdp, loss, flow, traffic) = Default::default();
+        let (grid, memory) = (topology.mesh.without_pp(), Memory::empty(&topology.mesh));
+        Self {
+            graph,
+            topology,
+            grid,
+            tensors,
+            by_node,
+            ops,
+            by_expr,
+            entries,
+            styled,
+            bad_styles,
+            fsdp,
+            loss,
+            flow,
+            memory,
+            traffic,
+        }
+    }
+
+    pub fn sharding(&self, value: &Value) -> Sharding {
+        Sharding {
+            shape: self.graph.shape(value.node).to_vec(),
+            layout: value.layout.clone(),
+            placement: Placement::of_stage(&self.topology.mesh, value.stage),
+            framework: self.topology.framework,
+        }
+    }
+
+    /// The bytes of a value's largest shard.
+    pub fn local_bytes(&self, value: &Value) -> usize {
+        let element = self.graph.fact(value.node).map_or(0, |fact| fact.dtype.size());
+        self.sharding(value).elements_at(0).saturating_mul(element)
+    }
+
+    /// What the rank with the largest shard puts into a move. A reduce_scatter pads its input.
+    pub fn move_bytes(&self, step: &Step) -> usize {
+        match step
+            .as_move()
+            .filter(|own| own.exchange == Exchange::ReduceScatter)
+            .and_then(|own| own.axis)
+        {
+            Some(axis) => self
+                .local_bytes(self.flow.value(step.outputs[0]))
+                .saturating_mul(self.grid.size(axis)),
+            None => self.local_bytes(self.flow.value(step.inputs[0])),
+        }
+    }
+
+    /// Each finding that is about an expr, beside that expr.
+    pub fn marks(&self) -> impl Iterator<Item = (ExprId, &Diagnostic)> {
+        let tensors = self
+            .by_node
+            .iter()
+            .map(|(&node, tensor)| (self.graph.node(node).producer, &tensor.findings));
+        let written = tensors.chain(self.by_expr.iter().map(|(&id, op)| (id, &op.findings)));
+        let inferred = self
+            .flow
+            .findings
+            .iter()
+            .flat_map(|own| own.exprs.iter().map(|&id| (id, &own.diagnostic)));
+        let written =
+            written.flat_map(|(id, findings)| findings.iter().map(move |finding| (id, finding)));
+        written.chain(self.bad_styles.iter().map(|(id, fault)| (*id, fault))).chain(inferred)
+    }
+
+    /// Stages that do not fit the layers have been reported with the topology.
+    fn stage_of_layer(&self, layer: usize) -> usize {
+        self.topology.stages.of_layer(layer as i64).unwrap_or(0)
     }
 
     fn placement(&self, layer: usize) -> Placement {
-        // Stages that do not fit the layers have been reported with the topology.
-        self.topology
-            .placement(layer as i64)
-            .unwrap_or_else(|_| Placement::of_stage(&self.topology.mesh, 0))
+        Placement::of_stage(&self.topology.mesh, self.stage_of_layer(layer))
+    }
+
+    fn is_preset(&self, at: &Location) -> bool {
+        self.entries.first().is_some_and(|entry| entry.is_preset && entry.at() == at)
+    }
+
+    /// The last entry that names `name`. All that do are marked as `used`.
+    fn last_match(&self, name: &str, is_module: bool, used: &mut [bool]) -> Option<usize> {
+        let entries = self.entries.iter().enumerate();
+        let matching = entries
+            .filter(|(_, entry)| (is_module || entry.style.is_none()) && entry.key.matches(name));
+        matching.map(|(index, _)| index).inspect(|&index| used[index] = true).last()
     }
 }
 
@@ -76,3 +191,6 @@ fn report(findings: impl Iterator<Item = Diagnostic>, noun: &str, problems: &mut
     }
     problems.extend(groups.into_values().map(|(first, count)| first.times(count, noun)));
 }
+
+#[cfg(test)]
+mod tests;

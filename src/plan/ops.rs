@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::config::{OpEntry, OperandEntry};
 use super::{Plan, PlanConfig, report};
-use crate::diagnostic::{Code, Diagnostic, Problems, Subject, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, words};
 use crate::graph::{Action, ExprId, Node};
-use crate::layout::{Marked, OpAttr, OpOperand, PP, Placement};
+use crate::layout::{DimsMapping, Layout, Marked, OpAttr, OpOperand, PP, Placement};
 
 #[derive(Clone, Debug)]
 pub struct PlannedOp {
@@ -15,14 +15,30 @@ pub struct PlannedOp {
     pub expr: Option<ExprId>,
     /// Which of the config's entries annotates it.
     pub entry: Option<usize>,
+    /// The config gives it a stage or a process mesh, on this line.
+    pub at: Option<Location>,
+    /// The layouts that the config asks of its operands and results, by their index.
+    pub input_layouts: Vec<(usize, Located<Layout>)>,
+    pub output_layouts: Vec<(usize, Located<Layout>)>,
     pub attr: OpAttr,
     pub findings: Vec<Diagnostic>,
 }
 
 impl Plan {
-    /// `None` for an expr that is no op.
-    pub fn op(&self, id: ExprId) -> Option<Arc<PlannedOp>> {
-        self.by_expr.get(&id).cloned().or_else(|| self.plain_op(id).map(Arc::new))
+    /// With the layouts that propagation gives its operands. `None` for an expr that is no op.
+    pub fn op(&self, id: ExprId) -> Option<PlannedOp> {
+        let mut op = self.annotated_op(id).cloned().or_else(|| self.plain_op(id))?;
+        let step = self.flow.op_step(*self.graph.expr(id).outputs.first()?)?;
+        let values = step.inputs.iter().chain(&step.outputs).map(|&value| self.flow.value(value));
+        for (operand, value) in op.attr.inputs.iter_mut().chain(&mut op.attr.outputs).zip(values) {
+            operand.dims_mapping.value.get_or_insert_with(|| DimsMapping::of(&value.layout));
+        }
+        if op.at.is_none() {
+            op.attr.process_mesh.value = self.sharding(self.flow.value(step.outputs[0])).placement;
+            op.attr.pipeline_stage = op.attr.process_mesh.value.stage();
+        }
+
+        Some(op)
     }
 
     pub fn annotated_op(&self, id: ExprId) -> Option<&PlannedOp> {
@@ -72,21 +88,30 @@ impl Plan {
             outputs: Vec::new(),
             impl_idx: None,
         };
-        PlannedOp { name: name.to_owned(), expr: None, entry: None, attr, findings: Vec::new() }
+        let (expr, entry, at, input_layouts, output_layouts, findings) = Default::default();
+        PlannedOp {
+            name: name.to_owned(),
+            expr,
+            entry,
+            at,
+            input_layouts,
+            output_layouts,
+            attr,
+            findings,
+        }
     }
 
-    /// An op's operands start with the dims_mappings of their tensors.
     fn plain_op(&self, id: ExprId) -> Option<PlannedOp> {
         let expr = self.graph.expr(id);
         let Action::Op { op, rule } = &expr.action else { return None };
         let operand = |name: String, node: Node| {
-            let tensor = self.tensor(node)?;
-            let dims_mapping = Marked::new(tensor.attr.dims_mapping.value.clone(), false);
             Some(OpOperand {
                 name,
-                shape: tensor.shape.clone(),
-                dims_mapping,
-                is_parameter: tensor.attr.is_parameter,
+                shape: self.graph.fact(node)?.shape.iter().map(|&size| size as i64).collect(),
+                dims_mapping: Marked::given(None),
+                is_parameter: self
+                    .annotated_tensor(node)
+                    .is_some_and(|tensor| tensor.attr.is_parameter),
             })
         };
         let output_name =
@@ -131,6 +156,11 @@ impl Plan {
                 Err(fault) => findings.push(fault.at(&grid.at)),
             }
         }
+        let lines = [
+            entry.process_mesh.as_ref().map(|own| &own.at),
+            entry.pipeline_stage.as_ref().map(|own| &own.at),
+        ];
+        op.at = lines.into_iter().flatten().next().cloned();
         let declared = op.expr.is_none();
         for (is_input, entries) in [(true, &entry.inputs), (false, &entry.outputs)] {
             for given in entries {
@@ -148,6 +178,19 @@ impl Plan {
                     Err(fault) => Some(fault),
                 };
                 findings.extend(finding.map(|finding| finding.at(&given.at)));
+                let (operands, layouts) = match is_input {
+                    true => (&attr.inputs, &mut op.input_layouts),
+                    false => (&attr.outputs, &mut op.output_layouts),
+                };
+                let index = operands.iter().position(|operand| operand.name == given.name);
+                let layout = index.filter(|_| given.shape.is_none()).and_then(|index| {
+                    let layout = given
+                        .dims_mapping
+                        .as_ref()?
+                        .resolve(operands[index].shape.len(), &self.grid);
+                    Some((index, Located::new(layout.ok()?, &given.at)))
+                });
+                layouts.extend(layout);
             }
         }
         op.findings = findings

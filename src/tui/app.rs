@@ -67,6 +67,8 @@ pub struct Selection {
     pub column: usize,
     pub by_position: bool,
     pub expr: String,
+    /// Which of the moves beside that expr, if not the expr itself.
+    pub beside: Option<usize>,
     /// The modules that are folded or unfolded against their default.
     pub toggled: HashSet<String>,
     pub all_exprs: bool,

@@ -1,12 +1,14 @@
 //! What the last reload changed, so that the panes can mark it.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::app::Generation;
 use super::work::{BatchPage, RowsPage};
 use crate::data::BatchField;
 use crate::diagnostic::words;
-use crate::plan::Plan;
+use crate::plan::{Memory, Plan, Traffic};
+use crate::view::costs;
 
 #[derive(Default)]
 pub struct Changes {
@@ -16,6 +18,9 @@ pub struct Changes {
     pub rows: HashSet<usize>,
     /// `None` before the first reload.
     tensors_and_ops: Option<usize>,
+    /// The costs before the last reload, and how they have changed in a few words.
+    pub costs: Option<(Memory, Traffic)>,
+    cost_changes: Vec<String>,
 }
 
 impl Changes {
@@ -32,10 +37,22 @@ impl Changes {
         let mut names = differing(&tensors(old), &tensors(new));
         names.extend(differing(&ops(old), &ops(new)));
         let tensors_and_ops = Some(names.len());
+        if Arc::ptr_eq(&old.graph, &new.graph) {
+            let layout = |plan: &'_ Plan, node| {
+                plan.flow.of_node(node).map(|value| plan.flow.value(value).layout.clone())
+            };
+            let moved = new.graph.exprs().filter(|(_, expr)| {
+                expr.outputs.iter().any(|&node| layout(old, node) != layout(new, node))
+            });
+            names.extend(moved.map(|(_, expr)| expr.name.clone()));
+        }
         let changed = new.graph.exprs().filter(|(_, expr)| names.contains(&expr.name));
         let holders: Vec<_> = changed.flat_map(|(id, _)| new.graph.ancestors(id)).collect();
         names.extend(holders.into_iter().map(|id| new.graph.expr(id).name.clone()));
-        Self { names, tensors_and_ops, ..Self::default() }
+        let cost_changes = costs::changes((&new.memory, &new.traffic), (&old.memory, &old.traffic));
+        let costs =
+            (!old.graph.class.is_empty()).then(|| (old.memory.clone(), old.traffic.clone()));
+        Self { names, tensors_and_ops, costs, cost_changes, ..Self::default() }
     }
 
     /// Compares the last page from before a reload with the first from after it.
@@ -76,9 +93,15 @@ impl Changes {
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, noun)| words::count(count, noun));
-        Some(match words::join(changed, ", ") {
+        let marked = Some(words::join(changed, ", ")).filter(|some| !some.is_empty());
+        let parts = self
+            .cost_changes
+            .iter()
+            .cloned()
+            .chain(marked.map(|some| format!("* marks {some} changed")));
+        Some(match words::join(parts, "; ") {
             none if none.is_empty() => "reloaded".to_owned(),
-            some => format!("reloaded: * marks {some} changed"),
+            some => format!("reloaded: {some}"),
         })
     }
 }

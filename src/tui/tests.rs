@@ -100,7 +100,7 @@ fn every_pane_of_the_demo() {
     for (name, keys) in [
         ("data", "1j"),
         ("batch", "2jj]}}"),
-        ("layout", "3jjjjjjjj"),
+        ("layout", "3jjjjjjjjj"),
         ("graph", "4j"),
         ("problems", "5"),
         ("help", "?"),
@@ -114,10 +114,29 @@ fn a_problem_leads_to_its_tensor_and_that_to_its_expr() {
     let mut app = Harness::demo(80, 24);
     app.edit("run.toml", "[1, -1]", "[1, 1]");
     for pane in ["1", "2", "3", "4", "5"] {
-        app.press(pane).shows("error[dims-mapping-reuse] run.toml:39");
+        app.press(pane).shows("error[dims-mapping-reuse] run.toml:44");
     }
     insta::assert_snapshot!(app.press("\n").screen());
     app.press("\n").shows("❯*   %weight = GetAttr").press("\x1b").shows("weight lm_head.weight");
+}
+
+#[test]
+fn costs_are_bars_that_show_what_the_last_save_changed() {
+    let mut app = Harness::demo(120, 30);
+    app.press("3").edit("run.toml", "fsdp = false", "fsdp = true");
+    insta::assert_snapshot!("memory", app.screen());
+    insta::assert_snapshot!("collectives", app.press("j").screen());
+}
+
+#[test]
+fn a_silent_fault_leads_to_its_op_and_a_collective_is_a_step() {
+    let mut app = Harness::demo(120, 30);
+    app.edit("run.toml", "\"model.layers.*.self_attn.k_proj", "# ").press("5\n");
+    app.shows("❯      %")
+        .shows("`query` is cut on dim 1")
+        .press("jjjj")
+        .shows("all_reduce(tp) after")
+        .shows("S(0),P, 24.0 KiB → S(0),R");
 }
 
 #[test]
@@ -214,7 +233,7 @@ fn data_tokenizer_and_model_files_are_followed_and_changes_marked() {
     app.edit("model/config.json", "176", "180")
         .press("3")
         .shows("12 attributes")
-        .shows("*weight model.layers.0.mlp.up_proj");
+        .shows("0.mlp.up_proj.weight");
 }
 
 #[test]
@@ -223,7 +242,7 @@ fn a_plan_edit_indexes_tokenizes_and_traces_nothing_again() {
     let before = app.runtime.app.shown.clone().unwrap().snapshot;
     let after = app
         .edit("run.toml", "[1, -1]", "[-1, 1]")
-        .shows("2 attributes changed")
+        .shows("collectives +1; * marks 1 attribute changed")
         .runtime
         .app
         .shown

@@ -1,7 +1,9 @@
 //! Answers as styled lines of text, for the panes and the commands alike.
 
 pub mod batch;
+pub mod costs;
 pub mod outline;
+mod overview;
 pub mod picture;
 pub mod problem;
 pub mod rows;

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
-use super::style::{FAINT, PLAIN, STRONG};
+use super::style::{ACCENT, FAINT, PLAIN, SPECIAL, STRONG};
 use super::tensor;
 use super::text::{Span, span};
-use crate::diagnostic::{Diagnostic, Subject};
+use crate::diagnostic::{Diagnostic, words};
 use crate::graph::{Action, ExprId, ExprKind, Graph};
-use crate::plan::Plan;
+use crate::layout::Exchange;
+use crate::plan::{Plan, PlannedTensor, StepId};
 
 #[derive(Debug, Default)]
 pub struct Outline {
@@ -16,50 +18,57 @@ pub struct Outline {
     repeats: HashMap<ExprId, usize>,
     /// The worst finding on each expr or inside it.
     findings: HashMap<ExprId, Diagnostic>,
+    /// The cells that a type and a layout take, going by the first layer.
+    pub widths: [usize; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
     pub expr: ExprId,
+    /// For a row that shows a move beside the expr, and not the expr.
+    pub step: Option<StepId>,
     pub depth: usize,
-    /// How many like layers it stands for.
+    /// How many like layers, or transfers between them, it stands for.
     pub repeats: usize,
+}
+
+/// Which rows to show.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    /// Hides all but the first of like layers.
+    pub fold: bool,
+    /// Hides the plumbing.
+    pub terse: bool,
+    pub is_open: &'a dyn Fn(ExprId) -> bool,
 }
 
 impl Outline {
     pub fn new(plan: &Plan) -> Self {
         let (graph, mut outline) = (&*plan.graph, Self::default());
-        let mut run: Option<(ExprId, u64)> = None;
-        for (id, _) in graph
-            .exprs()
-            .filter(|(_, expr)| matches!(expr.action, Action::Module { is_layer: true, .. }))
-        {
-            let own = signature(plan, id);
-            run = run.filter(|&(_, signature)| signature == own).or(Some((id, own)));
-            outline.repeats.insert(id, 0);
-            outline
-                .repeats
-                .entry(run.map_or(id, |(first, _)| first))
-                .and_modify(|count| *count += 1);
-        }
-        let tensors = plan.tensors.iter().flat_map(|tensor| &tensor.findings);
-        let mut named: HashMap<&str, &Diagnostic> = HashMap::new();
-        for finding in tensors.chain(plan.ops.iter().flat_map(|op| &op.findings)) {
-            if let Some(Subject::Tensor(name) | Subject::Op(name) | Subject::Field(name)) =
-                &finding.subject
-            {
-                named.entry(name).or_insert(finding);
-            }
-        }
-        for (id, finding) in
-            graph.exprs().filter_map(|(id, expr)| Some((id, *named.get(expr.name.as_str())?)))
-        {
+        for (id, finding) in plan.marks() {
             for holder in std::iter::once(id).chain(graph.ancestors(id)) {
                 let worst = outline.findings.entry(holder).or_insert_with(|| finding.clone());
                 if finding.severity < worst.severity {
                     *worst = finding.clone();
                 }
             }
+        }
+        let first = graph.exprs().take_while(|(_, expr)| expr.layer == 0).take(500);
+        for (expr, _) in first.filter(|&(id, _)| !is_plumbing(graph, id)) {
+            let [kind, layout, _] =
+                outline.columns(plan, Entry { expr, step: None, depth: 0, repeats: 1 });
+            outline.widths =
+                [outline.widths[0].max(kind.width()), outline.widths[1].max(layout.width())];
+        }
+        let mut run: Option<(ExprId, u64)> = None;
+        for (id, _) in graph.exprs().filter(|(_, expr)| expr.is_layer()) {
+            let own = outline.signature(plan, id);
+            run = run.filter(|&(_, signature)| signature == own).or(Some((id, own)));
+            outline.repeats.insert(id, 0);
+            outline
+                .repeats
+                .entry(run.map_or(id, |(first, _)| first))
+                .and_modify(|count| *count += 1);
         }
         outline
     }
@@ -68,53 +77,139 @@ impl Outline {
         self.repeats.get(&id) == Some(&0)
     }
 
-    /// The rows to show. `fold` hides all but the first of like layers, and `terse` the plumbing.
-    pub fn entries(
-        &self,
-        graph: &Graph,
-        fold: bool,
-        terse: bool,
-        is_open: &dyn Fn(ExprId) -> bool,
-    ) -> Vec<Entry> {
-        let mut entries: Vec<Entry> = Vec::new();
-        let mut pending = vec![graph.children(None)];
-        while let Some(siblings) = pending.last_mut() {
-            let Some(expr) = siblings.next() else {
-                pending.pop();
-                continue;
-            };
-            // A module is fetched just before it is called, so its GetAttr folds with it.
-            let fetches_folded = self.is_folded(ExprId(expr.0 + 1)) && is_plumbing(graph, expr);
-            if (fold && (self.is_folded(expr) || fetches_folded))
-                || (terse && is_plumbing(graph, expr))
-            {
-                continue;
-            }
-            let repeats = self.repeats.get(&expr).copied().filter(|_| fold).unwrap_or(1);
-            entries.push(Entry { expr, depth: pending.len() - 1, repeats });
-            if is_open(expr) {
-                pending.push(graph.children(Some(expr)));
-            }
-        }
+    pub fn entries(&self, plan: &Plan, filter: Filter) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        self.list(plan, filter, None, 0, &mut entries);
         entries
     }
 
-    /// The type, the layout and the verdict of an expr's first output.
-    pub fn columns(&self, plan: &Plan, id: ExprId) -> [Span; 3] {
-        let first = plan.graph.expr(id).outputs.first().copied();
-        let tensor = first.and_then(|node| plan.tensor(node));
-        let [layout, mut mark] = tensor.as_deref().map_or_else(Default::default, tensor::badge);
-        if let Some(finding) = self.findings.get(&id) {
-            mark = tensor::mark(std::slice::from_ref(finding), true);
+    fn list(
+        &self,
+        plan: &Plan,
+        filter: Filter,
+        call: Option<ExprId>,
+        depth: usize,
+        entries: &mut Vec<Entry>,
+    ) {
+        let graph = &plan.graph;
+        for expr in graph.children(call) {
+            let moves = |is_before| {
+                let own = plan
+                    .flow
+                    .moves_beside(expr)
+                    .iter()
+                    .filter(move |&&step| plan.flow.step(step).is_before == is_before);
+                own.map(move |&step| Entry { expr, step: Some(step), depth, repeats: 1 })
+            };
+            if filter.fold && self.is_folded(expr) {
+                let is_transfer =
+                    |entry: &Entry| entry.step.is_some_and(|step| is_transfer(plan, step));
+                for transfer in moves(true).filter(is_transfer) {
+                    match entries.last_mut().filter(|last| is_transfer(last)) {
+                        Some(last) => last.repeats += 1,
+                        None => entries.push(transfer),
+                    }
+                }
+                continue;
+            }
+            // A module is fetched just before it is called, so its GetAttr folds with it.
+            let is_hidden = filter.terse || (filter.fold && self.is_folded(ExprId(expr.0 + 1)));
+            if is_hidden && is_plumbing(graph, expr) {
+                continue;
+            }
+            entries.extend(moves(true));
+            let repeats = self.repeats.get(&expr).copied().filter(|_| filter.fold).unwrap_or(1);
+            entries.push(Entry { expr, step: None, depth, repeats });
+            if (filter.is_open)(expr) {
+                self.list(plan, filter, Some(expr), depth + 1, entries);
+            }
+            entries.extend(moves(false));
         }
-        [
-            span(
-                first.map(|node| plan.graph.node(node).kind.to_string()).unwrap_or_default(),
-                PLAIN,
-            ),
-            layout,
-            mark,
-        ]
+    }
+
+    /// The type (or for a move the bytes), the layout and the verdict of an entry.
+    pub fn columns(&self, plan: &Plan, entry: Entry) -> [Span; 3] {
+        let [layout, mut mark] =
+            entry.tensor(plan).as_deref().map_or_else(Default::default, tensor::badge);
+        let kind = match entry.step.map(|step| plan.flow.step(step)) {
+            Some(step) if step.as_move().is_some_and(|own| own.exchange.is_collective()) => {
+                format!("{}/rank", words::bytes(plan.move_bytes(step)))
+            }
+            Some(_) => "free".to_owned(),
+            None => {
+                if let Some(finding) = self.findings.get(&entry.expr) {
+                    mark = tensor::mark(std::slice::from_ref(finding), true);
+                }
+                let first = plan.graph.expr(entry.expr).outputs.first();
+                first.map(|&node| plan.graph.node(node).kind.to_string()).unwrap_or_default()
+            }
+        };
+        [span(kind, PLAIN), layout, mark]
+    }
+
+    /// Equal for layers that differ in nothing but their number and their stage.
+    fn signature(&self, plan: &Plan, call: ExprId) -> u64 {
+        let (graph, mut hasher) = (&plan.graph, DefaultHasher::new());
+        let layer = graph.expr(call).name.len();
+        for id in (call.0..graph.body(call).end).map(ExprId) {
+            let expr = graph.expr(id);
+            (expr.name.get(layer..), self.findings.get(&id).map(|finding| finding.code))
+                .hash(&mut hasher);
+            for &node in &expr.outputs {
+                graph.node(node).kind.hash(&mut hasher);
+                let value = plan.flow.of_node(node).map(|value| plan.flow.value(value));
+                value.map(|value| (&value.layout, value.doubt.is_some())).hash(&mut hasher);
+                if let Some(tensor) = plan.annotated_tensor(node) {
+                    let attr = &tensor.attr;
+                    attr.process_mesh
+                        .annotated
+                        .then_some(&attr.process_mesh.value)
+                        .hash(&mut hasher);
+                    (&attr.dims_mapping, &attr.shard_mask, &attr.offload_device, &attr.shape)
+                        .hash(&mut hasher);
+                    (attr.is_parameter, attr.is_reader).hash(&mut hasher);
+                }
+            }
+            for &step in plan
+                .flow
+                .moves_beside(id)
+                .iter()
+                .filter(|&&step| id != call || !is_transfer(plan, step))
+            {
+                plan.flow
+                    .step(step)
+                    .as_move()
+                    .map(|own| (own.exchange, own.axis))
+                    .hash(&mut hasher);
+            }
+            plan.annotated_op(id).map(|op| op.entry).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}
+
+fn is_transfer(plan: &Plan, step: StepId) -> bool {
+    plan.flow.step(step).as_move().is_some_and(|own| own.exchange == Exchange::SendRecv)
+}
+
+impl Entry {
+    /// The tensor as this row leaves it: an expr's first output before any move that follows.
+    pub fn tensor(self, plan: &Plan) -> Option<Arc<PlannedTensor>> {
+        let (flow, expr) = (&plan.flow, plan.graph.expr(self.expr));
+        let mut after =
+            flow.moves_beside(self.expr).iter().copied().filter(|&step| !flow.step(step).is_before);
+        let is_stored = matches!(expr.kind, ExprKind::GetAttr { .. });
+        let value = match self.step {
+            Some(step) if is_stored || after.next_back() != Some(step) => {
+                Some(flow.step(step).outputs[0])
+            }
+            None if !is_stored => after.next().map(|step| flow.step(step).inputs[0]),
+            _ => None,
+        };
+        match value {
+            Some(value) => plan.moved_tensor(value).map(Arc::new),
+            None => plan.tensor(*expr.outputs.first()?),
+        }
     }
 }
 
@@ -126,8 +221,21 @@ pub fn is_plumbing(graph: &Graph, id: ExprId) -> bool {
 }
 
 /// An entry's expr. In `terse` form, a module's call goes by the module's name.
-pub fn label(graph: &Graph, entry: Entry, terse: bool) -> Vec<Span> {
-    let expr = graph.expr(entry.expr);
+pub fn label(plan: &Plan, entry: Entry, terse: bool) -> Vec<Span> {
+    let (graph, expr) = (&plan.graph, plan.graph.expr(entry.expr));
+    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
+        let is_free = step.as_move().is_none_or(|own| !own.exchange.is_collective());
+        let times =
+            if entry.repeats > 1 { format!(" (×{})", entry.repeats) } else { String::new() };
+        let note = match step.as_move() {
+            Some(own) if own.is_inferred() => "  inferred",
+            Some(own) if own.is_bundled => "  in one with the others",
+            _ => "",
+        };
+        let name =
+            span(format!("⇄ {}", plan.move_name(step)), if is_free { FAINT } else { SPECIAL });
+        return vec![name, span(times, ACCENT), span(note, FAINT)];
+    }
     let mut spans = match (&expr.kind, &expr.action) {
         (ExprKind::CallMethod { receiver, .. }, Action::Module { .. }) if terse => vec![
             span(format!("{} = ", graph.labels(&expr.outputs)), PLAIN),
@@ -140,33 +248,10 @@ pub fn label(graph: &Graph, entry: Entry, terse: bool) -> Vec<Span> {
         )],
     };
     if entry.repeats > 1 {
-        spans.push(span(format!(" (×{}, all alike)", entry.repeats), super::style::ACCENT));
+        spans.push(span(format!(" (×{}, all alike)", entry.repeats), ACCENT));
     }
     if let Action::Module { class, .. } = &expr.action {
         spans.push(span(format!("  {class}"), FAINT));
     }
     spans
-}
-
-/// Equal for layers that differ in nothing but their number and their stage.
-fn signature(plan: &Plan, call: ExprId) -> u64 {
-    let (graph, mut hasher) = (&plan.graph, DefaultHasher::new());
-    let layer = graph.expr(call).name.len();
-    for id in (call.0..graph.body(call).end).map(ExprId) {
-        let expr = graph.expr(id);
-        expr.name.get(layer..).hash(&mut hasher);
-        for &node in &expr.outputs {
-            graph.node(node).kind.hash(&mut hasher);
-            if let Some(tensor) = plan.annotated_tensor(node) {
-                let attr = &tensor.attr;
-                tensor.sharding.as_ref().map(|sharding| &sharding.layout).hash(&mut hasher);
-                attr.process_mesh.annotated.then_some(&attr.process_mesh.value).hash(&mut hasher);
-                (&attr.dims_mapping, &attr.shard_mask, &attr.offload_device, &attr.shape)
-                    .hash(&mut hasher);
-                (attr.is_parameter, attr.is_reader, tensor.findings.len()).hash(&mut hasher);
-            }
-        }
-        plan.annotated_op(id).map(|op| op.entry).hash(&mut hasher);
-    }
-    hasher.finish()
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::overview;
 use super::style::{self, FAINT, PLAIN};
 use super::text::{Line, clip, line, paragraph, span, window};
 use crate::diagnostic::words;
@@ -147,6 +148,10 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
     ];
     let legend = words::join(marks.into_iter().flatten().chain(fixed), "   ");
     lines.extend(paragraph(&legend, FAINT, width).into_iter().filter(|_| !legend.is_empty()));
+    let is_partly_drawn = [&rows, &columns].iter().any(|side| side.shown.len() < side.blocks());
+    if let Some(position) = selected.filter(|_| is_partly_drawn || ndim > 2) {
+        lines.extend(overview::rulers(sharding, position, width));
+    }
     lines
 }
 

@@ -21,6 +21,12 @@ pub fn of(severity: Severity) -> Style {
     }
 }
 
+/// The colour of the `index`th part of a bar. These show on light and dark backgrounds.
+pub fn part(index: usize) -> Style {
+    const PALETTE: [u8; 4] = [32, 172, 36, 168];
+    Style::new().fg(Color::Indexed(PALETTE[index % PALETTE.len()]))
+}
+
 /// A background for the `index`th shard, from a palette that colour-blind users can tell apart.
 pub fn shard(index: usize) -> Style {
     const PALETTE: [u8; 7] = [117, 215, 79, 228, 175, 111, 209];

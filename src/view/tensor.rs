@@ -4,10 +4,10 @@ use ratatui::style::Style;
 
 use super::picture::{self, indices};
 use super::style::{self, BAD, FAINT, GOOD, NOTICE, PLAIN, STRONG};
-use super::text::{Line, Span, line, pair, paragraph, span};
+use super::text::{Line, Span, line, pair, span};
 use crate::diagnostic::{Diagnostic, words};
 use crate::layout::{Marked, Printed, Shard, Sharding, Syntax, Validity};
-use crate::plan::{PlannedOp, PlannedTensor, TensorKind};
+use crate::plan::{PlannedOp, PlannedTensor};
 
 /// The rank to pick out, and the room to draw in.
 #[derive(Clone, Copy)]
@@ -24,7 +24,9 @@ pub fn slice(shard: &Shard) -> String {
 
 /// The picture, the four notations, and the selected rank's slice.
 pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Frame) -> Vec<Line> {
-    let mut lines = picture::draw(sharding, rank, width, picture_height);
+    let position = rank.and_then(|rank| sharding.placement.position_like(rank));
+    let peer = position.map(|position| sharding.placement.rank_at(position));
+    let mut lines = picture::draw(sharding, peer, width, picture_height);
     lines.push(Line::default());
     for syntax in Syntax::ALL {
         let (text, style) = match syntax.print(&sharding.layout, sharding.grid()) {
@@ -46,7 +48,10 @@ pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Fram
             .map(|shard| format!("{}, shape {}", slice(&shard), words::dims(shard.shape())));
         lines.extend(pair(
             &format!("rank {rank}"),
-            held.as_deref().unwrap_or("holds none of it"),
+            held.unwrap_or_else(|| match peer {
+                Some(peer) => format!("is on another stage; rank {peer} has its place on this one"),
+                None => "holds none of it".to_owned(),
+            }),
             PLAIN,
             width,
         ));
@@ -70,11 +75,14 @@ fn verdict(validity: &Validity) -> (String, Style) {
 pub fn badge(tensor: &PlannedTensor) -> [Span; 2] {
     let layout = tensor.sharding.as_ref().map(|sharding| sharding.layout.short(sharding.grid()));
     let layout = layout.or(tensor.written.as_ref().map(|written| written.to_string()));
-    let mark = mark(&tensor.findings, layout.is_some());
+    let mark = match tensor.is_in_doubt && tensor.findings.is_empty() {
+        true => span("?", NOTICE),
+        false => mark(&tensor.findings, layout.is_some()),
+    };
     [
         span(
             layout.unwrap_or_default(),
-            if tensor.written.is_some() { style::ACCENT } else { FAINT },
+            if tensor.attr.dims_mapping.annotated { style::ACCENT } else { PLAIN },
         ),
         mark,
     ]
@@ -88,19 +96,21 @@ pub fn mark(findings: &[Diagnostic], judged: bool) -> Span {
     }
 }
 
-pub fn findings(findings: &[Diagnostic], width: usize) -> Vec<Line> {
+pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Diagnostic>, width: usize) -> Vec<Line> {
     findings
-        .iter()
+        .into_iter()
         .flat_map(|finding| [super::problem::in_full(finding, width), vec![Line::default()]])
         .flatten()
         .collect()
 }
 
 fn marked<T>(label: &str, part: &Marked<T>, text: Option<String>, width: usize) -> Vec<Line> {
-    let text = text.as_deref().unwrap_or("None");
-    match part.annotated {
-        true => pair(label, format!("{text}  (annotated)"), style::ACCENT, width),
-        false => pair(label, text, PLAIN, width),
+    match text {
+        Some(text) if part.annotated => {
+            pair(label, format!("{text}  (annotated)"), style::ACCENT, width)
+        }
+        Some(text) => pair(label, format!("{text}  (inferred)"), PLAIN, width),
+        None => pair(label, "None", PLAIN, width),
     }
 }
 
@@ -116,24 +126,19 @@ fn process_mesh(mesh: &Marked<crate::layout::Placement>, width: usize) -> Vec<Li
 pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
     let (attr, width) = (&tensor.attr, frame.width);
     let mut lines = findings(&tensor.findings, width);
-    match &tensor.sharding {
-        Some(own) => lines.extend(sharding(own, frame)),
-        None if tensor.findings.is_empty() => lines.extend(paragraph(
-            "No layout is set for this tensor. Layouts are not inferred: name a module in [plan] to give its output one.",
-            FAINT,
+    if !tensor.reason.is_empty() {
+        lines.extend(pair(
+            "why",
+            &tensor.reason,
+            if tensor.is_in_doubt { NOTICE } else { PLAIN },
             width,
-        )),
-        None => {}
+        ));
     }
-    let source = match (&tensor.written, tensor.kind) {
-        (Some(written), _) => {
-            Some(format!("{}: {} = {}", written.at.short(), written.syntax().key(), written.value))
-        }
-        (None, TensorKind::Input) => Some("its batch field's sbp".to_owned()),
-        (None, TensorKind::Weight) => Some("default: weights are replicated".to_owned()),
-        _ => None,
-    };
-    lines.extend(source.into_iter().flat_map(|source| pair("set by", source, PLAIN, width)));
+    lines.extend(tensor.tracking.iter().flat_map(|known| pair("held as", known, PLAIN, width)));
+    if let Some(own) = &tensor.sharding {
+        lines.push(Line::default());
+        lines.extend(sharding(own, frame));
+    }
     lines.extend([Line::default(), line("Paddle tensor attribute", STRONG)]);
     let (validity, style) = verdict(&attr.validity());
     lines.extend(pair("validity", validity, style, width));
@@ -163,8 +168,7 @@ pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
 
 pub fn op(op: &PlannedOp, width: usize) -> Vec<Line> {
     let attr = &op.attr;
-    let mut lines = findings(&op.findings, width);
-    lines.push(line("Paddle operator attribute", STRONG));
+    let mut lines = vec![line("Paddle operator attribute", STRONG)];
     let (validity, style) = verdict(&attr.validity());
     lines.extend(pair("validity", validity, style, width));
     lines.extend(pair("type", &attr.op_type, PLAIN, width));

@@ -8,7 +8,7 @@ use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::layout::TopologyConfig;
-use crate::models;
+use crate::models::ModelConfig;
 use crate::plan::PlanConfig;
 
 const VERSION: i64 = 1;
@@ -27,6 +27,8 @@ const KEYS: &[&str] = &[
     "inputs",
     "plan",
     "ops",
+    "parallel",
+    "memory",
 ];
 
 /// What the user pointed the program at.
@@ -85,7 +87,7 @@ pub struct Config {
     pub folder: PathBuf,
     pub device: DeviceChoice,
     pub topology: TopologyConfig,
-    pub model: Option<Located<String>>,
+    pub model: Option<ModelConfig>,
     pub data: DataConfig,
     pub plan: PlanConfig,
 }
@@ -117,7 +119,7 @@ impl Config {
         Ok(Self {
             device: root.get("device")?.unwrap_or_default(),
             topology: TopologyConfig::read(&root, problems)?,
-            model: models::read_path(&root, problems)?,
+            model: ModelConfig::read(&root, problems)?,
             data: DataConfig::read(&root, &folder, problems)?,
             plan: PlanConfig::read(&root, problems)?,
             folder,

@@ -25,12 +25,12 @@ use crate::data::{
     BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
 };
 use crate::device::DeviceChoice;
-use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
-use crate::layout::{DP, Topology};
-use crate::models::{self, ModelCard};
-use crate::plan::Plan;
+use crate::layout::{DP, Sharding, Topology};
+use crate::models::{self, Feed, ModelCard, ModelConfig};
+use crate::plan::{Job, Plan};
 
 pub struct Workspace {
     pub origin: Origin,
@@ -41,7 +41,7 @@ pub struct Workspace {
     files: Memo<(Shards, ReadOptions), Dataset>,
     packs: Memo<BuildKey, Packs>,
     tokenizer: Memo<TokenizerFiles, Tokenizer>,
-    graph: Memo<(Stamp, usize, usize), Graph>,
+    graph: Memo<(ModelCard, Feed), Graph>,
     surveys: Mutex<Vec<Arc<SurveyJob>>>,
 }
 
@@ -75,7 +75,6 @@ pub struct Loaded {
 
 struct Model<'a> {
     repo: Repo<'a>,
-    stamp: Stamp,
     card: ModelCard,
 }
 
@@ -122,8 +121,10 @@ impl Workspace {
         mut problems: Problems,
     ) -> Snapshot {
         config.data.tasks.retain(|_| needs != Needs::Plan);
-        let model = config.model.as_ref().and_then(|path| {
-            problems.keep(Model::find(&config, path, touched).map_err(|error| error.at(&path.at)))
+        let model = config.model.as_ref().and_then(|model| {
+            problems.keep(
+                Model::find(&config, model, touched).map_err(|error| error.at(&model.path.at)),
+            )
         });
         let topology = config
             .topology
@@ -150,10 +151,9 @@ impl Workspace {
             config.data.loader.batch_size * topology.mesh.size_of(DP),
             config.data.loader.max_length,
         );
-        let graph = model.and_then(|Model { stamp, card, .. }| {
-            let graph = self
-                .graph
-                .get(0, (stamp.clone(), batch, length), || models::trace(card, batch, length));
+        let graph = model.and_then(|Model { card, .. }| {
+            let feed = Feed { batch, length, loss: config.plan.loss() };
+            let graph = self.graph.get(0, (card.clone(), feed), || models::trace(card, feed));
             problems.keep(graph.map_err(|error| match error.code {
                 // The model still serves the data checks, and nothing depends on its exprs.
                 Code::Unsupported if config.plan.is_empty() => error.severity(Severity::Warning),
@@ -165,18 +165,22 @@ impl Workspace {
         }
         let input_layout = |name: &str, shape: &[usize]| {
             let field = config.data.fields.get(config.data.inputs.field_for(name));
-            let mut sharding =
-                field.plan(&topology)?.uniform(shape).map_err(|error| field.blame(error))?;
-            sharding.shape = shape.to_vec();
-            Ok(sharding)
+            let sharding = field
+                .plan(&topology)
+                .and_then(|plan| plan.uniform(shape).map_err(|error| field.blame(error)));
+            (
+                sharding.map(|own| Sharding { shape: shape.to_vec(), ..own }),
+                field.stage_at().cloned(),
+            )
         };
-        Plan::new(
-            &config.plan,
-            graph.unwrap_or_default(),
-            topology.clone(),
-            &input_layout,
-            problems,
-        )
+        let job = Job {
+            graph: graph.unwrap_or_default(),
+            roles: model.and_then(|model| models::roles(&model.card)),
+            topology: topology.clone(),
+            inputs: &input_layout,
+            micro_batches: config.data.loader.accumulation,
+        };
+        Plan::new(&config.plan, job, problems)
     }
 }
 
@@ -188,8 +192,8 @@ impl Snapshot {
 }
 
 impl<'a> Model<'a> {
-    fn find(config: &Config, path: &Located<String>, touched: &'a Touched) -> Result<Self> {
-        let (repo, name) = (Repo::find(&config.folder, path, touched)?, "config.json");
+    fn find(config: &Config, model: &ModelConfig, touched: &'a Touched) -> Result<Self> {
+        let (repo, name) = (Repo::find(&config.folder, &model.path, touched)?, "config.json");
         let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
         if stamp.path.extension().is_none_or(|ending| ending != "json") {
             return Err(Diagnostic::new(
@@ -198,6 +202,6 @@ impl<'a> Model<'a> {
             )
             .help("name a folder with a config.json, or a hub repository"));
         }
-        Ok(Self { card: ModelCard::load(&stamp.path)?, stamp, repo })
+        Ok(Self { card: ModelCard::load(&stamp.path, model)?, repo })
     }
 }

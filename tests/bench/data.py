@@ -6,21 +6,16 @@
 Needs a release build, torch, datasets, tokenizers and visidata, and 2.5 GB in DIR.
 """
 
-import fcntl
 import itertools
 import json
-import os
-import pty
-import signal
 import statistics
-import struct
 import sys
-import termios
 import time
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from seek import HERE, prepare, run
+from seek import prepare
+from timing import HERE, Panes, run
 from tokenizers import Tokenizer
 
 CONFIG = 'tokenizer.path = "openai-community/gpt2"\ntask = [{{ path = "{}", builder = "{}" }}]\n'
@@ -28,18 +23,9 @@ CONFIG = 'tokenizer.path = "openai-community/gpt2"\ntask = [{{ path = "{}", buil
 
 def first_screen(command, word):
     """Seconds from starting the command in a terminal until `word` is drawn."""
-    started = time.perf_counter()
-    pid, terminal = pty.fork()
-    if pid == 0:
-        fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 160, 0, 0))
-        os.execve(command[0], command, os.environ | {"TERM": "xterm-256color"})
-    drawn = b""
-    while word not in drawn:
-        drawn += os.read(terminal, 1 << 16)
-    seconds = time.perf_counter() - started
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
-    os.close(terminal)
+    panes = Panes(*command)
+    seconds = panes.seconds_until(word)
+    panes.close()
     return seconds
 
 
@@ -56,7 +42,7 @@ def derived(corpus, name, rows, copies=1):
 def screens(args, corpus):
     small, large = derived(corpus, "2mb.jsonl", 4000), derived(corpus, "2gb.jsonl", None, 10)
     with corpus.open() as rows:
-        word = json.loads(next(rows))["text"].split()[0].encode()
+        word = json.loads(next(rows))["text"].split()[0]
 
     def median(program, path):
         return statistics.median(first_screen([program, path], word) for _ in range(3 * args.runs))

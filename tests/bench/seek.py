@@ -8,18 +8,14 @@ Needs a release build, and torch, datasets and tokenizers. The corpus and caches
 
 import argparse
 import hashlib
-import json
-import os
 import statistics
 import struct
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from timing import HERE, PROGRAM, run
 
-HERE = Path(__file__).resolve().parent
 CONFIG = """
 mesh = { names = ["dp"], shape = [8] }
 tokenizer = { path = "openai-community/gpt2" }
@@ -27,22 +23,11 @@ task = [{ path = "corpus.jsonl", builder = "text" }]
 """
 
 
-def run(command):
-    """The command's JSON, its wall seconds, and its peak resident megabytes."""
-    started = time.perf_counter()
-    with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(f"{command[0]} failed: {output.decode()[-500:]}")
-    return json.loads(output), time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
 def prepare(description, runs):
     """The command line's arguments, and the corpus, which is made if need be."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("--work", type=Path, default=HERE.parents[1] / "target/bench")
-    parser.add_argument("--bin", type=Path, default=HERE.parents[1] / "target/release/shardscope")
+    parser.add_argument("--bin", type=Path, default=PROGRAM)
     parser.add_argument("--runs", type=int, default=runs)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ mod check;
 mod gpu;
 mod hub;
 mod layout;
+mod plan;
 mod tasks;
 mod terminal;
 mod trace;
@@ -69,6 +70,12 @@ impl Report {
         let output = command.arg("--json").output().unwrap();
         let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
         Self { status: output.status.code().unwrap(), json }
+    }
+
+    /// One of the exprs that `trace` lists.
+    fn expr(&self, name: &str) -> &Value {
+        let found = self.json["exprs"].as_array().unwrap().iter().find(|expr| expr["name"] == name);
+        found.unwrap_or_else(|| panic!("there is no expr {name}"))
     }
 
     /// The errors and warnings, each as `code file:line`.

@@ -11,10 +11,6 @@ fn trace(config: &str) -> (Project, Report) {
     (project, report)
 }
 
-fn expr<'a>(report: &'a Report, name: &str) -> &'a Value {
-    report.json["exprs"].as_array().unwrap().iter().find(|expr| expr["name"] == name).unwrap()
-}
-
 #[test]
 fn llama_has_the_weights_and_module_outputs_that_transformers_gives_it() {
     for case in fixture("models/llama.jsonl") {
@@ -32,7 +28,7 @@ fn llama_has_the_weights_and_module_outputs_that_transformers_gives_it() {
         assert_eq!(Value::from(weights), case["weights"]);
         assert_eq!(Value::from(outputs), case["outputs"]);
         assert_eq!(report.json["params"], case["params"]);
-        let tables = expr(&report, "model.rotary_emb.rotary_tables")["text"].as_str().unwrap();
+        let tables = report.expr("model.rotary_emb.rotary_tables")["text"].as_str().unwrap();
         assert!(tables.contains(&format!("theta={}", case["theta"])), "{tables}");
         assert_eq!(
             tables.contains("\"factor\": 2.0"),
@@ -67,7 +63,7 @@ fn the_later_key_wins_and_layers_go_to_their_stages() {
         "[plan]\n'**.q_proj.weight' = { spec = ['tp'] }\nmodel.layers.3.self_attn.q_proj.weight.sbp = ['split_1', 'broadcast']",
     );
     let layout = |layer| {
-        &expr(&report, &format!("model.layers.{layer}.self_attn.q_proj.weight"))["outputs"][0]["layout"]
+        &report.expr(&format!("model.layers.{layer}.self_attn.q_proj.weight"))["outputs"][0]["layout"]
     };
     assert_eq!((&layout(1)["dims_mapping"], &layout(1)["stage"]), (&json!("[1, -1]"), &json!(0)));
     assert_eq!((&layout(3)["dims_mapping"], &layout(3)["stage"]), (&json!("[-1, 0]"), &json!(1)));
@@ -122,14 +118,14 @@ fn tied_weights_share_one_layout() {
             Project::new(&[("run.toml", &config), ("m/config.json", model)]).json("trace run.toml");
         (
             report.faults(),
-            expr(&report, "model.embed_tokens.weight")["outputs"][0]["layout"]["sbp"].clone(),
+            report.expr("model.embed_tokens.weight")["outputs"][0]["layout"]["sbp"].clone(),
         )
     };
     let head = "'lm_head.weight'.sbp = 'S0'";
     assert_eq!(faults(head), (vec![], json!("[split_0]")));
     assert_eq!(
         faults(&format!("{head}\n'**.embed_tokens.weight'.sbp = 'S1'")).0,
-        ["tied-layouts run.toml:4"]
+        ["tied-layouts run.toml:4", "costly-reshard run.toml:5"]
     );
 }
 

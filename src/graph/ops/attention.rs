@@ -1,24 +1,35 @@
-//! Attention, with its masks and rotary positions.
+//! Attention and its masks.
 
-use super::{Call, Op, gcd};
+use candle_core::{D, DType as Stored, Tensor};
+
+use super::linear::product;
+use super::site::Outcome;
+use super::{Call, Computed, Kernel, Op, gcd};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::rule::FactorKind::{Free, Whole};
 use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
 
+pub const ATTENTION: &str = "scaled_dot_product_attention";
+
 pub const OPS: &[Op] = &[
     Op {
-        name: "scaled_dot_product_attention",
+        name: ATTENTION,
         parameters: &["query", "key", "value", "attn_mask", "is_causal", "scale", "enable_gqa"],
         rule: attention,
+        run: attend,
     },
-    Op { name: "causal_mask", parameters: &["attention_mask"], rule: causal_mask },
     Op {
-        name: "rotary_tables",
-        parameters: &["position_ids", "dim", "dtype", "theta", "scaling"],
-        rule: rotary_tables,
+        name: "causal_mask",
+        parameters: &["attention_mask", "window"],
+        rule: causal_mask,
+        run: |k| {
+            let real = k.value("attention_mask", Stored::U8)?;
+            let (batch, length) = real.dims2()?;
+            let earlier = band(length, length, k.int("window")?, k)?;
+            Ok(vec![real.reshape((batch, 1, 1, length))?.broadcast_minimum(&earlier)?])
+        },
     },
-    Op { name: "apply_rotary", parameters: &["query", "key", "cos", "sin"], rule: apply_rotary },
 ];
 
 fn attention(call: &Call) -> Result<Rule> {
@@ -26,6 +37,7 @@ fn attention(call: &Call) -> Result<Rule> {
     let (key, [_, key_heads, keys, _]) = call.sized("key")?;
     let (value, [_, value_heads, _, value_width]) = call.sized("value")?;
     let grouped = call.flag("enable_gqa")?;
+    call.number("scale")?;
     for own in [key_heads, value_heads] {
         if own == 0 || if grouped { heads % own != 0 } else { heads != own } {
             return Err(bad_operands(format!(
@@ -59,38 +71,54 @@ fn attention(call: &Call) -> Result<Rule> {
 
 fn causal_mask(call: &Call) -> Result<Rule> {
     let ((mask, [batch, length]), mut rule) = (call.sized("attention_mask")?, Rule::default());
+    call.int("window")?;
     let (batch, queries, keys) =
         (rule.dim(batch, Free), rule.dim(length, Whole), rule.dim(length, Whole));
     rule.takes(&mask, &[batch.clone(), keys.clone()], Linearity::None)?;
     Ok(rule.gives(DType::Bool, &[batch, Dim::default(), queries, keys]))
 }
 
-fn rotary_tables(call: &Call) -> Result<Rule> {
-    let (positions, dtype, mut rule) =
-        (call.tensor("position_ids")?, call.dtype("dtype")?, Rule::default());
-    let mut dims = rule.free(&positions.fact.shape);
-    rule.takes(&positions, &dims, Linearity::None)?;
-    dims.push(rule.dim(call.size("dim")?, Whole));
-    Ok(rule.gives(dtype, &dims).gives(dtype, &dims))
+/// Which keys each query may see: itself, and those before it within `window`.
+fn band(queries: usize, keys: usize, window: Option<i64>, k: &Kernel) -> Outcome<Tensor> {
+    let seen = 0..window.unwrap_or(i64::MAX);
+    let cells = (0..queries * keys)
+        .map(|n| u8::from(seen.contains(&((n / keys) as i64 - (n % keys) as i64))));
+    Ok(Tensor::from_iter(cells, k.site.device)?.reshape((queries, keys))?)
 }
 
-/// A head's two halves are rotated into each other, so its width stays whole.
-fn apply_rotary(call: &Call) -> Result<Rule> {
-    let (query, [batch, heads, length, width]) = call.sized("query")?;
-    let (key, [_, key_heads, ..]) = call.sized::<4>("key")?;
-    let mut rule = Rule::default();
-    let (batch, length, width) =
-        (rule.dim(batch, Free), rule.dim(length, Free), rule.dim(width, Whole));
-    let [query_dims, key_dims] = [heads, key_heads]
-        .map(|heads| [&batch, &rule.dim(heads, Free), &length, &width].map(Dim::clone));
-    rule.takes(&query, &query_dims, Linearity::Scales)?;
-    rule.takes(&key, &key_dims, Linearity::Scales)?;
-    for table in ["cos", "sin"] {
-        rule.broadcasts(
-            &call.tensor(table)?,
-            &[&batch, &length, &width].map(Dim::clone),
-            Linearity::None,
-        )?;
+/// Multiplies each group of `heads` by its own head of `shared`, without repeating that.
+fn grouped(heads: &Tensor, shared: &Tensor) -> Outcome<Tensor> {
+    let ((batch, count, rows, inner), groups) = (heads.dims4()?, shared.dim(1)?);
+    if groups == 0 || count % groups != 0 {
+        return Err(format!("{count} query heads cannot share {groups} key or value heads").into());
     }
-    Ok(rule.gives(query.fact.dtype, &query_dims).gives(key.fact.dtype, &key_dims))
+    let stacked = heads.reshape((batch, groups, count / groups * rows, inner))?;
+    Ok(product(&stacked, shared)?.reshape((batch, count, rows, shared.dim(3)?))?)
+}
+
+fn attend(k: &Kernel) -> Computed {
+    let (query, key, value) = (k.shard("query")?, k.shard("key")?, k.shard("value")?);
+    if !k.flag("enable_gqa")? && [key.dim(1)?, value.dim(1)?] != [query.dim(1)?; 2] {
+        return Err("query, key and value differ in their number of heads".into());
+    }
+    let scale = k.number("scale")?.unwrap_or((query.dim(3)? as f64).powf(-0.5));
+    let mut scores = grouped(&(query.contiguous()? * scale)?, &key.t()?)?;
+    let causal = k.flag("is_causal")?.then(|| band(query.dim(2)?, key.dim(2)?, None, k));
+    let mut sees_any = None;
+    if let Some(mask) = causal.transpose()?.or(k.optional("attn_mask").cloned()) {
+        let added = match mask.dtype() {
+            Stored::U8 => mask.to_dtype(Stored::F32)?.log()?,
+            _ => mask,
+        };
+        // PyTorch gives zeros to a query that may see no key, as under left padding.
+        let open = added.max_keepdim(D::Minus1)?.gt(f32::NEG_INFINITY)?;
+        sees_any = (open.min_all()?.to_scalar::<u8>()? == 0).then_some(open);
+        scores = scores.broadcast_add(&added)?;
+    }
+    let mut weights = candle_nn::ops::softmax_last_dim(&scores)?;
+    if let Some(open) = sees_any {
+        weights =
+            open.broadcast_as(weights.shape())?.where_cond(&weights, &weights.zeros_like()?)?;
+    }
+    Ok(vec![grouped(&weights, value)?])
 }

@@ -79,6 +79,21 @@ impl<'a> Call<'a> {
         self.get(name).map(|_| self.tensor(name)).transpose()
     }
 
+    /// A tensor of at least one dim, and the number of its last.
+    pub fn with_last_dim(&self, name: &str) -> Result<(Given<'a>, usize)> {
+        let given = self.tensor(name)?;
+        let last = given.fact.shape.len().checked_sub(1);
+        Ok((given, last.ok_or_else(|| expected(name, "more than a scalar"))?))
+    }
+
+    pub fn indices(&self, name: &str) -> Result<Given<'a>> {
+        let given = self.tensor(name)?;
+        match given.fact.dtype {
+            dtype if dtype.is_float() => Err(expected(name, &format!("integers, not {dtype}"))),
+            _ => Ok(given),
+        }
+    }
+
     /// A tensor that must have `N` dims, and their sizes.
     pub fn sized<const N: usize>(&self, name: &str) -> Result<(Given<'a>, [usize; N])> {
         let given = self.tensor(name)?;
@@ -111,6 +126,32 @@ impl<'a> Call<'a> {
         match self.get(name) {
             Some(&Arg::Int(n)) if n > 0 => Ok(n as usize),
             _ => Err(expected(name, "a positive integer")),
+        }
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<f64>> {
+        match self.get(name) {
+            None => Ok(None),
+            Some(&Arg::Float(x)) => Ok(Some(x)),
+            Some(&Arg::Int(n)) => Ok(Some(n as f64)),
+            Some(&Arg::Bool(flag)) => Ok(Some(flag.into())),
+            Some(_) => Err(expected(name, "a number")),
+        }
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+        match self.get(name) {
+            None => Ok(None),
+            Some(&Arg::Int(n)) => Ok(Some(n)),
+            Some(_) => Err(expected(name, "an integer")),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<&str>> {
+        match self.get(name) {
+            None => Ok(None),
+            Some(Arg::Text(text)) => Ok(Some(text)),
+            Some(_) => Err(expected(name, "text")),
         }
     }
 

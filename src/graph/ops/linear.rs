@@ -1,59 +1,96 @@
-//! Ops that sum over a dim.
+//! Matrix products.
 
-use super::{Call, Op};
-use crate::device::DType;
-use crate::diagnostic::Result;
+use candle_core::{D, Tensor};
+
+use super::binary::broadcast;
+use super::site::Outcome;
+use super::{Call, Computed, Kernel, Op};
+use crate::diagnostic::{Result, words};
 use crate::graph::rule::{Dim, FactorKind, Linearity, Rule, bad_operands};
+use crate::layout::Reduce;
 
 pub const OPS: &[Op] = &[
-    Op { name: "linear", parameters: &["input", "weight", "bias"], rule: linear },
-    Op { name: "embedding", parameters: &["input", "weight"], rule: embedding },
-    Op { name: "sum", parameters: &["input", "dim", "keepdim"], rule: sum },
+    Op {
+        name: "linear",
+        parameters: &["input", "weight", "bias"],
+        rule: |call| affine(call, true),
+        run: |k| project(k, &k.shard("weight")?.t()?),
+    },
+    // The weight is stored [in, out], as in GPT-2.
+    Op {
+        name: "addmm",
+        parameters: &["bias", "input", "weight"],
+        rule: |call| affine(call, false),
+        run: |k| project(k, k.shard("weight")?),
+    },
+    Op {
+        name: "matmul",
+        parameters: &["input", "other"],
+        rule: matmul,
+        run: |k| Ok(vec![product(k.shard("input")?, k.shard("other")?)?]),
+    },
 ];
 
-fn linear(call: &Call) -> Result<Rule> {
-    let (input, (weight, [outputs, inputs])) = (call.tensor("input")?, call.sized("weight")?);
-    let (_, leading) =
-        input.fact.shape.split_last().ok_or_else(|| bad_operands("`input` is a scalar"))?;
+fn affine(call: &Call, outputs_first: bool) -> Result<Rule> {
+    let ((input, last), (weight, mut sizes)) =
+        (call.with_last_dim("input")?, call.sized::<2>("weight")?);
+    if outputs_first {
+        sizes.reverse();
+    }
     let mut rule = Rule::default();
-    let leading = rule.free(leading);
-    let (inputs, outputs) =
-        (rule.dim(inputs, FactorKind::Reduced), rule.dim(outputs, FactorKind::Free));
+    let leading = rule.free(&input.fact.shape[..last]);
+    let inputs = rule.dim(sizes[0], FactorKind::Reduced(Reduce::Sum));
+    let outputs = rule.dim(sizes[1], FactorKind::Free);
     let ending_in = |last: &Dim| [&leading[..], std::slice::from_ref(last)].concat();
     rule.takes(&input, &ending_in(&inputs), Linearity::Scales)?;
-    rule.takes(&weight, &[outputs.clone(), inputs], Linearity::Scales)?;
+    let stored = if outputs_first { [outputs.clone(), inputs] } else { [inputs, outputs.clone()] };
+    rule.takes(&weight, &stored, Linearity::Scales)?;
     if let Some(bias) = call.optional_tensor("bias")? {
-        rule.takes(&bias, std::slice::from_ref(&outputs), Linearity::Adds)?;
+        rule.broadcasts(&bias, &ending_in(&outputs), Linearity::Adds)?;
     }
     Ok(rule.gives(input.fact.dtype, &ending_in(&outputs)))
 }
 
-/// A lookup is a product with one-hot rows, so the vocabulary is a reduced factor.
-fn embedding(call: &Call) -> Result<Rule> {
-    let (ids, (weight, [vocabulary, width])) = (call.tensor("input")?, call.sized("weight")?);
-    if ids.fact.dtype.is_float() {
-        return Err(bad_operands(format!("`input` must hold integers, not {}", ids.fact.dtype)));
-    }
+fn matmul(call: &Call) -> Result<Rule> {
+    let (left, right) = (call.tensor("input")?, call.tensor("other")?);
+    let (Some((left_batch, &[rows, inner])), Some((right_batch, &[_, columns]))) =
+        (left.fact.shape.split_last_chunk(), right.fact.shape.split_last_chunk())
+    else {
+        return Err(bad_operands("both operands need 2 dims or more"));
+    };
     let mut rule = Rule::default();
-    let mut dims = rule.free(&ids.fact.shape);
-    let (vocabulary, width) =
-        (rule.dim(vocabulary, FactorKind::Reduced), rule.dim(width, FactorKind::Free));
-    rule.takes(&ids, &dims, Linearity::None)?;
-    rule.takes(&weight, &[vocabulary, width.clone()], Linearity::Scales)?;
-    dims.push(width);
-    Ok(rule.gives(weight.fact.dtype, &dims))
+    let batch = rule.free(&broadcast(left_batch, right_batch));
+    let rows = rule.dim(rows, FactorKind::Free);
+    let inner = rule.dim(inner, FactorKind::Reduced(Reduce::Sum));
+    let columns = rule.dim(columns, FactorKind::Free);
+    let dims = |a: &Dim, b: &Dim| [&batch[..], &[a.clone(), b.clone()]].concat();
+    if right.fact.shape[right_batch.len()] != left.fact.shape[left_batch.len() + 1] {
+        return Err(bad_operands(format!("{} cannot be multiplied by {}", left.fact, right.fact)));
+    }
+    rule.broadcasts(&left, &dims(&rows, &inner), Linearity::Scales)?;
+    rule.broadcasts(&right, &dims(&inner, &columns), Linearity::Scales)?;
+    Ok(rule.gives(left.fact.dtype, &dims(&rows, &columns)))
 }
 
-fn sum(call: &Call) -> Result<Rule> {
-    let (input, keep, mut rule) = (call.tensor("input")?, call.flag("keepdim")?, Rule::default());
-    let summed = match call.get("dim") {
-        Some(_) => call.dims("dim", &input)?,
-        None => (0..input.fact.shape.len()).collect(),
-    };
-    let dims = rule.free_except(&input.fact.shape, &summed, FactorKind::Reduced);
-    rule.takes(&input, &dims, Linearity::Scales)?;
-    let left =
-        |(index, dim)| if summed.contains(&index) { keep.then(Dim::default) } else { Some(dim) };
-    let dtype = if input.fact.dtype.is_float() { input.fact.dtype } else { DType::I64 };
-    Ok(rule.gives(dtype, &dims.into_iter().enumerate().filter_map(left).collect::<Vec<_>>()))
+fn project(k: &Kernel, weight: &Tensor) -> Computed {
+    let y = product(k.shard("input")?, weight)?;
+    Ok(vec![k.optional("bias").map_or(Ok(y.clone()), |bias| y.broadcast_add(bias))?])
+}
+
+/// candle misreads a transposed batch against a broadcast matrix, so batches are made contiguous.
+pub fn product(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
+    let inner = left.dim(D::Minus1)?;
+    if inner != right.dim(D::Minus2)? {
+        let [left, right] = [left, right].map(|x| words::dims(x.dims()));
+        return Err(format!("shapes {left} and {right} cannot be multiplied").into());
+    }
+    if right.rank() > 2 {
+        return Ok(left.contiguous()?.broadcast_matmul(&right.contiguous()?)?);
+    }
+    let leading = &left.dims()[..left.rank() - 1];
+    let rows = left.reshape((leading.iter().product::<usize>(), inner))?;
+    // A matrix may be transposed, but a slice of its columns needs a copy.
+    let is_dense = right.is_contiguous() || right.t()?.is_contiguous();
+    let flat = rows.matmul(&if is_dense { right.clone() } else { right.contiguous()? })?;
+    Ok(flat.reshape([leading, &[right.dim(1)?]].concat())?)
 }

@@ -1,12 +1,23 @@
-//! The ops. Each has PyTorch's name and parameters, and a rule.
+//! The ops. Each has PyTorch's name and parameters, a rule, and a kernel for one rank's shards.
 
 mod attention;
+mod binary;
 mod call;
-mod elementwise;
 mod linear;
+mod lookup;
+mod norm;
+mod parts;
+mod reduce;
+mod rotary;
 mod shape;
+mod site;
+mod unary;
 
+pub use attention::ATTENTION;
 use call::Call;
+pub use lookup::IGNORED;
+use site::{Computed, Kernel};
+pub use site::{Site, compute_type};
 
 use super::rule::bad_operands;
 use super::{Args, Graph, Node, Rule};
@@ -17,9 +28,31 @@ struct Op {
     /// A `*` marks the parameter that takes all further positional arguments.
     parameters: &'static [&'static str],
     rule: fn(&Call) -> Result<Rule>,
+    run: fn(&Kernel) -> Computed,
 }
 
-const FAMILIES: [&[Op]; 4] = [attention::OPS, elementwise::OPS, linear::OPS, shape::OPS];
+const FAMILIES: &[&[Op]] = &[
+    attention::OPS,
+    binary::OPS,
+    linear::OPS,
+    lookup::OPS,
+    norm::OPS,
+    parts::OPS,
+    reduce::OPS,
+    rotary::OPS,
+    shape::OPS,
+    unary::OPS,
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> + Clone {
+    FAMILIES.iter().copied().flatten().map(|op| op.name)
+}
+
+fn find(name: &str) -> Result<&'static Op> {
+    FAMILIES.iter().copied().flatten().find(|op| op.name == name).ok_or_else(|| {
+        bad_operands(format!("there is no op `{name}`")).help(words::suggest(name, names()))
+    })
+}
 
 /// The op's own name, and its rule for these arguments. A `receiver` is the first of them.
 pub fn rule(
@@ -28,11 +61,7 @@ pub fn rule(
     args: &Args,
     graph: &Graph,
 ) -> Result<(&'static str, Rule)> {
-    let all = FAMILIES.into_iter().flatten();
-    let op = all.clone().find(|op| op.name == name).ok_or_else(|| {
-        bad_operands(format!("there is no op `{name}`"))
-            .help(words::suggest(name, all.map(|op| op.name)))
-    })?;
+    let op = find(name)?;
     Ok((op.name, (op.rule)(&Call::bind(op.parameters, receiver, args, graph)?)?))
 }
 

@@ -1,14 +1,14 @@
-//! Ops that only move elements.
+//! Ops that only rearrange elements.
 
-use super::{Call, Op, gcd};
+use super::{Call, Computed, Kernel, Op, gcd};
 use crate::diagnostic::{Result, words};
 use crate::graph::rule::{Dim, FactorKind, Linearity, Rule, bad_operands};
 
 pub const OPS: &[Op] = &[
-    Op { name: "view", parameters: &["input", "*shape"], rule: reshape },
-    Op { name: "reshape", parameters: &["input", "*shape"], rule: reshape },
-    Op { name: "transpose", parameters: &["input", "dim0", "dim1"], rule: transpose },
-    Op { name: "cat", parameters: &["tensors", "dim"], rule: cat },
+    Op { name: "view", parameters: &["input", "*shape"], rule: reshape, run: view },
+    Op { name: "reshape", parameters: &["input", "*shape"], rule: reshape, run: view },
+    Op { name: "transpose", parameters: &["input", "dim0", "dim1"], rule: permute, run: reorder },
+    Op { name: "permute", parameters: &["input", "*dims"], rule: permute, run: reorder },
 ];
 
 fn reshape(call: &Call) -> Result<Rule> {
@@ -16,7 +16,7 @@ fn reshape(call: &Call) -> Result<Rule> {
     let shape = infer_shape(&written, input.fact.shape.iter().product()).ok_or_else(|| {
         bad_operands(format!("{} cannot be viewed as {}", input.fact, words::dims(&written)))
     })?;
-    let mut rule = Rule::default();
+    let mut rule = Rule::view();
     let [from, to] = common_factors(&mut rule, [&input.fact.shape, &shape]);
     rule.takes(&input, &from, Linearity::Scales)?;
     Ok(rule.gives(input.fact.dtype, &to))
@@ -62,25 +62,47 @@ fn common_factors(rule: &mut Rule, shapes: [&[usize]; 2]) -> [Vec<Dim>; 2] {
     }
 }
 
-fn transpose(call: &Call) -> Result<Rule> {
-    let (input, mut rule) = (call.tensor("input")?, Rule::default());
-    let mut dims = rule.free(&input.fact.shape);
-    rule.takes(&input, &dims, Linearity::Scales)?;
-    dims.swap(call.dim("dim0", &input)?, call.dim("dim1", &input)?);
-    Ok(rule.gives(input.fact.dtype, &dims))
+/// Sizes as written are those of the whole tensor, so a rank uses its own. A -1 stays open.
+fn view(k: &Kernel) -> Computed {
+    let (x, own) = (k.shard("input")?, &k.site.shapes[0]);
+    if own.iter().product::<usize>() == x.elem_count() {
+        return Ok(vec![x.reshape(&own[..])?]);
+    }
+    let sizes = k.ints("shape")?.into_iter().zip(own);
+    let written: Vec<_> = sizes.map(|(n, &own)| if n == -1 { n } else { own as i64 }).collect();
+    let shape = infer_shape(&written, x.elem_count()).ok_or_else(|| {
+        format!(
+            "a shard of {} cannot be viewed as {}",
+            words::dims(x.dims()),
+            words::dims(&written)
+        )
+    })?;
+    Ok(vec![x.reshape(shape)?])
 }
 
-fn cat(call: &Call) -> Result<Rule> {
-    let (parts, mut rule) = (call.tensors("tensors")?, Rule::default());
-    let (first, along) = (parts[0].fact, call.dim("dim", &parts[0])?);
-    let length = |shape: &[usize]| shape.get(along).copied().unwrap_or(0);
-    let mut shape = first.shape.clone();
-    shape[along] = parts.iter().map(|part| length(&part.fact.shape)).fold(0, usize::saturating_add);
-    let dims = rule.free_except(&shape, &[along], FactorKind::Whole);
-    for part in &parts {
-        let mut own = dims.clone();
-        own[along] = rule.dim(length(&part.fact.shape), FactorKind::Whole);
-        rule.takes(part, &own, Linearity::Adds)?;
+/// For each dim of the result, the input's dim that it is.
+fn order(call: &Call) -> Result<Vec<usize>> {
+    let input = call.tensor("input")?;
+    let mut order: Vec<_> = (0..input.fact.shape.len()).collect();
+    if call.get("dims").is_none() {
+        order.swap(call.dim("dim0", &input)?, call.dim("dim1", &input)?);
+        return Ok(order);
     }
-    Ok(rule.gives(first.dtype, &dims))
+    let written = call.dims("dims", &input)?;
+    match written.len() == order.len() && order.iter().all(|dim| written.contains(dim)) {
+        true => Ok(written),
+        false => Err(bad_operands("`dims` must name each dim once")),
+    }
+}
+
+fn permute(call: &Call) -> Result<Rule> {
+    let (input, mut rule) = (call.tensor("input")?, Rule::view());
+    let dims = rule.free(&input.fact.shape);
+    rule.takes(&input, &dims, Linearity::Scales)?;
+    let moved: Vec<_> = order(call)?.into_iter().map(|dim| dims[dim].clone()).collect();
+    Ok(rule.gives(input.fact.dtype, &moved))
+}
+
+fn reorder(k: &Kernel) -> Computed {
+    Ok(vec![k.shard("input")?.permute(order(k)?)?])
 }

@@ -1,5 +1,6 @@
 //! The four ways to write a layout. Each is a parser and a printer of [`Layout`].
 
+mod axis;
 mod dims_mapping;
 mod placements;
 mod sbp;
@@ -8,6 +9,7 @@ mod term;
 
 use std::fmt;
 
+pub use axis::AxisNotation;
 pub use dims_mapping::DimsMapping;
 pub(super) use sbp::{from_roles, sbp_name};
 

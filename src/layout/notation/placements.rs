@@ -1,7 +1,7 @@
 //! DTensor: Shard, Replicate or Partial for each mesh axis. Paddle's variants are read too.
 
 use super::term::{Term, argument};
-use super::{Printed, Syntax, bad_layout, check_one_per_axis, no_such_dim};
+use super::{AxisNotation, Printed, Syntax, bad_layout, check_one_per_axis, no_such_dim};
 use crate::diagnostic::{Result, words};
 use crate::layout::stages::python_index;
 use crate::layout::{Framework, Layout, Mesh, MeshAxis, Reduce, Role, Split};
@@ -98,13 +98,10 @@ fn split_factor(split: &Split, grid: &Mesh, axis: MeshAxis) -> usize {
 
 pub fn short(layout: &Layout, grid: &Mesh, axis: MeshAxis) -> String {
     match layout.role(axis) {
-        Role::Replicate => "R".to_owned(),
-        Role::Partial(Reduce::Sum) => "P".to_owned(),
-        Role::Partial(reduce) => format!("P({})", reduce.name()),
-        Role::Shard(dim) => match split_factor(&layout.dims[dim], grid, axis) {
-            1 => format!("S({dim})"),
-            factor => format!("_S({dim},{factor})"),
-        },
+        Role::Shard(dim) if split_factor(&layout.dims[dim], grid, axis) > 1 => {
+            format!("_S({dim},{})", split_factor(&layout.dims[dim], grid, axis))
+        }
+        role => AxisNotation::from(role).to_string(),
     }
 }
 

@@ -3,6 +3,7 @@
 mod libai;
 mod notations;
 mod paddle;
+mod reshards;
 mod slices;
 
 use serde_json::Value;

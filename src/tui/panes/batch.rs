@@ -55,7 +55,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
                 frame,
                 body,
                 "No field could be stacked",
-                tensor::findings(&batch.problems, width),
+                tensor::findings(batch.problems.iter(), width),
             );
         }
         Err(error) => return boxed(frame, body, "No batch", problem::in_full(error, width)),

@@ -9,7 +9,7 @@ use crate::graph::{Action as ExprAction, ExprId, Graph};
 use crate::plan::Plan;
 use crate::tui::app::{App, Selection, moved};
 use crate::tui::keys::Action;
-use crate::view::outline::{self, Entry, Outline};
+use crate::view::outline::{self, Entry, Filter, Outline};
 use crate::view::style::{ACCENT, PLAIN};
 use crate::view::tensor;
 use crate::view::text::{Line, clip, fit, pair, span};
@@ -44,10 +44,15 @@ fn tree(app: &App) -> Option<Tree<'_>> {
     let (shown, selection) = (app.shown.as_ref()?, &app.selection);
     let (plan, graph, short) =
         (&shown.snapshot.plan, &shown.snapshot.plan.graph, !selection.all_exprs);
-    let entries = shown.outline.entries(graph, short, short, &|id| is_open(graph, selection, id));
+    let filter = Filter { fold: short, terse: short, is_open: &|id| is_open(graph, selection, id) };
+    let entries = shown.outline.entries(plan, filter);
     // If the selected expr is out of view, the nearest one before it stands in.
     let wanted = graph.find(&selection.expr).unwrap_or(ExprId(0));
-    let selected = entries.partition_point(|entry| entry.expr <= wanted).saturating_sub(1);
+    let step =
+        selection.beside.and_then(|index| plan.flow.moves_beside(wanted).get(index).copied());
+    let exact = entries.iter().position(|entry| (entry.expr, entry.step) == (wanted, step));
+    let nearest = || entries.iter().rposition(|entry| entry.step.is_none() && entry.expr <= wanted);
+    let selected = exact.or_else(nearest).unwrap_or(0);
     (!entries.is_empty()).then_some(Tree { plan, outline: &shown.outline, entries, selected })
 }
 
@@ -60,7 +65,7 @@ pub(super) fn reveal(app: &mut App, name: &str) {
     let folded =
         std::iter::once(id).chain(graph.ancestors(id)).any(|id| shown.outline.is_folded(id));
     selection.all_exprs |= folded || outline::is_plumbing(graph, id);
-    selection.expr = name.to_owned();
+    (selection.expr, selection.beside) = (name.to_owned(), None);
 }
 
 fn areas(app: &App) -> [Rect; 2] {
@@ -72,20 +77,20 @@ pub fn draw(app: &App, frame: &mut Frame) {
         return placeholder(
             frame,
             "Exprs",
-            "No model is traced. Set `path` under [model] to a Llama model's folder or hub name.",
+            "No model is traced. Set `path` under [model] to a model's folder or hub name.",
         );
     };
     let (graph, area) = (&plan.graph, areas(app)[0]);
     let width = List::width(area);
-    let type_width = 18.min(width / 4);
-    let layout_width = (5 * plan.topology.mesh.without_pp().ndim() - 1).max(7).min(width / 5);
+    let (type_width, layout_width) =
+        (outline.widths[0].max(14).min(width / 3), outline.widths[1].max(7).min(width / 5));
     let title = format!("{}: {}", graph.class, words::count(graph.parameters(), "parameter"));
     List { title: &title, heading: None, count: entries.len(), selected: Some(selected) }.draw(
         frame,
         area,
         |index| {
             let entry = entries[index];
-            let fold = match is_module(graph, entry.expr) {
+            let fold = match entry.step.is_none() && is_module(graph, entry.expr) {
                 true if is_open(graph, &app.selection, entry.expr) => "▾ ",
                 true => "▸ ",
                 false => "  ",
@@ -94,13 +99,13 @@ pub fn draw(app: &App, frame: &mut Frame) {
             let mut room = width.saturating_sub(type_width + layout_width + 4);
             for part in [span(" ".repeat(entry.depth) + fold, ACCENT)]
                 .into_iter()
-                .chain(outline::label(graph, entry, !app.selection.all_exprs))
+                .chain(outline::label(plan, entry, !app.selection.all_exprs))
             {
                 let part = span(clip(&part.content, room), part.style);
                 room = room.saturating_sub(part.width());
                 line.push_span(part);
             }
-            let [kind, layout, mark] = outline.columns(plan, entry.expr);
+            let [kind, layout, mark] = outline.columns(plan, entry);
             let kind =
                 span(format!("{:room$} {} ", "", fit(&kind.content, type_width)), kind.style);
             line.extend([kind, span(fit(&layout.content, layout_width) + " ", layout.style), mark]);
@@ -111,37 +116,64 @@ pub fn draw(app: &App, frame: &mut Frame) {
 
 pub(super) fn detail(app: &App) -> Option<Detail> {
     let (Tree { plan, entries, selected, .. }, area) = (tree(app)?, areas(app)[1]);
-    let (graph, id, frame) = (&plan.graph, entries[selected].expr, tensor_frame(app, area));
-    let expr = graph.expr(id);
-    let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
-    let mut lines = pair(expr.kind.name(), text, PLAIN, frame.width);
-    lines.extend(pair("gives", graph.outputs_text(id), PLAIN, frame.width));
-    if let (ExprAction::Op { rule, .. }, Some(op)) = (&expr.action, plan.op(id)) {
-        lines.extend(pair("factors", rule.to_string(), PLAIN, frame.width));
-        lines.push(Line::default());
-        lines.extend(tensor::op(&op, frame.width));
-    } else if let Some(own) = expr.outputs.first().and_then(|&node| plan.tensor(node)) {
-        lines.push(Line::default());
-        lines.extend(tensor::tensor(&own, frame));
+    let (graph, entry, frame) = (&plan.graph, entries[selected], tensor_frame(app, area));
+    let (id, expr, width) = (entry.expr, graph.expr(entry.expr), frame.width);
+    let own = plan.marks().filter(|(at, _)| *at == id).map(|(_, finding)| finding);
+    let (tensor, mut title) = (entry.tensor(plan), expr.name.clone());
+    let mut lines = tensor::findings(
+        own.filter(|own| tensor.as_ref().is_none_or(|t| !t.findings.contains(own))),
+        width,
+    );
+    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
+        let [from, to] = [step.inputs[0], step.outputs[0]].map(|value| plan.flow.value(value));
+        let [before, after] = [from, to].map(|value| {
+            format!("{}, {}", value.layout.short(&plan.grid), words::bytes(plan.local_bytes(value)))
+        });
+        title = format!(
+            "{} {} {title}",
+            plan.move_name(step),
+            if step.is_before { "before" } else { "after" }
+        );
+        lines.extend(pair(
+            "moves",
+            format!("{} {}", graph.label(from.node), graph.node(from.node).kind),
+            PLAIN,
+            width,
+        ));
+        lines.extend(pair("on each rank", format!("{before} → {after}"), PLAIN, width));
+    } else {
+        let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
+        lines.extend(pair(expr.kind.name(), text, PLAIN, width));
+        lines.extend(pair("gives", graph.outputs_text(id), PLAIN, width));
+        lines.extend(
+            expr.op().iter().flat_map(|(_, rule)| pair("factors", rule.to_string(), PLAIN, width)),
+        );
     }
-    Some(Detail { area, title: expr.name.clone(), lines })
+    lines.extend(tensor.iter().flat_map(|own| tensor::tensor(own, frame)));
+    if let Some(op) = plan.op(id).filter(|_| entry.step.is_none()) {
+        lines.push(Line::default());
+        lines.extend(tensor::op(&op, width));
+    }
+    Some(Detail { area, title, lines })
 }
 
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
     let Tree { plan, entries, selected, .. } = tree(app)?;
-    let (graph, mut id) = (plan.graph.clone(), entries[selected].expr);
-    let (selection, module) = (&mut app.selection, is_module(&graph, id));
-    let open = is_open(&graph, selection, id);
+    let by = if let Action::Lines(by) = action { by } else { 0 };
+    let (graph, Entry { expr: mut id, step, .. }) =
+        (plan.graph.clone(), entries[moved(selected, by, entries.len())]);
+    let mut beside = plan.flow.moves_beside(id).iter().position(|&own| Some(own) == step);
+    let (selection, module) = (&mut app.selection, step.is_none() && is_module(&graph, id));
+    let open = module && is_open(&graph, selection, id);
     match action {
-        Action::Lines(by) => id = entries[moved(selected, by, entries.len())].expr,
         Action::Open if module => set_open(&graph, selection, id, !open),
         Action::Sideways(1) if module => set_open(&graph, selection, id, true),
         Action::Sideways(-1) if open => set_open(&graph, selection, id, false),
-        Action::Sideways(-1) => id = graph.expr(id).parent.unwrap_or(id),
+        Action::Sideways(-1) => (id, beside) = (graph.expr(id).parent.unwrap_or(id), None),
         Action::OtherView => selection.all_exprs = !selection.all_exprs,
         _ => {}
     }
-    selection.expr.clone_from(&graph.expr(id).name);
+    (selection.expr, selection.beside) = (graph.expr(id).name.clone(), beside);
     selection.subject = Some(Subject::Tensor(selection.expr.clone()));
     if action == Action::Open && !module {
         jump_to(app, Pane::Layout);

@@ -1,4 +1,4 @@
-//! Layout: every field, weight and annotated tensor, and who holds which slice of it.
+//! Layout: the costs, and every field, weight and annotated tensor, and who holds which slice of it.
 
 use std::sync::Arc;
 
@@ -8,14 +8,16 @@ use ratatui::layout::{Direction, Rect};
 use super::{Detail, List, Pane, jump_to, placeholder, split, tensor_frame};
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Subject, words};
-use crate::plan::{PlannedOp, PlannedTensor, TensorKind};
+use crate::plan::{Plan, PlannedOp, PlannedTensor, TensorKind};
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
 use crate::view::style::{ACCENT, FAINT, PLAIN};
-use crate::view::text::{Span, clip_start, fit, span};
-use crate::view::{batch, tensor};
+use crate::view::text::{Line, Span, clip_start, fit, span};
+use crate::view::{batch, costs, tensor};
 
 enum Item<'a> {
+    Memory(&'a Plan),
+    Collectives(&'a Plan),
     Field(&'a Batch, &'a BatchField),
     Tensor(Arc<PlannedTensor>),
     /// An op that only the config has, and so the Graph pane cannot show.
@@ -25,6 +27,8 @@ enum Item<'a> {
 impl Item<'_> {
     fn name(&self) -> &str {
         match self {
+            Self::Memory(_) => "memory",
+            Self::Collectives(_) => "collectives",
             Self::Field(_, field) => &field.name,
             Self::Tensor(tensor) => &tensor.attr.name,
             Self::Op(op) => &op.name,
@@ -34,6 +38,8 @@ impl Item<'_> {
     fn subject(&self) -> Subject {
         let name = self.name().to_owned();
         match self {
+            Self::Memory(_) => Subject::Memory,
+            Self::Collectives(_) => Subject::Collectives,
             Self::Field(..) => Subject::Field(name),
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
@@ -42,6 +48,7 @@ impl Item<'_> {
 
     fn kind(&self) -> &'static str {
         match self {
+            Self::Memory(_) | Self::Collectives(_) => "cost",
             Self::Field(..) => "field",
             Self::Op(_) => "op",
             Self::Tensor(tensor) => match tensor.kind {
@@ -55,6 +62,16 @@ impl Item<'_> {
 
     fn badge(&self) -> [Span; 2] {
         match self {
+            Self::Memory(plan) => {
+                let verdict = plan.memory.verdict();
+                let mark =
+                    tensor::mark(verdict.as_slice(), plan.memory.config.device_size.is_some());
+                [span(words::bytes(plan.memory.fullest().1.total()), PLAIN), mark]
+            }
+            Self::Collectives(plan) => [
+                span(format!("×{}", plan.traffic.total(|_, _| true).count), PLAIN),
+                Span::default(),
+            ],
             Self::Field(batch, field) => {
                 let layout = field.global.as_ref().map(|global| global.layout.short(global.grid()));
                 [
@@ -76,9 +93,17 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
         .into_iter()
         .flat_map(|batch| batch.fields.iter().map(move |field| Item::Field(batch, field)));
     let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none()).map(|op| Item::Op(op));
-    let mut items: Vec<_> =
-        fields.chain(plan.tensors.iter().cloned().map(Item::Tensor)).chain(declared_ops).collect();
-    let mut selected = None;
+    let costs = [Item::Memory(plan), Item::Collectives(plan)]
+        .into_iter()
+        .filter(|_| !plan.graph.class.is_empty());
+    let mut items: Vec<_> = costs
+        .chain(fields)
+        .chain(plan.tensors.iter().cloned().map(Item::Tensor))
+        .chain(declared_ops)
+        .collect();
+    let mut selected = (app.selection.subject == Some(Subject::Collectives))
+        .then_some(1)
+        .filter(|_| items.len() > 1);
     if let Some(subject @ (Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name))) =
         &app.selection.subject
     {
@@ -94,7 +119,7 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
 }
 
 fn areas(app: &App) -> [Rect; 2] {
-    split(app.size, 50, Direction::Horizontal)
+    split(app.size, 42, Direction::Horizontal)
 }
 
 pub fn draw(app: &App, frame: &mut Frame) {
@@ -107,11 +132,11 @@ pub fn draw(app: &App, frame: &mut Frame) {
     };
     let area = areas(app)[0];
     let width = List::width(area);
-    let axes = app.snapshot().map_or(1, |snapshot| snapshot.plan.topology.mesh.without_pp().ndim());
+    let widest = app.shown.as_ref().map_or(0, |shown| shown.outline.widths[1]);
     let kind_width = if width < 48 { 1 } else { 6 };
-    let layout_width = (5 * axes - 1).max(7).min(width / 3);
+    let layout_width = widest.max(9).min(width / 3);
     let name_width = width.saturating_sub(kind_width + layout_width + 4);
-    let title = words::count(items.len(), "tensor");
+    let title = words::count(items.iter().filter(|item| item.kind() != "cost").count(), "tensor");
     List { title: &title, heading: None, count: items.len(), selected: Some(selected) }.draw(
         frame,
         area,
@@ -138,7 +163,25 @@ pub fn draw(app: &App, frame: &mut Frame) {
 pub(super) fn detail(app: &App) -> Option<Detail> {
     let ((items, selected), area) = (items(app)?, areas(app)[1]);
     let (item, frame) = (&items[selected], tensor_frame(app, area));
+    let (width, before) = (frame.width, app.changes.costs.as_ref());
     let (about, lines) = match item {
+        Item::Memory(Plan { memory, .. }) => {
+            let mut lines = tensor::findings(&memory.verdict(), width);
+            lines.extend(costs::memory(
+                memory,
+                before.map(|own| &own.0),
+                app.cursor().rank,
+                width,
+                usize::MAX,
+            ));
+            lines.push(Line::default());
+            lines.extend(costs::memory_method(memory, width));
+            return Some(Detail { area, title: "memory".to_owned(), lines });
+        }
+        Item::Collectives(plan) => {
+            let lines = costs::traffic(&plan.traffic, before.map(|own| &own.1), width, usize::MAX);
+            return Some(Detail { area, title: "collectives".to_owned(), lines });
+        }
         Item::Field(batch, field) => {
             let shape = field.global.as_ref().map_or(field.tensor.shape(), |global| &global.shape);
             (
@@ -147,7 +190,10 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
             )
         }
         Item::Tensor(own) => (own.type_text(), tensor::tensor(own, frame)),
-        Item::Op(op) => (op.attr.op_type.clone(), tensor::op(op, frame.width)),
+        Item::Op(op) => (
+            op.attr.op_type.clone(),
+            [tensor::findings(&op.findings, width), tensor::op(op, width)].concat(),
+        ),
     };
     Some(Detail { area, title: format!("{} {}  {about}", item.kind(), item.name()), lines })
 }
@@ -158,6 +204,7 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
     let item = &items[moved(selected, by, items.len())];
     let home = match item {
         Item::Field(..) => Some(Pane::Batch),
+        Item::Memory(_) | Item::Collectives(_) => None,
         _ => app.snapshot()?.plan.graph.find(item.name()).map(|_| Pane::Graph),
     };
     app.selection.subject = Some(item.subject());

@@ -16,6 +16,7 @@ use crate::diagnostic::Subject;
 use crate::view::style::{ACCENT, FAINT, NOTICE, PLAIN, STRONG};
 use crate::view::tensor;
 use crate::view::text::{Line, clip_start, line, paragraph, span, window};
+use crate::workspace::Snapshot;
 
 /// Below this, the header takes two lines and some panes put their details under the list.
 const WIDE: u16 = 120;
@@ -138,12 +139,15 @@ pub fn jump(app: &mut App, subject: Subject) {
             (app.selection.task, app.selection.row, app.selection.pick) = (task, row, None);
             return jump_to(app, Pane::Data);
         }
-        Subject::Op(name)
-            if app.snapshot().is_some_and(|snapshot| snapshot.plan.graph.find(name).is_some()) =>
+        Subject::Op(name) | Subject::Tensor(name)
+            if app.snapshot().is_some_and(|Snapshot { plan, .. }| {
+                plan.graph.find(name).is_some()
+                    && plan.tensors.iter().all(|own| own.attr.name != *name)
+            }) =>
         {
             Pane::Graph
         }
-        Subject::Field(_) | Subject::Tensor(_) | Subject::Op(_) => Pane::Layout,
+        _ => Pane::Layout,
     };
     app.selection.subject = Some(subject);
     jump_to(app, pane);

@@ -1,0 +1,155 @@
+//! Ops that pair up elements, with broadcasting. An operand may be a plain number.
+
+use candle_core::{DType as Stored, Tensor};
+
+use super::{Call, Computed, Kernel, Op, compute_type};
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::Arg;
+use crate::graph::rule::Linearity::{self, Adds, Scales};
+use crate::graph::rule::Rule;
+
+const PAIR: &[&str] = &["input", "other"];
+const NONLINEAR: [Linearity; 2] = [Linearity::None; 2];
+
+macro_rules! arithmetic {
+    ($name:literal, $linearity:expr, $function:expr) => {
+        Op {
+            name: $name,
+            parameters: PAIR,
+            rule: |call| paired(call, PAIR, &$linearity, promoted(call, PAIR)?),
+            run: |k| apply(k, k.result_type(), $function),
+        }
+    };
+}
+
+macro_rules! predicate {
+    ($name:literal, |$k:ident| $dtype:expr, $function:expr) => {
+        Op {
+            name: $name,
+            parameters: PAIR,
+            rule: |call| paired(call, PAIR, &NONLINEAR, DType::Bool),
+            run: |$k| apply($k, $dtype, $function),
+        }
+    };
+    ($name:literal, $function:expr) => {
+        predicate!($name, |k| compute_type(promoted(k, PAIR)?), $function)
+    };
+}
+
+pub const OPS: &[Op] = &[
+    arithmetic!("add", [Adds, Adds], Tensor::broadcast_add),
+    arithmetic!("sub", [Adds, Adds], Tensor::broadcast_sub),
+    arithmetic!("mul", [Scales, Scales], Tensor::broadcast_mul),
+    arithmetic!("minimum", NONLINEAR, Tensor::broadcast_minimum),
+    arithmetic!("maximum", NONLINEAR, Tensor::broadcast_maximum),
+    predicate!("eq", Tensor::broadcast_eq),
+    predicate!("ne", Tensor::broadcast_ne),
+    predicate!("lt", Tensor::broadcast_lt),
+    predicate!("le", Tensor::broadcast_le),
+    predicate!("gt", Tensor::broadcast_gt),
+    predicate!("ge", Tensor::broadcast_ge),
+    predicate!("logical_and", |k| Stored::U8, Tensor::broadcast_minimum),
+    predicate!("logical_or", |k| Stored::U8, Tensor::broadcast_maximum),
+    Op {
+        name: "div",
+        parameters: PAIR,
+        rule: |call| {
+            let dtype = Some(promoted(call, PAIR)?).filter(|dtype| dtype.is_float());
+            paired(call, PAIR, &[Scales, Linearity::None], dtype.unwrap_or(DType::F32))
+        },
+        run: |k| apply(k, Stored::F32, Tensor::broadcast_div),
+    },
+    Op {
+        name: "pow",
+        parameters: PAIR,
+        rule: |call| {
+            call.number("other")?;
+            paired(call, PAIR, &NONLINEAR, promoted(call, PAIR)?)
+        },
+        run: |k| {
+            let x = k.value("input", Stored::F32)?;
+            let power = match k.number("other")?.unwrap_or(1.0) {
+                2.0 => x.sqr()?,
+                3.0 => (x.sqr()? * x)?,
+                exponent => x.powf(exponent)?,
+            };
+            Ok(vec![power.to_dtype(k.result_type())?])
+        },
+    },
+    Op {
+        name: "where",
+        parameters: &["condition", "input", "other"],
+        rule: |call| {
+            let names = ["condition", "input", "other"];
+            paired(call, &names, &[Linearity::None; 3], promoted(call, PAIR)?)
+        },
+        run: |k| {
+            let dtype = k.result_type();
+            let [a, b] = [k.value("input", dtype)?, k.value("other", dtype)?];
+            let condition = k.value("condition", Stored::U8)?;
+            let shape = broadcast(condition.dims(), &broadcast(a.dims(), b.dims()));
+            let [condition, a, b] = [condition, a, b].map(|x| x.broadcast_as(&shape[..]));
+            Ok(vec![condition?.where_cond(&a?, &b?)?])
+        },
+    },
+];
+
+fn paired(call: &Call, names: &[&str], linearity: &[Linearity], dtype: DType) -> Result<Rule> {
+    let mut tensors = Vec::new();
+    for (name, &linearity) in names.iter().zip(linearity) {
+        if !matches!(call.get(name), Some(Arg::Int(_) | Arg::Float(_) | Arg::Bool(_))) {
+            tensors.push((call.tensor(name)?, linearity));
+        }
+    }
+    let shape = tensors.iter().fold(Vec::new(), |shape, (x, _)| broadcast(&shape, &x.fact.shape));
+    let (mut rule, has_number) = (Rule::default(), tensors.len() < names.len());
+    let dims = rule.free(&shape);
+    for (given, linearity) in tensors {
+        // A number added to a partial sum would count once for each rank.
+        let linearity = if has_number && linearity == Adds { Linearity::None } else { linearity };
+        rule.broadcasts(&given, &dims, linearity)?;
+    }
+    Ok(rule.gives(dtype, &dims))
+}
+
+fn apply(
+    k: &Kernel,
+    dtype: Stored,
+    function: fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>,
+) -> Computed {
+    Ok(vec![function(&k.value("input", dtype)?, &k.value("other", dtype)?)?])
+}
+
+/// Sizes that cannot be broadcast are found when the operands are bound.
+pub fn broadcast(a: &[usize], b: &[usize]) -> Vec<usize> {
+    let from_end =
+        |shape: &[usize], back: usize| shape.len().checked_sub(back).map_or(1, |dim| shape[dim]);
+    let size = |back| if from_end(a, back) == 1 { from_end(b, back) } else { from_end(a, back) };
+    (1..=a.len().max(b.len())).rev().map(size).collect()
+}
+
+/// As `torch.result_type`: a number or a 0-dim tensor decides only against a lower kind of type.
+fn promoted(call: &Call, names: &[&str]) -> Result<DType> {
+    let mut types = Vec::new();
+    for name in names {
+        let (dtype, weight) = match call.get(name) {
+            Some(Arg::Bool(_)) => (DType::Bool, 0),
+            Some(Arg::Int(_)) => (DType::I64, 0),
+            Some(Arg::Float(_)) => (DType::F32, 0),
+            _ => call.tensor(name).map(|x| (x.fact.dtype, 1 + x.fact.shape.len().min(1)))?,
+        };
+        types.push(((dtype.is_float(), dtype != DType::Bool, weight, dtype.size()), dtype));
+    }
+    types.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+    Ok(match types[..] {
+        [(a, first), (b, second), ..] if a == b && first != second => {
+            if first.is_float() {
+                DType::F32
+            } else {
+                DType::I16
+            }
+        }
+        _ => types[0].1,
+    })
+}

@@ -1,0 +1,123 @@
+//! Ops that look up token ids. A lookup is a product with one-hot rows, so the vocabulary is a
+//! reduced factor, and a rank gives zeros for the ids that it does not hold.
+
+use candle_core::{D, DType as Stored, Tensor};
+
+use super::site::Outcome;
+use super::{Call, Computed, Kernel, Op};
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::rule::{FactorKind, Linearity, Rule};
+use crate::layout::Reduce;
+
+/// The label that counts for nothing, as in PyTorch.
+pub const IGNORED: i64 = -100;
+const VOCABULARY: FactorKind = FactorKind::Reduced(Reduce::Sum);
+
+pub const OPS: &[Op] = &[
+    Op { name: "embedding", parameters: &["input", "weight"], rule: embedding, run: embed },
+    // Each position's value at its label.
+    Op {
+        name: "pick",
+        parameters: &["input", "target"],
+        rule: |call| by_label(call, VOCABULARY, Linearity::Scales),
+        run: |k| Ok(vec![pick(k)?]),
+    },
+    // Each position's loss, not reduced.
+    Op {
+        name: "cross_entropy",
+        parameters: &["input", "target"],
+        rule: |call| by_label(call, FactorKind::Whole, Linearity::None),
+        run: cross_entropy,
+    },
+    // Each position gets the next one's label.
+    Op {
+        name: "shift_labels",
+        parameters: &["input"],
+        rule: |call| {
+            let ((labels, last), mut rule) = (call.with_last_dim("input")?, Rule::default());
+            let dims = rule.free_except(&labels.fact.shape, &[last], FactorKind::Whole);
+            rule.takes(&call.indices("input")?, &dims, Linearity::None)?;
+            Ok(rule.gives(DType::I64, &dims))
+        },
+        run: |k| {
+            let labels = k.value("input", Stored::I64)?;
+            let end =
+                Tensor::full(IGNORED, labels.narrow(D::Minus1, 0, 1)?.shape(), labels.device())?;
+            let padded = Tensor::cat(&[&labels, &end], D::Minus1)?;
+            Ok(vec![padded.narrow(D::Minus1, 1, labels.dim(D::Minus1)?)?])
+        },
+    },
+];
+
+fn embedding(call: &Call) -> Result<Rule> {
+    let (ids, (weight, [vocabulary, width])) = (call.indices("input")?, call.sized("weight")?);
+    let mut rule = Rule::default();
+    let mut dims = rule.free(&ids.fact.shape);
+    let (vocabulary, width) = (rule.dim(vocabulary, VOCABULARY), rule.dim(width, FactorKind::Free));
+    rule.needs_offset(&vocabulary);
+    rule.takes(&ids, &dims, Linearity::None)?;
+    rule.takes(&weight, &[vocabulary, width.clone()], Linearity::Scales)?;
+    dims.push(width);
+    Ok(rule.gives(weight.fact.dtype, &dims))
+}
+
+fn by_label(call: &Call, vocabulary: FactorKind, linearity: Linearity) -> Result<Rule> {
+    let ((logits, last), mut rule) = (call.with_last_dim("input")?, Rule::default());
+    let dims = rule.free_except(&logits.fact.shape, &[last], vocabulary);
+    rule.needs_offset(&dims[last]);
+    rule.takes(&logits, &dims, linearity)?;
+    rule.takes(&call.indices("target")?, &dims[..last], Linearity::None)?;
+    Ok(rule.gives(logits.fact.dtype, &dims[..last]))
+}
+
+/// Each id's place on `dim` of `table`'s shard, and whether it is there at all.
+fn places(k: &Kernel, ids: &str, table: &str, dim: usize) -> Outcome<(Tensor, Tensor)> {
+    let ((held, whole), may_ignore) = (k.span(table, dim)?, ids == "target");
+    let ids = k.value(ids, Stored::I64)?;
+    let (mut places, mut found) = (Vec::new(), Vec::new());
+    for id in ids.flatten_all()?.to_vec1::<i64>()? {
+        let index = usize::try_from(id).ok().filter(|&index| index < whole);
+        if index.is_none() && !(may_ignore && id == IGNORED) {
+            return Err(format!("index {id} lies outside the {whole} entries of `{table}`").into());
+        }
+        let index = index.unwrap_or(whole);
+        let before: usize =
+            held.iter().map(|range| range.len().min(index.saturating_sub(range.start))).sum();
+        let is_held = held.iter().any(|range| range.contains(&index));
+        places.push(if is_held { before as u32 } else { 0 });
+        found.push(u8::from(is_held));
+    }
+    let shape = [ids.dims(), &[1]].concat();
+    Ok((
+        Tensor::from_vec(places, &shape[..], k.site.device)?,
+        Tensor::from_vec(found, shape, k.site.device)?,
+    ))
+}
+
+fn keep(found: &Tensor, values: &Tensor) -> Outcome<Tensor> {
+    Ok(found.broadcast_as(values.shape())?.where_cond(values, &values.zeros_like()?)?)
+}
+
+fn embed(k: &Kernel) -> Computed {
+    let (table, (places, found)) = (k.shard("weight")?, places(k, "input", "weight", 0)?);
+    if table.dim(0)? == 0 {
+        return Ok(vec![k.filled(0, 0.0)?]);
+    }
+    let rows = table.contiguous()?.index_select(&places.flatten_all()?, 0)?;
+    Ok(vec![keep(&found, &rows.reshape([k.shard("input")?.dims(), &[table.dim(1)?]].concat())?)?])
+}
+
+fn pick(k: &Kernel) -> Outcome<Tensor> {
+    let logits = k.shard("input")?;
+    let (places, found) = places(k, "target", "input", logits.rank() - 1)?;
+    if logits.elem_count() == 0 {
+        return k.filled(0, 0.0);
+    }
+    Ok(keep(&found, &logits.contiguous()?.gather(&places, D::Minus1)?)?.squeeze(D::Minus1)?)
+}
+
+fn cross_entropy(k: &Kernel) -> Computed {
+    let losses = (k.shard("input")?.log_sum_exp(D::Minus1)? - pick(k)?)?;
+    Ok(vec![keep(&k.value("target", Stored::I64)?.ne(IGNORED)?, &losses)?])
+}

@@ -1,0 +1,100 @@
+//! Rotary position embeddings.
+
+use std::f64::consts::TAU;
+
+use candle_core::{D, DType as Stored, Tensor};
+
+use super::site::Outcome;
+use super::{Call, Computed, Kernel, Op};
+use crate::diagnostic::Result;
+use crate::graph::Arg;
+use crate::graph::rule::FactorKind::{Free, Whole};
+use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
+
+pub const OPS: &[Op] = &[
+    Op {
+        name: "rotary_tables",
+        parameters: &["position_ids", "dim", "dtype", "theta", "scaling"],
+        rule: tables_rule,
+        run: tables,
+    },
+    Op {
+        name: "apply_rotary",
+        parameters: &["input", "cos", "sin"],
+        rule: rotate_rule,
+        run: rotate,
+    },
+];
+
+fn tables_rule(call: &Call) -> Result<Rule> {
+    let (positions, dtype, mut rule) =
+        (call.tensor("position_ids")?, call.dtype("dtype")?, Rule::default());
+    let mut dims = rule.free(&positions.fact.shape);
+    rule.takes(&positions, &dims, Linearity::None)?;
+    dims.push(rule.dim(call.size("dim")?, Whole));
+    Ok(rule.gives(dtype, &dims).gives(dtype, &dims))
+}
+
+/// A head's two halves are rotated into each other, so its width stays whole.
+fn rotate_rule(call: &Call) -> Result<Rule> {
+    let (input, [batch, heads, length, width]) = call.sized("input")?;
+    if width % 2 != 0 {
+        return Err(bad_operands(format!("a head of odd width {width} has no halves to rotate")));
+    }
+    let mut rule = Rule::default();
+    let dims = [(batch, Free), (heads, Free), (length, Free), (width, Whole)]
+        .map(|(size, kind)| rule.dim(size, kind));
+    rule.takes(&input, &dims, Linearity::Scales)?;
+    for table in ["cos", "sin"] {
+        let own = [&dims[0], &dims[2], &dims[3]].map(Dim::clone);
+        rule.broadcasts(&call.tensor(table)?, &own, Linearity::None)?;
+    }
+    Ok(rule.gives(input.fact.dtype, &dims))
+}
+
+/// How much slower than unscaled a pair of channels turns, given its wavelength.
+fn slowdown(scaling: Option<&Arg>, wavelength: f64) -> Outcome<f64> {
+    let Some(Arg::Dict(entries)) = scaling else { return Ok(1.0) };
+    let get = |key: &str| entries.iter().find(|(own, _)| own == key).map(|(_, value)| value);
+    let number = |key: &str| match get(key) {
+        Some(&Arg::Float(x)) => Ok(x),
+        Some(&Arg::Int(n)) => Ok(n as f64),
+        _ => Err(format!("the rope scaling has no `{key}`")),
+    };
+    match get("rope_type") {
+        Some(Arg::Text(kind)) if kind == "linear" => Ok(number("factor")?),
+        Some(Arg::Text(kind)) if kind == "llama3" => {
+            let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
+            let turns = number("original_max_position_embeddings")? / wavelength;
+            let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
+            Ok(1.0 / (kept + (1.0 - kept) / number("factor")?))
+        }
+        Some(Arg::Text(kind)) => {
+            Err(format!("rope scaling `{kind}` cannot be run; linear and llama3 can").into())
+        }
+        _ => Err("the rope scaling has no `rope_type`".into()),
+    }
+}
+
+fn tables(k: &Kernel) -> Computed {
+    let (width, theta) = (k.size("dim")?, k.number("theta")?.unwrap_or(10000.0));
+    let speed = |channel: usize| {
+        let plain = theta.powf(-2.0 * (channel % width.div_ceil(2)) as f64 / width as f64);
+        Ok((plain / slowdown(k.get("scaling"), TAU / plain)?) as f32)
+    };
+    let speeds = Tensor::new((0..width).map(speed).collect::<Outcome<Vec<_>>>()?, k.site.device)?;
+    let angles =
+        k.value("position_ids", Stored::F32)?.unsqueeze(D::Minus1)?.broadcast_mul(&speeds)?;
+    Ok(vec![angles.cos()?, angles.sin()?])
+}
+
+fn rotate(k: &Kernel) -> Computed {
+    let x = k.shard("input")?.contiguous()?;
+    let half = x.dim(3)? / 2;
+    let turned = Tensor::cat(&[x.narrow(3, half, half)?.neg()?, x.narrow(3, 0, half)?], 3)?;
+    let times = |x: &Tensor, table: &str| -> Outcome<Tensor> {
+        let table = k.shard(table)?;
+        Ok(x.broadcast_mul(&if table.rank() == 3 { table.unsqueeze(1)? } else { table.clone() })?)
+    };
+    Ok(vec![(times(&x, "cos")? + times(&turned, "sin")?)?])
+}

@@ -1,0 +1,126 @@
+//! What a kernel runs on: one rank's shards, and where they lie.
+
+use std::ops::{Deref, Range};
+
+use candle_core::{DType as Stored, Device, Tensor};
+
+use super::{Call, find};
+use crate::device::DType;
+use crate::diagnostic::{Diagnostic, guard};
+use crate::graph::{Arg, ExprId, ExprKind, Graph, Rule};
+
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+pub type Computed = Outcome<Vec<Tensor>>;
+
+/// One rank's view of one op. The whole run is a rank that holds everything.
+pub struct Site<'a> {
+    pub device: &'a Device,
+    /// In the order of the rule's operands.
+    pub operands: &'a [Tensor],
+    /// For each operand and dim, the indices that the shard holds. `None` where the job has
+    /// forgotten the layout, and so takes each shard for a whole tensor.
+    pub ranges: Option<Vec<Vec<Vec<Range<usize>>>>>,
+    /// The shapes that the results have on this rank, if the plan is sound.
+    pub shapes: Vec<Vec<usize>>,
+}
+
+/// A site, with the op's arguments as written.
+pub struct Kernel<'a> {
+    call: Call<'a>,
+    rule: &'a Rule,
+    pub site: &'a Site<'a>,
+}
+
+/// Floats are computed as f32, and integers as i64, which is what every candle device can do.
+pub fn compute_type(dtype: DType) -> Stored {
+    match dtype {
+        DType::Bool => Stored::U8,
+        _ if dtype.is_float() => Stored::F32,
+        _ => Stored::I64,
+    }
+}
+
+impl Site<'_> {
+    /// The op's results, or why it fails on these shards.
+    pub fn run(&self, graph: &Graph, id: ExprId) -> Result<Vec<Tensor>, String> {
+        let expr = graph.expr(id);
+        let Some((name, rule)) = expr.op() else { return Err("it is no op".to_owned()) };
+        let receiver = match expr.kind {
+            ExprKind::CallMethod { receiver, .. } => Some(receiver),
+            _ => None,
+        };
+        let compute = || {
+            let op = find(name)?;
+            let call = Call::bind(op.parameters, receiver, &expr.args, graph)?;
+            let kernel = Kernel { call, rule, site: self };
+            if self.shapes.iter().all(|shape| shape.contains(&0)) {
+                return (0..self.shapes.len()).map(|index| kernel.filled(index, 0.0)).collect();
+            }
+            (op.run)(&kernel)
+        };
+        let reason = |error: Box<dyn std::error::Error>| match error.downcast::<Diagnostic>() {
+            Ok(own) => own.message,
+            // With RUST_BACKTRACE set, candle's errors go on for pages.
+            Err(other) => other.to_string().lines().next().unwrap_or_default().to_owned(),
+        };
+        guard::catch(|| compute().map_err(reason))
+    }
+}
+
+impl<'a> Deref for Kernel<'a> {
+    type Target = Call<'a>;
+
+    fn deref(&self) -> &Call<'a> {
+        &self.call
+    }
+}
+
+impl Kernel<'_> {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.rule.operands.iter().position(|operand| operand.name == name)
+    }
+
+    pub fn optional(&self, name: &str) -> Option<&Tensor> {
+        self.site.operands.get(self.position(name)?)
+    }
+
+    pub fn shard(&self, name: &str) -> Outcome<&Tensor> {
+        Ok(self.optional(name).ok_or_else(|| format!("`{name}` is not given"))?)
+    }
+
+    /// An operand or a plain number, as a tensor of `dtype`.
+    pub fn value(&self, name: &str, dtype: Stored) -> Outcome<Tensor> {
+        let tensor = match (self.optional(name), self.get(name)) {
+            (Some(shard), _) => shard.clone(),
+            (None, Some(&Arg::Int(n))) if dtype == Stored::I64 => Tensor::new(n, self.site.device)?,
+            (None, _) => Tensor::new(self.number(name)?.unwrap_or(0.0), self.site.device)?,
+        };
+        let is_truth = dtype == Stored::U8 && tensor.dtype() != dtype;
+        Ok(if is_truth { tensor.ne(0.0)? } else { tensor.to_dtype(dtype)? })
+    }
+
+    /// The dim of `input` that the argument `name` means.
+    pub fn input_dim(&self, name: &str) -> Outcome<usize> {
+        Ok(self.dim(name, &self.tensor("input")?)?)
+    }
+
+    /// The indices on `dim` that an operand's shard holds, and the dim's whole length.
+    pub fn span(&self, name: &str, dim: usize) -> Outcome<(Vec<Range<usize>>, usize)> {
+        let local = self.shard(name)?.dim(dim)?;
+        Ok(match self.site.ranges.as_ref().zip(self.position(name)) {
+            Some((ranges, at)) => (ranges[at][dim].clone(), self.tensor(name)?.fact.shape[dim]),
+            None => (std::iter::once(0..local).collect(), local),
+        })
+    }
+
+    pub fn result_type(&self) -> Stored {
+        compute_type(self.rule.results[0].0)
+    }
+
+    /// Result `index`, with one value throughout.
+    pub fn filled(&self, index: usize, value: f64) -> Outcome<Tensor> {
+        let dtype = compute_type(self.rule.results[index].0);
+        let one = Tensor::new(value, self.site.device)?.to_dtype(dtype)?;
+        Ok(one.broadcast_as(&self.site.shapes[index][..])?.contiguous()?)
+    }
+}

@@ -1,0 +1,68 @@
+//! What one mesh axis does to a tensor, as a style's `input` and `output` are written.
+
+use std::fmt;
+
+use super::{Parsed, Syntax, no_such_dim, placements};
+use crate::config::{FromValue, Value};
+use crate::diagnostic::Result;
+use crate::layout::{Reduce, Role, python_index};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AxisNotation {
+    Replicate,
+    Partial(Reduce),
+    /// A negative dim counts from the end.
+    Shard(i64),
+}
+
+impl AxisNotation {
+    pub fn role(self, ndim: usize) -> Result<Role> {
+        match self {
+            Self::Replicate => Ok(Role::Replicate),
+            Self::Partial(reduce) => Ok(Role::Partial(reduce)),
+            Self::Shard(dim) => {
+                python_index(dim, ndim).map(Role::Shard).ok_or_else(|| no_such_dim(dim, ndim))
+            }
+        }
+    }
+}
+
+impl From<Role> for AxisNotation {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Replicate => Self::Replicate,
+            Role::Partial(reduce) => Self::Partial(reduce),
+            Role::Shard(dim) => Self::Shard(dim as i64),
+        }
+    }
+}
+
+impl FromValue for AxisNotation {
+    fn from_value(value: &Value) -> Result<Self> {
+        use placements::Entry;
+
+        let single = |syntax: Syntax| match syntax.read(value).ok()?.parsed {
+            Parsed::Sbp(roles) if roles.len() == 1 => Some(roles[0].into()),
+            Parsed::Placements(entries) => match entries[..] {
+                [Entry::Replicate] => Some(Self::Replicate),
+                [Entry::Partial(reduce)] => Some(Self::Partial(reduce)),
+                [Entry::Shard { dim, split_factor: 1, .. }] => Some(Self::Shard(dim)),
+                _ => None,
+            },
+            _ => None,
+        };
+        let found = [Syntax::Placements, Syntax::Sbp].into_iter().find_map(single);
+        found.ok_or_else(|| value.expected("one placement on tp, such as \"S(1)\", \"R\" or \"P\""))
+    }
+}
+
+impl fmt::Display for AxisNotation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Replicate => f.write_str("R"),
+            Self::Partial(Reduce::Sum) => f.write_str("P"),
+            Self::Partial(reduce) => write!(f, "P({})", reduce.name()),
+            Self::Shard(dim) => write!(f, "S({dim})"),
+        }
+    }
+}

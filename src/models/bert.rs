@@ -1,0 +1,195 @@
+//! BERT, with the module paths that transformers gives it.
+
+use super::layers::{
+    Activation, Dropout, Embedding, LayerNorm, Linear, merge_heads, positions, split_heads,
+};
+use super::{Architecture, ModelCard, Roles};
+use crate::args;
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::{ATTENTION, Args, Module, Node, Tracer};
+
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    model_type: "bert",
+    classes: ["BertForMaskedLM", "BertModel"],
+    inputs: &["input_ids", "attention_mask", "token_type_ids"],
+    build: |card, has_head| {
+        let forward = if has_head { masked_lm } else { pooled_model };
+        Ok(Box::new(
+            Config::read(card)?.module(ARCHITECTURE.classes[usize::from(!has_head)], forward),
+        ))
+    },
+    is_causal: false,
+    roles: &Roles {
+        embedding: "**.word_embeddings",
+        head: "cls.predictions.decoder",
+        columns: &[("**.query", 1), ("**.key", 1), ("**.value", 1), ("**.intermediate.dense", 1)],
+        rows: &["**.output.dense"],
+        head_norms: &[],
+        norms: &[],
+        blocks: &[],
+    },
+};
+
+#[derive(Clone, Copy)]
+struct Config {
+    dtype: DType,
+    vocab: usize,
+    positions: usize,
+    token_types: usize,
+    hidden: usize,
+    intermediate: usize,
+    layers: usize,
+    head_dim: usize,
+    activation: Activation,
+    norm: LayerNorm,
+    tied: bool,
+}
+
+type Forward = fn(&Config, &mut Tracer, &Args) -> Result<Vec<Node>>;
+
+/// BERT nests many small modules, so each is a function.
+struct Part(Config, &'static str, Forward);
+
+impl Module for Part {
+    fn class(&self) -> &str {
+        self.1
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        self.2(&self.0, t, args)
+    }
+}
+
+impl Config {
+    /// Absent keys get the defaults of transformers' `BertConfig`.
+    fn read(card: &ModelCard) -> Result<Self> {
+        card.refuse_flag("is_decoder")?;
+        card.read("position_embedding_type", (), "absolute", |kind| {
+            (kind == "absolute").then_some(())
+        })?;
+        let (dtype, hidden) = (card.dtype()?, card.size("hidden_size", 768)?);
+        Ok(Self {
+            dtype,
+            vocab: card.size("vocab_size", 30522)?,
+            positions: card.size("max_position_embeddings", 512)?,
+            token_types: card.size("type_vocab_size", 2)?,
+            hidden,
+            intermediate: card.size("intermediate_size", 3072)?,
+            layers: card.size("num_hidden_layers", 12)?,
+            head_dim: card.head_dim(hidden, "num_attention_heads", 12)?,
+            activation: Activation::read(card, "hidden_act", Activation::Gelu)?,
+            norm: LayerNorm { width: hidden, eps: card.number("layer_norm_eps", 1e-12)?, dtype },
+            tied: card.flag("tie_word_embeddings", true)?,
+        })
+    }
+
+    fn module(&self, class: &'static str, forward: Forward) -> Part {
+        Part(*self, class, forward)
+    }
+
+    fn linear(&self, inputs: usize, outputs: usize) -> Linear {
+        Linear { inputs, outputs, bias: true, dtype: self.dtype, tied_to: None }
+    }
+}
+
+fn masked_lm(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [hidden] = t.child("bert", &c.module("BertModel", model), args.clone())?;
+    let head = c.module("BertOnlyMLMHead", |c, t, args| {
+        Ok(t.child::<1>(
+            "predictions",
+            &c.module("BertLMPredictionHead", predictions),
+            args.clone(),
+        )?
+        .into())
+    });
+    Ok(t.child::<1>("cls", &head, args![hidden])?.into())
+}
+
+fn predictions(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let transform = c.module("BertPredictionHeadTransform", |c, t, args| {
+        let [x] = t.child("dense", &c.linear(c.hidden, c.hidden), args.clone())?;
+        let [x] = t.child("transform_act_fn", &c.activation, args![x])?;
+        Ok(t.child::<1>("LayerNorm", &c.norm, args![x])?.into())
+    });
+    let [x] = t.child("transform", &transform, args.clone())?;
+    let tied_to = c.tied.then_some("bert.embeddings.word_embeddings.weight");
+    Ok(t.child::<1>("decoder", &Linear { tied_to, ..c.linear(c.hidden, c.vocab) }, args![x])?
+        .into())
+}
+
+fn pooled_model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let pooler = c.module("BertPooler", |c, t, args| {
+        let [first] = t.method(args.nodes::<1>()?[0], "select", args![1, 0])?;
+        let [x] = t.child("dense", &c.linear(c.hidden, c.hidden), args![first])?;
+        Ok(t.child::<1>("activation", &Activation::Tanh, args![x])?.into())
+    });
+    let hidden = model(c, t, args)?[0];
+    let [pooled] = t.child("pooler", &pooler, args![hidden])?;
+    Ok(vec![hidden, pooled])
+}
+
+fn model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [ids, padding, types] = args.nodes()?;
+    let args = args![ids; token_type_ids = types];
+    let [x] = t.child("embeddings", &c.module("BertEmbeddings", embeddings), args)?;
+    let (batch, length) = (t.shape(ids)[0], t.shape(ids)[1]);
+    let [real] = t.method(padding, "to", args!["bool"])?;
+    let [mask] = t.method(real, "view", args![batch, 1, 1, length])?;
+    let encoder = c.module("BertEncoder", |c, t, args| {
+        let [mut x, mask] = args.nodes()?;
+        for index in 0..c.layers {
+            let args = args![x; attention_mask = mask];
+            [x] = t.layer(&format!("layer.{index}"), &c.module("BertLayer", layer), args)?;
+        }
+        Ok(vec![x])
+    });
+    Ok(t.child::<1>("encoder", &encoder, args![x; attention_mask = mask])?.into())
+}
+
+fn embeddings(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [ids, types] = args.nodes()?;
+    let table = |entries| Embedding { entries, width: c.hidden, dtype: c.dtype };
+    let [words] = t.child("word_embeddings", &table(c.vocab), args![ids])?;
+    let [types] = t.child("token_type_embeddings", &table(c.token_types), args![types])?;
+    let [x] = t.apply("add", args![words, types])?;
+    let [places] =
+        t.child("position_embeddings", &table(c.positions), args![positions(t.shape(ids)[1])])?;
+    let [x] = t.apply("add", args![x, places])?;
+    let [x] = t.child("LayerNorm", &c.norm, args![x])?;
+    Ok(t.child::<1>("dropout", &Dropout, args![x])?.into())
+}
+
+fn layer(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let attention = c.module("BertAttention", |c, t, args| {
+        let [x, _] = args.nodes()?;
+        let [y] = t.child("self", &c.module("BertSelfAttention", self_attention), args.clone())?;
+        Ok(t.child::<1>("output", &c.module("BertSelfOutput", output), args![y; residual = x])?
+            .into())
+    });
+    let intermediate = c.module("BertIntermediate", |c, t, args| {
+        let [x] = t.child("dense", &c.linear(c.hidden, c.intermediate), args.clone())?;
+        Ok(t.child::<1>("intermediate_act_fn", &c.activation, args![x])?.into())
+    });
+    let [x] = t.child("attention", &attention, args.clone())?;
+    let [y] = t.child("intermediate", &intermediate, args![x])?;
+    Ok(t.child::<1>("output", &c.module("BertOutput", output), args![y; residual = x])?.into())
+}
+
+fn self_attention(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [x, mask] = args.nodes()?;
+    let [q, k, v] = ["query", "key", "value"].map(|name| {
+        let [flat] = t.child(name, &c.linear(c.hidden, c.hidden), args![x])?;
+        split_heads(t, flat, c.head_dim)
+    });
+    let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask])?;
+    Ok(vec![merge_heads(t, y)?])
+}
+
+fn output(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [x, residual] = args.nodes()?;
+    let [x] = t.child("dense", &c.linear(t.shape(x)[2], c.hidden), args![x])?;
+    let [x] = t.child("dropout", &Dropout, args![x])?;
+    let [x] = t.apply("add", args![x, residual])?;
+    Ok(t.child::<1>("LayerNorm", &c.norm, args![x])?.into())
+}

@@ -1,0 +1,344 @@
+//! Llama and its near relatives, with the module paths that transformers gives them.
+
+use std::collections::hash_map::{Entry, HashMap};
+
+use serde_json::Value;
+
+use super::layers::{Activation, Embedding, Linear, merge_heads, positions, unflatten_heads};
+use super::{Architecture, ModelCard, Roles};
+use crate::args;
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::{ATTENTION, Arg, Args, Module, Node, Tracer};
+
+macro_rules! relative {
+    ($family:ident, $model_type:literal) => {
+        Architecture {
+            model_type: $model_type,
+            classes: [
+                concat!(stringify!($family), "ForCausalLM"),
+                concat!(stringify!($family), "Model"),
+            ],
+            inputs: &["input_ids", "attention_mask"],
+            build: |card, has_head| {
+                let config = Config::read(card, Family::$family)?;
+                Ok(if has_head {
+                    Box::new(ForCausalLm(Model(config)))
+                } else {
+                    Box::new(Model(config))
+                })
+            },
+            is_causal: true,
+            roles: &ROLES,
+        }
+    };
+}
+
+pub(super) const LLAMA: Architecture = relative!(Llama, "llama");
+pub(super) const MISTRAL: Architecture = relative!(Mistral, "mistral");
+pub(super) const QWEN2: Architecture = relative!(Qwen2, "qwen2");
+pub(super) const QWEN3: Architecture = relative!(Qwen3, "qwen3");
+
+const ROLES: Roles = Roles {
+    embedding: "**.embed_tokens",
+    head: "lm_head",
+    columns: &[
+        ("**.q_proj", 1),
+        ("**.k_proj", 1),
+        ("**.v_proj", 1),
+        ("**.gate_proj", 1),
+        ("**.up_proj", 1),
+    ],
+    rows: &["**.o_proj", "**.down_proj"],
+    head_norms: &["**.q_norm", "**.k_norm"],
+    norms: &["**.input_layernorm", "**.post_attention_layernorm", "**.norm"],
+    blocks: &["**.self_attn", "**.mlp"],
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Family {
+    Llama,
+    Mistral,
+    Qwen2,
+    Qwen3,
+}
+
+/// The names of a family's classes.
+struct Classes {
+    causal_lm: String,
+    model: String,
+    layer: String,
+    attention: String,
+    mlp: String,
+    norm: String,
+    rotary: String,
+}
+
+struct Config {
+    classes: Classes,
+    dtype: DType,
+    vocab: usize,
+    hidden: usize,
+    intermediate: usize,
+    heads: usize,
+    kv_heads: usize,
+    head_dim: usize,
+    /// For each layer, how many tokens a query sees, if not all before it.
+    windows: Vec<Option<usize>>,
+    activation: Activation,
+    norm_eps: f64,
+    rope_theta: f64,
+    rope_scaling: Option<Arg>,
+    qkv_bias: bool,
+    output_bias: bool,
+    mlp_bias: bool,
+    has_head_norms: bool,
+    tied: bool,
+}
+
+impl Config {
+    /// Absent keys get the defaults of the family's config class in transformers.
+    fn read(card: &ModelCard, family: Family) -> Result<Self> {
+        use Family::*;
+
+        let (hidden, heads) =
+            (card.size("hidden_size", 4096)?, card.size("num_attention_heads", 32)?);
+        let (vocab, intermediate, kv_heads) = match family {
+            Llama => (32000, 11008, heads),
+            Mistral => (32000, 14336, 8),
+            Qwen2 | Qwen3 => (151936, 22016, 32),
+        };
+        let kv_heads = card.nullable_size("num_key_value_heads", kv_heads)?.unwrap_or(heads);
+        if heads % kv_heads != 0 {
+            let message =
+                format!("{heads} attention heads cannot share {kv_heads} key and value heads");
+            return Err(card.invalid("num_key_value_heads", message));
+        }
+        // transformers 5 moved `rope_theta` and `rope_scaling` into `rope_parameters`.
+        let rope = card.get("rope_scaling").or(card.get("rope_parameters"));
+        let inner_theta = [rope, card.get("rope_parameters")]
+            .into_iter()
+            .find_map(|rope| rope?.get("rope_theta")?.as_f64());
+        let attention_bias =
+            matches!(family, Llama | Qwen3) && card.flag("attention_bias", false)?;
+        let [causal_lm, model, layer, attention, mlp, norm, rotary] = [
+            "ForCausalLM",
+            "Model",
+            "DecoderLayer",
+            "Attention",
+            "MLP",
+            "RMSNorm",
+            "RotaryEmbedding",
+        ]
+        .map(|part| format!("{family:?}{part}"));
+        Ok(Self {
+            classes: Classes { causal_lm, model, layer, attention, mlp, norm, rotary },
+            dtype: card.dtype()?,
+            vocab: card.size("vocab_size", vocab)?,
+            hidden,
+            intermediate: card.size("intermediate_size", intermediate)?,
+            heads,
+            kv_heads,
+            head_dim: match card.get("head_dim") {
+                None if family != Qwen3 => card.head_dim(hidden, "num_attention_heads", heads)?,
+                _ => card.size("head_dim", 128)?,
+            },
+            windows: windows(card, family)?,
+            activation: Activation::read(card, "hidden_act", Activation::Silu)?,
+            norm_eps: card.number("rms_norm_eps", 1e-6)?,
+            rope_theta: inner_theta.map_or_else(|| card.number("rope_theta", 10000.0), Ok)?,
+            rope_scaling: rope.and_then(scaling),
+            qkv_bias: attention_bias || family == Qwen2,
+            output_bias: attention_bias,
+            mlp_bias: family == Llama && card.flag("mlp_bias", false)?,
+            has_head_norms: family == Qwen3,
+            tied: card.flag("tie_word_embeddings", false)?,
+        })
+    }
+
+    fn linear(&self, inputs: usize, outputs: usize, bias: bool) -> Linear {
+        Linear { inputs, outputs, bias, dtype: self.dtype, tied_to: None }
+    }
+}
+
+fn windows(card: &ModelCard, family: Family) -> Result<Vec<Option<usize>>> {
+    let layers = card.size("num_hidden_layers", 32)?;
+    let is_qwen = matches!(family, Family::Qwen2 | Family::Qwen3);
+    if family != Family::Mistral && !(is_qwen && card.flag("use_sliding_window", false)?) {
+        return Ok(vec![None; layers]);
+    }
+    let window = card.nullable_size("sliding_window", 4096)?;
+    let first = if is_qwen { card.number("max_window_layers", 28.0)? as usize } else { 0 };
+    let slides = |layer: usize| match card.get("layer_types") {
+        Some(types) => types[layer] == "sliding_attention",
+        None => layer >= first,
+    };
+    Ok((0..layers).map(|layer| window.filter(|_| slides(layer))).collect())
+}
+
+/// The rope's type and its numbers, unless it is the plain one.
+fn scaling(rope: &Value) -> Option<Arg> {
+    let kind =
+        rope.get("rope_type").or(rope.get("type"))?.as_str().filter(|&kind| kind != "default")?;
+    let numbers = rope.as_object()?.iter().filter(|(key, _)| *key != "rope_theta");
+    let numbers =
+        numbers.filter_map(|(key, value)| Some((key.clone(), Arg::Float(value.as_f64()?))));
+    Some(Arg::Dict([("rope_type".to_owned(), kind.into())].into_iter().chain(numbers).collect()))
+}
+
+struct ForCausalLm(Model);
+
+impl Module for ForCausalLm {
+    fn class(&self) -> &str {
+        &self.0.0.classes.causal_lm
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let model @ Model(c) = &self.0;
+        let [hidden] = t.child("model", model, args.clone())?;
+        let head = Linear {
+            tied_to: c.tied.then_some("model.embed_tokens.weight"),
+            ..c.linear(c.hidden, c.vocab, false)
+        };
+        Ok(t.child::<1>("lm_head", &head, args![hidden])?.into())
+    }
+}
+
+struct Model(Config);
+
+impl Module for Model {
+    fn class(&self) -> &str {
+        &self.0.classes.model
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [ids, padding]) = (&self.0, args.nodes()?);
+        let embedding = Embedding { entries: c.vocab, width: c.hidden, dtype: c.dtype };
+        let [mut x] = t.child("embed_tokens", &embedding, args![ids])?;
+        let mut masks = HashMap::new();
+        for &window in &c.windows {
+            if let Entry::Vacant(slot) = masks.entry(window) {
+                let args = window.map_or(args![padding], |window| args![padding; window = window]);
+                slot.insert(t.function::<1>("causal_mask", args)?[0]);
+            }
+        }
+        let args = args![; position_ids = positions(t.shape(ids)[1])];
+        let rotary = t.child::<2>("rotary_emb", &Rotary(c), args)?;
+        for (index, window) in c.windows.iter().enumerate() {
+            let args = args![x; attention_mask = masks[window], position_embeddings = rotary];
+            [x] = t.layer(&format!("layers.{index}"), &Layer(c), args)?;
+        }
+        Ok(t.child::<1>("norm", &Norm(c), args![x])?.into())
+    }
+}
+
+struct Layer<'a>(&'a Config);
+
+impl Module for Layer<'_> {
+    fn class(&self) -> &str {
+        &self.0.classes.layer
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x, mask, cos, sin]) = (self.0, args.nodes()?);
+        let [normed] = t.child("input_layernorm", &Norm(c), args![x])?;
+        let args = args![normed; attention_mask = mask, position_embeddings = [cos, sin]];
+        let [attended] = t.child("self_attn", &Attention(c), args)?;
+        let [x] = t.apply("add", args![x, attended])?;
+        let [normed] = t.child("post_attention_layernorm", &Norm(c), args![x])?;
+        let [mixed] = t.child("mlp", &Mlp(c), args![normed])?;
+        Ok(t.apply::<1>("add", args![x, mixed])?.into())
+    }
+}
+
+struct Attention<'a>(&'a Config);
+
+impl Module for Attention<'_> {
+    fn class(&self) -> &str {
+        &self.0.classes.attention
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x, mask, cos, sin]) = (self.0, args.nodes()?);
+        let mut project = |name, heads, norm: Option<&str>| -> Result<Node> {
+            let [flat] =
+                t.child(name, &c.linear(c.hidden, heads * c.head_dim, c.qkv_bias), args![x])?;
+            let mut split = unflatten_heads(t, flat, c.head_dim)?;
+            if let Some(norm) = norm.filter(|_| c.has_head_norms) {
+                [split] = t.child(norm, &Norm(c), args![split])?;
+            }
+            t.method(split, "transpose", args![1, 2]).map(|[by_head]| by_head)
+        };
+        let (q, k, v) = (
+            project("q_proj", c.heads, Some("q_norm"))?,
+            project("k_proj", c.kv_heads, Some("k_norm"))?,
+            project("v_proj", c.kv_heads, None)?,
+        );
+        let [q] = t.function("apply_rotary", args![q, cos, sin])?;
+        let [k] = t.function("apply_rotary", args![k, cos, sin])?;
+        let [y] = t.function(ATTENTION, args![q, k, v; attn_mask = mask, enable_gqa = true])?;
+        let y = merge_heads(t, y)?;
+        Ok(t.child::<1>(
+            "o_proj",
+            &c.linear(c.heads * c.head_dim, c.hidden, c.output_bias),
+            args![y],
+        )?
+        .into())
+    }
+}
+
+struct Mlp<'a>(&'a Config);
+
+impl Module for Mlp<'_> {
+    fn class(&self) -> &str {
+        &self.0.classes.mlp
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x]) = (self.0, args.nodes()?);
+        let widen = c.linear(c.hidden, c.intermediate, c.mlp_bias);
+        let [gate] = t.child("gate_proj", &widen, args![x])?;
+        let [gate] = t.child("act_fn", &c.activation, args![gate])?;
+        let [up] = t.child("up_proj", &widen, args![x])?;
+        let [gated] = t.apply("mul", args![gate, up])?;
+        Ok(t.child::<1>(
+            "down_proj",
+            &c.linear(c.intermediate, c.hidden, c.mlp_bias),
+            args![gated],
+        )?
+        .into())
+    }
+}
+
+struct Norm<'a>(&'a Config);
+
+impl Module for Norm<'_> {
+    fn class(&self) -> &str {
+        &self.0.classes.norm
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x]) = (self.0, args.nodes()?);
+        let width = t.shape(x).last().copied().unwrap_or(1);
+        let weight = t.parameter("weight", c.dtype, &[width])?;
+        Ok(t.function::<1>("rms_norm", args![x, weight; eps = c.norm_eps])?.into())
+    }
+}
+
+struct Rotary<'a>(&'a Config);
+
+impl Module for Rotary<'_> {
+    fn class(&self) -> &str {
+        &self.0.classes.rotary
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [positions]) = (self.0, args.nodes()?);
+        let mut args =
+            args![positions; dim = c.head_dim, dtype = c.dtype.short(), theta = c.rope_theta];
+        if let Some(scaling) = &c.rope_scaling {
+            args = args.named("scaling", scaling.clone());
+        }
+        Ok(t.function::<2>("rotary_tables", args)?.into())
+    }
+}

@@ -1,0 +1,189 @@
+//! GPT-2, with the module paths that transformers gives it.
+
+use super::layers::{
+    Activation, Dropout, Embedding, LayerNorm, Linear, merge_heads, positions, split_heads,
+};
+use super::{Architecture, ModelCard, Roles};
+use crate::args;
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::{ATTENTION, Args, Module, Node, Tracer};
+
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    model_type: "gpt2",
+    classes: ["GPT2LMHeadModel", "GPT2Model"],
+    inputs: &["input_ids", "attention_mask"],
+    build: |card, has_head| {
+        let config = Config::read(card)?;
+        Ok(if has_head { Box::new(LmHeadModel(config)) } else { Box::new(Model(config)) })
+    },
+    is_causal: true,
+    roles: &Roles {
+        embedding: "**.wte",
+        head: "lm_head",
+        columns: &[("**.c_attn", 3), ("**.c_fc", 1)],
+        rows: &["**.c_proj"],
+        head_norms: &[],
+        norms: &[],
+        blocks: &[],
+    },
+};
+
+#[derive(Clone, Copy)]
+struct Config {
+    dtype: DType,
+    vocab: usize,
+    positions: usize,
+    hidden: usize,
+    inner: usize,
+    layers: usize,
+    head_dim: usize,
+    activation: Activation,
+    norm: LayerNorm,
+    scales_by_width: bool,
+    scales_by_layer: bool,
+    tied: bool,
+}
+
+impl Config {
+    /// Absent keys get the defaults of transformers' `GPT2Config`.
+    fn read(card: &ModelCard) -> Result<Self> {
+        card.refuse_flag("add_cross_attention")?;
+        let (dtype, hidden) = (card.dtype()?, card.size("n_embd", 768)?);
+        Ok(Self {
+            dtype,
+            vocab: card.size("vocab_size", 50257)?,
+            positions: card.size("n_positions", 1024)?,
+            hidden,
+            inner: card.size("n_inner", 4 * hidden)?,
+            layers: card.size("n_layer", 12)?,
+            head_dim: card.head_dim(hidden, "n_head", 12)?,
+            activation: Activation::read(card, "activation_function", Activation::GeluTanh)?,
+            norm: LayerNorm { width: hidden, eps: card.number("layer_norm_epsilon", 1e-5)?, dtype },
+            scales_by_width: card.flag("scale_attn_weights", true)?,
+            scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx", false)?,
+            tied: card.flag("tie_word_embeddings", true)?,
+        })
+    }
+
+    fn conv(&self, inputs: usize, outputs: usize) -> Conv1d {
+        Conv1d { inputs, outputs, dtype: self.dtype }
+    }
+}
+
+struct LmHeadModel(Config);
+
+impl Module for LmHeadModel {
+    fn class(&self) -> &str {
+        "GPT2LMHeadModel"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let c = self.0;
+        let [hidden] = t.child("transformer", &Model(c), args.clone())?;
+        let tied_to = c.tied.then_some("transformer.wte.weight");
+        let head =
+            Linear { inputs: c.hidden, outputs: c.vocab, bias: false, dtype: c.dtype, tied_to };
+        Ok(t.child::<1>("lm_head", &head, args![hidden])?.into())
+    }
+}
+
+struct Model(Config);
+
+impl Module for Model {
+    fn class(&self) -> &str {
+        "GPT2Model"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [ids, padding]) = (&self.0, args.nodes()?);
+        let table = |entries| Embedding { entries, width: c.hidden, dtype: c.dtype };
+        let [tokens] = t.child("wte", &table(c.vocab), args![ids])?;
+        let [places] = t.child("wpe", &table(c.positions), args![positions(t.shape(ids)[1])])?;
+        let [x] = t.apply("add", args![tokens, places])?;
+        let [mask] = t.function("causal_mask", args![padding])?;
+        let [mut x] = t.child("drop", &Dropout, args![x])?;
+        for index in 0..c.layers {
+            [x] =
+                t.layer(&format!("h.{index}"), &Block(c, index), args![x; attention_mask = mask])?;
+        }
+        Ok(t.child::<1>("ln_f", &c.norm, args![x])?.into())
+    }
+}
+
+struct Block<'a>(&'a Config, usize);
+
+impl Module for Block<'_> {
+    fn class(&self) -> &str {
+        "GPT2Block"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x, mask]) = (self.0, args.nodes()?);
+        let [normed] = t.child("ln_1", &c.norm, args![x])?;
+        let [attended] =
+            t.child("attn", &Attention(c, self.1), args![normed; attention_mask = mask])?;
+        let [x] = t.apply("add", args![attended, x])?;
+        let [normed] = t.child("ln_2", &c.norm, args![x])?;
+        let [mixed] = t.child("mlp", &Mlp(c), args![normed])?;
+        Ok(t.apply::<1>("add", args![x, mixed])?.into())
+    }
+}
+
+struct Attention<'a>(&'a Config, usize);
+
+impl Module for Attention<'_> {
+    fn class(&self) -> &str {
+        "GPT2Attention"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (Self(c, layer), [x, mask]) = (self, args.nodes()?);
+        let [fused] = t.child("c_attn", &c.conv(c.hidden, 3 * c.hidden), args![x])?;
+        let [q, k, v] = t
+            .method::<3>(fused, "chunk", args![3; dim = 2])?
+            .map(|flat| split_heads(t, flat, c.head_dim));
+        let by_width = if c.scales_by_width { (c.head_dim as f64).powf(-0.5) } else { 1.0 };
+        let scale = by_width / if c.scales_by_layer { *layer as f64 + 1.0 } else { 1.0 };
+        let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask, scale = scale])?;
+        let y = merge_heads(t, y)?;
+        let [y] = t.child("c_proj", &c.conv(c.hidden, c.hidden), args![y])?;
+        Ok(t.child::<1>("resid_dropout", &Dropout, args![y])?.into())
+    }
+}
+
+struct Mlp<'a>(&'a Config);
+
+impl Module for Mlp<'_> {
+    fn class(&self) -> &str {
+        "GPT2MLP"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let (c, [x]) = (self.0, args.nodes()?);
+        let [x] = t.child("c_fc", &c.conv(c.hidden, c.inner), args![x])?;
+        let [x] = t.child("act", &c.activation, args![x])?;
+        let [x] = t.child("c_proj", &c.conv(c.inner, c.hidden), args![x])?;
+        Ok(t.child::<1>("dropout", &Dropout, args![x])?.into())
+    }
+}
+
+/// A linear layer whose weight is stored [in, out].
+struct Conv1d {
+    inputs: usize,
+    outputs: usize,
+    dtype: DType,
+}
+
+impl Module for Conv1d {
+    fn class(&self) -> &str {
+        "Conv1D"
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        let [x] = args.nodes()?;
+        let weight = t.parameter("weight", self.dtype, &[self.inputs, self.outputs])?;
+        let bias = t.parameter("bias", self.dtype, &[self.outputs])?;
+        Ok(t.function::<1>("addmm", args![bias, x, weight])?.into())
+    }
+}

@@ -1,0 +1,124 @@
+//! `[parallel]`: the standard plans, FSDP and the loss.
+
+use super::config::TensorEntry;
+use super::glob::Glob;
+use super::style::{Segments, Style, StyleKind};
+use crate::config::{FromValue, Kind, Section, Value};
+use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
+use crate::layout::AxisNotation::{Replicate, Shard};
+use crate::layout::{DP, Mesh, MeshAxis, TP};
+use crate::models::{Loss, Roles};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Preset {
+    Standard,
+    /// The standard plan, with the residual stream cut along the sequence.
+    Sequence,
+}
+
+impl FromValue for Preset {
+    fn from_value(value: &Value) -> Result<Self> {
+        value.choice(&[("standard", Self::Standard), ("sequence", Self::Sequence)])
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ParallelConfig {
+    pub preset: Option<Located<Preset>>,
+    /// The axes over which weights are sharded between uses.
+    pub fsdp: Option<Located<Vec<String>>>,
+    pub loss: Option<Located<Loss>>,
+    /// False for a job that does not tie its weights again after `parallelize_module`.
+    pub retie: Option<Located<bool>>,
+}
+
+impl ParallelConfig {
+    pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
+        let section = root.section("parallel", &["plan", "fsdp", "loss", "retie"], problems)?;
+        let axes = |value: &Value| {
+            let names = match &value.kind {
+                Kind::Bool(on) => on.then(|| DP.to_owned()).into_iter().collect(),
+                Kind::Text(name) => vec![name.clone()],
+                _ => Vec::from_value(value)
+                    .map_err(|_| value.expected("true, or the axes to shard over"))?,
+            };
+            Ok(Located::new(names, &value.at))
+        };
+        Ok(Self {
+            preset: section.get("plan")?,
+            fsdp: section.value("fsdp").map(axes).transpose()?,
+            loss: section.get("loss")?,
+            retie: section.get("retie")?,
+        })
+    }
+
+    pub(super) fn fsdp_axes(&self, grid: &Mesh) -> Result<Vec<MeshAxis>> {
+        let Some(names) = &self.fsdp else { return Ok(Vec::new()) };
+        let usable = grid.axes().map(|axis| grid.name(axis)).filter(|&name| name != TP);
+        let find = |name: &String| {
+            grid.find(name).filter(|_| name != TP).ok_or_else(|| {
+                let help = match words::join(usable.clone(), ", ") {
+                    none if none.is_empty() => "add a dp axis to the mesh".to_owned(),
+                    some => format!("this mesh allows: {some}"),
+                };
+                Diagnostic::new(Code::BadMesh, format!("FSDP cannot shard weights over `{name}`"))
+                    .at(&names.at)
+                    .help(help)
+            })
+        };
+        names.iter().map(find).collect()
+    }
+
+    /// The entries that the standard plan stands for.
+    pub(super) fn preset_entries(&self, roles: Option<&Roles>) -> Result<Vec<TensorEntry>> {
+        let Some(Located { value: preset, at }) = &self.preset else { return Ok(Vec::new()) };
+        let by_sequence = *preset == Preset::Sequence;
+        let roles =
+            roles.filter(|roles| !by_sequence || !roles.norms.is_empty()).ok_or_else(|| {
+                Diagnostic::new(Code::Unsupported, "this model has no such standard plan")
+                    .at(at)
+                    .help("write its styles under [plan]")
+            })?;
+        let stream = if by_sequence { Shard(1) } else { Replicate };
+        let row = Style {
+            output: Some(stream),
+            local_output: Some(!by_sequence),
+            ..Style::of(StyleKind::Rowwise)
+        };
+        let stays_cut = self.loss.as_deref() == Some(&Loss::VocabParallel);
+        let head = Style {
+            input: Some(stream),
+            output: (!stays_cut).then_some(Replicate),
+            local_output: Some(!stays_cut),
+            ..Style::of(StyleKind::Colwise)
+        };
+        let column = |parts| Style {
+            segments: (parts > 1).then_some(Segments::Equal(parts)),
+            ..Style::of(StyleKind::Colwise)
+        };
+        let gather =
+            Style { input: Some(stream), desired_input: Some(Replicate), ..Style::default() };
+        let mut styles = vec![
+            (roles.embedding, Style { input: Some(Replicate), ..row.clone() }),
+            (roles.head, head),
+        ];
+        styles.extend(roles.columns.iter().map(|&(glob, parts)| (glob, column(parts))));
+        for (globs, style, applies) in [
+            (roles.rows, row, true),
+            (roles.head_norms, Style::of(StyleKind::ReducedGradients), true),
+            (roles.norms, Style::of(StyleKind::SequenceParallel), by_sequence),
+            (roles.blocks, gather, by_sequence),
+        ] {
+            styles.extend(globs.iter().filter(|_| applies).map(|&glob| (glob, style.clone())));
+        }
+        let entry = |(glob, style): (&str, Style)| {
+            let style = Some(Located::new(Ok(style), at));
+            Ok(TensorEntry {
+                style,
+                is_preset: true,
+                ..TensorEntry::new(Glob::new(glob.to_owned(), at)?)
+            })
+        };
+        styles.into_iter().map(entry).collect()
+    }
+}

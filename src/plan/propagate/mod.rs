@@ -1,0 +1,281 @@
+//! Follows layouts through the graph, as the framework would.
+
+mod gradients;
+mod hooks;
+mod moves;
+mod ops;
+mod verdicts;
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+
+use super::Plan;
+use super::flow::{Finding, Flow, Step, StepId, StepKind, Tracking, Value, ValueId};
+use super::style::StyleKind;
+use crate::diagnostic::{Code, Diagnostic, Subject, words};
+use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, TP};
+
+/// Where a step goes among the exprs.
+#[derive(Clone, Copy)]
+struct Place {
+    expr: ExprId,
+    is_before: bool,
+}
+
+struct Walk<'a> {
+    plan: &'a Plan,
+    graph: &'a Graph,
+    grid: Mesh,
+    tp: Option<MeshAxis>,
+    /// The axis on which plain tensors lose their layouts: tp, under torch.
+    forgetful: Option<MeshAxis>,
+    flow: Flow,
+    /// By code and by a name without layer numbers, so that a fault in every layer is one.
+    findings: IndexMap<(Code, String), Finding>,
+    /// Values that took part in a fault, and so are not held against later ops.
+    blamed: HashMap<ValueId, ValueId>,
+    /// Moves that a later user of the same value can share, by what they lead to.
+    shared: HashMap<(ValueId, Layout, usize), ValueId>,
+    /// The FSDP groups that have been gathered: a layer's call or none, the stage and the axis.
+    gathered: HashSet<(Option<ExprId>, usize, MeshAxis)>,
+}
+
+impl Place {
+    fn before(expr: ExprId) -> Self {
+        Self { expr, is_before: true }
+    }
+
+    fn after(expr: ExprId) -> Self {
+        Self { expr, is_before: false }
+    }
+}
+
+impl Plan {
+    pub(super) fn propagate(&self) -> Flow {
+        let (graph, grid) = (&*self.graph, self.topology.mesh.without_pp());
+        let tp = grid.find(TP);
+        let forgetful = tp.filter(|_| self.topology.framework == Framework::Torch);
+        let flow = Flow { of_node: vec![None; graph.node_count()], ..Flow::default() };
+        let (findings, blamed, shared, gathered) = Default::default();
+        let mut walk = Walk {
+            plan: self,
+            graph,
+            grid,
+            tp,
+            forgetful,
+            flow,
+            findings,
+            blamed,
+            shared,
+            gathered,
+        };
+        walk.body(None);
+        walk.judge_outputs();
+        walk.finish()
+    }
+}
+
+impl Walk<'_> {
+    fn body(&mut self, call: Option<ExprId>) {
+        for id in self.graph.children(call) {
+            let expr = self.graph.expr(id);
+            match (&expr.action, expr.outputs.first()) {
+                (Action::Module { .. }, _) => self.module(id),
+                (Action::Op { rule, .. }, _) => self.op(id, rule),
+                (Action::None, Some(&node)) if self.graph.fact(node).is_some() => {
+                    match self.graph.node(node).same_as {
+                        None => self.source(id, node),
+                        Some(same) if self.flow.of_node(node).is_none() => {
+                            self.bind(node, self.of(same))
+                        }
+                        Some(_) => {}
+                    }
+                }
+                (Action::None, _) => {}
+            }
+        }
+    }
+
+    fn module(&mut self, call: ExprId) {
+        let (graph, expr) = (self.graph, self.graph.expr(call));
+        let inputs = graph.children(Some(call)).map(|id| graph.expr(id));
+        let inputs = inputs.take_while(|input| matches!(input.kind, ExprKind::Input { .. }));
+        let inputs =
+            inputs.flat_map(|input| &input.outputs).filter(|&&node| graph.fact(node).is_some());
+        for (index, (&inner, outer)) in inputs.zip(expr.args.all_nodes()).enumerate() {
+            let mut value = self.of(outer);
+            if expr.is_layer() {
+                value = self.send(value, self.plan.stage_of_layer(expr.layer), Place::before(call));
+            }
+            if index == 0 {
+                value = self.enter(call, value);
+            }
+            self.bind(inner, value);
+        }
+        self.body(Some(call));
+        for (index, &node) in expr.outputs.iter().enumerate() {
+            let value = self.of(graph.node(node).same_as.unwrap_or(node));
+            let value = if index == 0 { self.leave(call, node, value) } else { value };
+            self.bind(node, value);
+        }
+    }
+
+    fn source(&mut self, id: ExprId, node: Node) {
+        let (plan, expr) = (self.plan, self.graph.expr(id));
+        let tensor = plan.annotated_tensor(node);
+        let entry = tensor.and_then(|tensor| tensor.entry).map(|index| &plan.entries[index]);
+        let sharding = tensor.and_then(|tensor| tensor.sharding.as_ref());
+        let stage = sharding.and_then(|sharding| sharding.placement.as_stage(&plan.topology.mesh));
+        let layout = sharding
+            .filter(|_| stage.is_some())
+            .map(|sharding| sharding.layout.clone().effective(&self.grid));
+        let style = entry.and_then(|entry| entry.style());
+        let is_hooked = style.is_some_and(|style| style.kind == StyleKind::ReducedGradients);
+        let is_weight = matches!(expr.kind, ExprKind::GetAttr { .. });
+        let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
+        let value = Value {
+            node,
+            step: StepId(0),
+            layout: layout.unwrap_or_else(|| Layout::replicated(self.graph.shape(node).len())),
+            stage: stage.unwrap_or_else(|| plan.stage_of_layer(expr.layer)),
+            tracking: match entry {
+                _ if self.forgetful.is_none() => Tracking::Global,
+                Some(_) if style.is_some() && !is_hooked => Tracking::DTensor,
+                Some(entry) if entry.notation.is_some() && !entry.is_local => Tracking::Global,
+                _ => Tracking::Plain,
+            },
+            doubt: is_in_doubt.then_some(self.next_value()),
+            is_trained: is_weight,
+            feeds_back: (is_weight && !is_hooked).then_some(node),
+            cause: entry.map(|entry| entry.at().clone()),
+        };
+        let mut value = self.push(Place::after(id), StepKind::Source, Vec::new(), vec![value])[0];
+        if let Some(sharding) = sharding.filter(|_| stage.is_none()) {
+            self.report_foreign_ranks(id, node, &sharding.placement);
+        }
+        if is_weight {
+            value = self.unshard(id, value);
+        }
+        self.bind(node, value);
+    }
+
+    /// Every tensor node is bound before its first use, since exprs come in trace order.
+    fn of(&self, node: Node) -> ValueId {
+        self.flow.of_node(node).unwrap_or(ValueId(0))
+    }
+
+    fn bind(&mut self, node: Node, value: ValueId) {
+        self.flow.of_node[node.0] = Some(value);
+    }
+
+    fn value(&self, id: ValueId) -> &Value {
+        self.flow.value(id)
+    }
+
+    fn next_value(&self) -> ValueId {
+        ValueId(self.flow.values.len())
+    }
+
+    fn doubt(&self, id: ValueId) -> Option<ValueId> {
+        self.value(id).doubt.or_else(|| self.blamed.get(&id).copied())
+    }
+
+    fn blame(&mut self, values: &[ValueId]) {
+        // A mask or a table of positions goes to every layer, and is not what is wrong.
+        let (from, flow) = (self.next_value(), &self.flow);
+        let is_suspect = |&&value: &&ValueId| values.len() == 1 || flow.value(value).is_trained;
+        self.blamed.extend(values.iter().filter(is_suspect).map(|&value| (value, from)));
+    }
+
+    fn push(
+        &mut self,
+        place: Place,
+        kind: StepKind,
+        inputs: Vec<ValueId>,
+        outputs: Vec<Value>,
+    ) -> &[ValueId] {
+        let (step, first) = (StepId(self.flow.steps.len()), self.flow.values.len());
+        if let StepKind::Move(_) = kind {
+            self.flow.moves.entry(place.expr).or_default().push(step);
+        }
+        self.flow.values.extend(outputs.into_iter().map(|value| Value { step, ..value }));
+        let outputs = (first..self.flow.values.len()).map(ValueId).collect();
+        self.flow.steps.push(Step {
+            expr: place.expr,
+            is_before: place.is_before,
+            kind,
+            inputs,
+            outputs,
+        });
+        &self.flow.steps[step.0].outputs
+    }
+
+    /// A step that makes one value from another.
+    fn derive(
+        &mut self,
+        place: Place,
+        kind: StepKind,
+        from: ValueId,
+        change: impl FnOnce(&mut Value),
+    ) -> ValueId {
+        let mut value = Value { doubt: self.doubt(from), ..self.value(from).clone() };
+        change(&mut value);
+        self.push(place, kind, vec![from], vec![value])[0]
+    }
+
+    /// Marks `expr`. Findings of one code about `about`, in whichever layer, are one finding.
+    fn report(&mut self, expr: ExprId, about: ExprId, diagnostic: Diagnostic) {
+        let (name, about) = (&self.graph.expr(expr).name, &self.graph.expr(about).name);
+        let subject =
+            if self.graph.expr(expr).op().is_some() { Subject::Op } else { Subject::Tensor };
+        let finding = self
+            .findings
+            .entry((diagnostic.code, words::unnumbered(about)))
+            .or_insert_with(|| Finding {
+                diagnostic: diagnostic.context(about).about(subject(name.clone())),
+                exprs: Vec::new(),
+            });
+        finding.exprs.push(expr);
+    }
+
+    fn finish(mut self) -> Flow {
+        // A hook that sums a gradient is right where the ops after it leave that gradient partial.
+        if self.findings.keys().any(|(code, _)| *code == Code::GradPartial) {
+            self.findings.retain(|(code, _), _| *code != Code::GradOvercounted);
+        }
+        // One line is one mistake, and a wrong forward pass says more than the gradients after it.
+        let mut blamed_lines = Vec::new();
+        self.findings.sort_by_key(|(code, _), _| *code == Code::GradPartial);
+        for (_, mut finding) in self.findings {
+            let Diagnostic { code, location, severity, .. } = &finding.diagnostic;
+            let is_forgetful =
+                matches!(code, Code::LayoutMismatch | Code::GradPartial | Code::HeadsSplit);
+            if let Some(at) =
+                location.clone().filter(|_| is_forgetful || *code == Code::CostlyReshard)
+            {
+                // A standard plan is many entries on one line.
+                let block =
+                    self.graph.expr(finding.exprs[0]).parent.filter(|_| self.plan.is_preset(&at));
+                let line = (
+                    at,
+                    *severity,
+                    block.map(|call| words::unnumbered(self.graph.module_path(call))),
+                );
+                if blamed_lines.contains(&line) {
+                    continue;
+                }
+                blamed_lines.push(line);
+            }
+            let layers: HashSet<_> =
+                finding.exprs.iter().map(|&expr| self.graph.expr(expr).layer).collect();
+            if layers.len() > 1 {
+                finding.diagnostic.message +=
+                    &format!(" (in {})", words::count(layers.len(), "layer"));
+            }
+            self.flow.findings.push(finding);
+        }
+        self.flow
+    }
+}

@@ -1,0 +1,133 @@
+//! One op: its stage, the layouts that it needs, and what the framework does about them.
+
+use super::{Place, Walk};
+use crate::graph::{ExprId, ExprKind, Linearity, Rule};
+use crate::layout::{AxisLayout, DP, Framework, Layout};
+use crate::models::LABELS;
+use crate::plan::flow::{Mode, StepId, StepKind, Tracking, Value, ValueId, Why};
+use crate::plan::solve::{Held, Solution, Solver, Standing};
+
+impl Walk<'_> {
+    pub(super) fn op(&mut self, id: ExprId, rule: &Rule) {
+        let (plan, place) = (self.plan, Place::before(id));
+        let annotated = plan.annotated_op(id);
+        let mut inputs: Vec<_> =
+            rule.operands.iter().map(|operand| self.of(operand.node)).collect();
+        let stage = self.gather_on_one_stage(id, &mut inputs);
+        for (index, layout) in annotated.iter().flat_map(|op| &op.input_layouts) {
+            inputs[*index] = self.constrain(inputs[*index], layout, &layout.at, place);
+        }
+
+        let anchor = self.skip_connection(id, rule, &inputs);
+        let mut solution = self.solve(rule, &inputs, anchor.is_some());
+        let trackings = inputs.iter().map(|&input| self.value(input).tracking);
+        let tracking = anchor.map(|sound| self.value(sound).tracking).or(trackings.max());
+        let tracking = tracking.unwrap_or(if self.forgetful.is_some() {
+            Tracking::Plain
+        } else {
+            Tracking::Global
+        });
+        let mode = self.judge_op(id, &inputs, tracking, &solution);
+        let doubt =
+            inputs.iter().filter_map(|&input| self.doubt(input)).min().filter(|_| anchor.is_none());
+        let cause = self.cause(&inputs);
+
+        for (index, input) in inputs.iter_mut().enumerate() {
+            let mut needed = std::mem::take(&mut solution.operands[index]);
+            // Nothing moves a plain tensor on tp, not even by a free slice.
+            if let Some(tp) = self.forgetful.filter(|_| mode != Mode::Placed) {
+                needed = needed.with(tp, self.value(*input).layout.on(tp));
+            }
+            *input = self.reshard(*input, &needed, place, |axis| {
+                Why::Operand(index, solution.obstacle(index, axis))
+            });
+        }
+        let given = || inputs.iter().map(|&input| self.value(input));
+        let result = |(&node, layout)| Value {
+            node,
+            step: StepId(0),
+            layout,
+            stage,
+            tracking,
+            doubt,
+            is_trained: given().any(|value| value.is_trained),
+            feeds_back: given().filter_map(|value| value.feeds_back).max_by_key(|weight| weight.0),
+            cause: cause.clone(),
+        };
+        let nodes = &self.graph.expr(id).outputs;
+        let results = nodes.iter().zip(solution.results).map(result).collect();
+        let mut outputs = self.push(Place::after(id), StepKind::Op(mode), inputs, results).to_vec();
+        for (index, layout) in annotated.iter().flat_map(|op| &op.output_layouts) {
+            outputs[*index] = self.constrain(outputs[*index], layout, &layout.at, Place::after(id));
+        }
+        nodes.iter().zip(outputs).for_each(|(&node, value)| self.bind(node, value));
+    }
+
+    /// Activations are sent to the op's stage. A weight on another stage is a fault.
+    fn gather_on_one_stage(&mut self, id: ExprId, inputs: &mut [ValueId]) -> usize {
+        let (plan, framework) = (self.plan, self.plan.topology.framework);
+        let placement = plan
+            .annotated_op(id)
+            .filter(|op| op.at.is_some())
+            .map(|op| &op.attr.process_mesh.value);
+        // Paddle moves an op to where its weights are.
+        let weight =
+            inputs.iter().find(|&&input| framework == Framework::Paddle && self.is_weight(input));
+        let stage = placement
+            .and_then(|placement| placement.as_stage(&plan.topology.mesh))
+            .or(weight.map(|&weight| self.value(weight).stage))
+            .unwrap_or_else(|| plan.stage_of_layer(self.graph.expr(id).layer));
+        for input in inputs {
+            let producer = self.graph.producer(self.value(*input).node);
+            let is_labels = matches!(&producer.kind, ExprKind::Input { name } if name == LABELS);
+            let stays = self.is_weight(*input) || (is_labels && !self.is_on_every_stage(*input));
+            if !stays {
+                *input = self.send(*input, stage, Place::before(id));
+            } else if self.value(*input).stage != stage && self.doubt(*input).is_none() {
+                self.report_stages(id, *input, stage);
+            }
+        }
+        stage
+    }
+
+    /// In a sum with a doubtful operand, the sound one from before the fault: it sets the layout.
+    fn skip_connection(&self, id: ExprId, rule: &Rule, inputs: &[ValueId]) -> Option<ValueId> {
+        let fault = inputs.iter().filter_map(|&input| self.doubt(input)).min()?;
+        let is_sum = rule.operands.iter().all(|operand| operand.linearity == Linearity::Adds);
+        let shape = self.graph.shape(*self.graph.expr(id).outputs.first()?);
+        inputs.iter().copied().find(|&input| {
+            is_sum
+                && input < fault
+                && self.doubt(input).is_none()
+                && self.graph.shape(self.value(input).node) == shape
+        })
+    }
+
+    fn solve(&self, rule: &Rule, inputs: &[ValueId], ignores_doubtful: bool) -> Solution {
+        let standing = |input| match self.doubt(input) {
+            Some(_) => Standing::Doubtful,
+            None if self.is_weight(input) => Standing::Weight,
+            None => Standing::Activation,
+        };
+        // A weight's cut on dp only stores it, as in ZeRO: dp ranks never share a computation.
+        let ignored = |input| match standing(input) {
+            Standing::Weight => self.grid.find(DP),
+            Standing::Doubtful => self.tp.filter(|_| ignores_doubtful),
+            Standing::Activation => None,
+        };
+        let layout = |&input: &ValueId| {
+            let own = self.value(input).layout.clone();
+            ignored(input)
+                .into_iter()
+                .fold(own, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
+        };
+        let layouts: Vec<Layout> = inputs.iter().map(layout).collect();
+        let held = inputs
+            .iter()
+            .zip(&layouts)
+            .map(|(&input, layout)| Held { layout, standing: standing(input) });
+        let makes_segments = self.plan.topology.framework == Framework::Torch;
+        Solver { grid: &self.grid, tp: self.tp, makes_segments }
+            .solve(rule, &held.collect::<Vec<_>>())
+    }
+}

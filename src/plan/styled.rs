@@ -1,0 +1,120 @@
+//! The modules that have a style, and how it cuts their weights.
+
+use std::collections::HashMap;
+
+use super::style::{Style, StyleKind};
+use super::{Plan, report};
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject};
+use crate::graph::{Action, ExprId, ExprKind, FactorKind, Graph, Node, Rule};
+use crate::layout::{AxisLayout, Role, TP};
+
+#[derive(Clone, Debug)]
+pub struct StyledModule {
+    pub style: Style,
+    pub at: Location,
+    /// The lengths of its fused parts, if it has any.
+    pub segments: Vec<usize>,
+    /// It is an embedding.
+    pub is_lookup: bool,
+}
+
+/// For each weight under a style, its entry and its layout on tp, unless the style is at fault.
+pub type StyledWeights = HashMap<Node, (usize, Option<AxisLayout>)>;
+
+impl Plan {
+    pub(super) fn apply_styles(
+        &mut self,
+        used: &mut [bool],
+        problems: &mut Problems,
+    ) -> StyledWeights {
+        let (graph, mut weights, mut faults) =
+            (self.graph.clone(), StyledWeights::new(), Vec::new());
+        let Some(first) = self.entries.iter().find_map(|entry| entry.style.as_ref()) else {
+            return weights;
+        };
+        if self.grid.find(TP).is_none() {
+            let finding = Diagnostic::new(
+                Code::NoMatch,
+                "styles cut over `tp`, and the mesh has no such axis, so they have no effect",
+            );
+            problems.push(finding.at(&first.at).help("add a tp axis under [mesh]"));
+        }
+        for (call, expr) in graph.exprs() {
+            let Action::Module { path, class, .. } = &expr.action else { continue };
+            let Some(index) = self.last_match(path, true, used) else { continue };
+            let Some(written) = &self.entries[index].style else { continue };
+            let applied = written
+                .value
+                .clone()
+                .and_then(|style| apply(&graph, call, class, style, &written.at));
+            let inside = graph.body(call).map(|id| graph.expr(ExprId(id)));
+            let own = inside
+                .filter(|expr| matches!(expr.kind, ExprKind::GetAttr { .. }))
+                .flat_map(|expr| &expr.outputs);
+            let own = own.copied().filter(|&node| graph.fact(node).is_some());
+            match applied {
+                Ok((styled, cuts)) => {
+                    let cut = |node| cuts.get(&node).cloned().unwrap_or(AxisLayout::REPLICATED);
+                    let own = own.filter(|_| styled.style.kind != StyleKind::Hooks);
+                    weights.extend(own.map(|node| (node, (index, Some(cut(node))))));
+                    self.styled.insert(call, styled);
+                }
+                Err(fault) => {
+                    weights.extend(own.map(|node| (node, (index, None))));
+                    faults.push((
+                        call,
+                        fault.at(&written.at).context(path).about(Subject::Tensor(path.clone())),
+                    ));
+                }
+            }
+        }
+        report(faults.iter().map(|(_, fault)| fault.clone()), "module", problems);
+        self.bad_styles = faults;
+        weights
+    }
+}
+
+fn apply(
+    graph: &Graph,
+    call: ExprId,
+    class: &str,
+    style: Style,
+    at: &Location,
+) -> Result<(StyledModule, HashMap<Node, AxisLayout>)> {
+    let mut styled = StyledModule { style, at: at.clone(), segments: Vec::new(), is_lookup: false };
+    if !matches!(styled.style.kind, StyleKind::Colwise | StyleKind::Rowwise) {
+        return Ok((styled, HashMap::new()));
+    }
+    let is_weight = |node| matches!(graph.producer(node).kind, ExprKind::GetAttr { .. });
+    let has_matrix = |rule: &Rule| {
+        rule.operands.iter().any(|operand| is_weight(operand.node) && operand.dims.len() == 2)
+    };
+    let mut ops = graph.children(Some(call)).filter_map(|id| graph.expr(id).op());
+    let product = ops.find(|(_, rule)| has_matrix(rule)).and_then(|(_, rule)| {
+        let reduced =
+            rule.factors.iter().position(|factor| matches!(factor.kind, FactorKind::Reduced(_)))?;
+        Some((rule, reduced, *rule.results.first()?.1.last()?.0.first()?))
+    });
+    let (rule, reduced, outputs) = product.ok_or_else(|| {
+        Diagnostic::new(
+            Code::BadStyle,
+            format!(
+                "{} needs a linear layer or an embedding, and this is a {class}",
+                styled.style.name()
+            ),
+        )
+        .help("name the projections inside it, or narrow the glob")
+    })?;
+    let factor = if styled.style.kind == StyleKind::Colwise { outputs } else { reduced };
+    styled.is_lookup = rule.factors[reduced].needs_offset;
+    if let Some(segments) = &styled.style.segments {
+        styled.segments = segments.lengths(rule.factors[factor].size)?;
+    }
+    let cuts =
+        rule.operands.iter().filter(|operand| is_weight(operand.node)).filter_map(|operand| {
+            let role = Role::Shard(operand.dims.iter().position(|dim| dim.0 == [factor])?);
+            Some((operand.node, AxisLayout { role, segments: styled.segments.clone() }))
+        });
+    let cuts = cuts.collect();
+    Ok((styled, cuts))
+}
