@@ -21,6 +21,8 @@ mod models;
 
 mod plan;
 
+mod exec;
+
 mod workspace;
 
 mod view;

@@ -20,6 +20,12 @@ const SLOTS_SHOWN: usize = 16;
 pub struct Arguments {
     /// The config file
     config: PathBuf,
+    #[command(flatten)]
+    cursor: CursorArguments,
+}
+
+#[derive(clap::Args)]
+pub struct CursorArguments {
     /// The epoch, as passed to the sampler's set_epoch
     #[arg(long, default_value_t = 0)]
     epoch: usize,
@@ -34,17 +40,19 @@ pub struct Arguments {
     rank: usize,
 }
 
-pub fn run(
-    Arguments { config, epoch, step, micro, rank }: Arguments,
-    context: &Context,
-) -> Outcome {
+impl CursorArguments {
+    pub fn cursor(&self) -> Cursor {
+        let &Self { epoch, step, micro, rank } = self;
+        Cursor { epoch, step, micro, rank }
+    }
+}
+
+pub fn run(Arguments { config, cursor }: Arguments, context: &Context) -> Outcome {
     let snapshot = context.load(config, Needs::Data)?;
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let Ok(loader) = &snapshot.loader else { return Err(answer.problems) };
     let chosen = snapshot.choose_device().insist()?;
-    let Some(batch) =
-        answer.problems.keep(chosen.batch(loader, Cursor { epoch, step, micro, rank }))
-    else {
+    let Some(batch) = answer.problems.keep(chosen.batch(loader, cursor.cursor())) else {
         // That a rank gets nothing is the answer, not a failure to find one.
         let answered = answer.problems.iter().any(|problem| problem.code == Code::NoSteps);
         answer.json = json!({"rows": [], "fields": {}});

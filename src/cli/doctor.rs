@@ -33,6 +33,15 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     answer.problems.extend(chosen.fallback);
     let outcome = exercise(&arguments, &chosen.device, &mut answer, context.format.width);
     answer.problems.keep(outcome);
+    if cfg!(feature = "cuda")
+        && !chosen.device.is_cpu()
+        && let Some(relative) = answer.problems.keep(doctor::compare_forward(choice))
+    {
+        let verdict =
+            format!("the demo's logits equal the CPU's, to within {}", words::number(relative));
+        answer.text.extend(pair("forward pass", verdict, GOOD, context.format.width));
+        answer.json["forward_difference"] = relative.into();
+    }
     Ok(answer)
 }
 
@@ -86,6 +95,7 @@ fn machine(choice: DeviceChoice, device: &Device, width: usize) -> Answer {
         "devices": cards.iter().map(|card| json!({"name": card.name, "capability": capability(card), "bytes": card.memory})).collect::<Value>(),
         "device": device.to_string(),
         "fields_compared": 0,
+        "forward_difference": null,
         "timings": [],
     });
     Answer {

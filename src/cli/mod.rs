@@ -9,6 +9,7 @@ mod layout;
 mod output;
 mod plan;
 mod rows;
+mod run;
 mod trace;
 
 use std::io::IsTerminal;
@@ -61,6 +62,8 @@ enum Command {
     Trace(trace::Arguments),
     /// Judge the sharding plan, and print its memory and collectives
     Plan(plan::Arguments),
+    /// Run the model whole and sharded, and find the first expr at which the two differ
+    Run(run::Arguments),
     /// Say what a diagnostic's code means, with an example
     Explain(explain::Arguments),
     /// Report the driver, GPUs and terminal, and test and time stacking on the GPU
@@ -84,8 +87,8 @@ impl Context {
     }
 
     /// Fails if no model is traced, unless the config declares tensors or ops and those `suffice`.
-    fn load_model(&self, path: PathBuf, suffice: bool) -> Result<Snapshot, Problems> {
-        let mut snapshot = self.load(path, Needs::Plan)?;
+    fn load_model(&self, path: PathBuf, needs: Needs, suffice: bool) -> Result<Snapshot, Problems> {
+        let mut snapshot = self.load(path, needs)?;
         let plan = &snapshot.plan;
         if !plan.graph.class.is_empty() || (suffice && plan.tensors.len() + plan.ops.len() > 0) {
             return Ok(snapshot);
@@ -112,6 +115,7 @@ pub fn main() -> ExitCode {
         Some(Command::Layout(arguments)) => layout::run(arguments, &context),
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
         Some(Command::Plan(arguments)) => plan::run(arguments, &context),
+        Some(Command::Run(arguments)) => run::run(arguments, &context),
         Some(Command::Explain(arguments)) => explain::run(arguments, &context),
         Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),
         None => return open(path, &context),

@@ -11,6 +11,7 @@ use crate::plan::{Plan, Usage};
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
 use crate::view::{costs, problem};
+use crate::workspace::Needs;
 
 /// How many stages, and how many modules of each collective, fit on one screen.
 const SUMMARY: (usize, usize) = (3, 2);
@@ -28,7 +29,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { config, rank, all }: Arguments, context: &Context) -> Outcome {
-    let snapshot = context.load_model(config, false)?;
+    let snapshot = context.load_model(config, Needs::Plan, false)?;
     let (plan, width) = (&snapshot.plan, context.format.width);
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let rank = rank.unwrap_or_else(|| plan.memory.fullest().0);

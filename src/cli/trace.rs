@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::diagnostic::words;
-use crate::graph::{Action, Expr, ExprId, Node};
+use crate::diagnostic::{Code, Diagnostic, words};
+use crate::formats;
+use crate::graph::{self, Action, Expr, ExprId, Node};
 use crate::plan::{Plan, PlannedTensor, StepId, TensorKind};
 use crate::view::outline::{self, Filter, Outline};
 use crate::view::style::{PLAIN, STRONG};
 use crate::view::text::{Line, line, span};
+use crate::workspace::Needs;
 
 /// Where the types start, unless an expr is longer.
 const EXPR_WIDTH: usize = 72;
@@ -26,12 +28,30 @@ pub struct Arguments {
     /// Print Paddle's tensor and operator attributes instead of the exprs
     #[arg(long)]
     attrs: bool,
+    /// Write the graph to a new .graph file, which loads back as a model
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 }
 
-pub fn run(Arguments { config, all, attrs }: Arguments, context: &Context) -> Outcome {
-    let snapshot = context.load_model(config, true)?;
+pub fn run(Arguments { config, all, attrs, save }: Arguments, context: &Context) -> Outcome {
+    let snapshot = context.load_model(config, Needs::Plan, true)?;
     let (plan, mut answer) =
         (&snapshot.plan, Answer { problems: snapshot.problems.clone(), ..Answer::default() });
+    if let Some(path) = save {
+        if !formats::has_ending(&path, graph::file::ENDING) {
+            return Err(Diagnostic::new(
+                Code::BadArgument,
+                "a graph file's name must end in .graph",
+            )
+            .into());
+        }
+        let text = plan.graph.to_file()?;
+        formats::write_new(&path, |file| {
+            std::fs::write(file, text).map_err(|error| formats::unwritable(&path, &error))
+        })?;
+        answer.text.push(line(format!("wrote {}", path.display()), PLAIN));
+        return Ok(answer);
+    }
     match (context.format.json, attrs || plan.graph.class.is_empty()) {
         (true, _) => answer.json = json(plan),
         (false, true) => answer.text = attributes(plan),
@@ -49,9 +69,12 @@ fn exprs(plan: &Plan, fold: bool) -> Vec<Line> {
         plan.topology.mesh
     );
     let mut lines = vec![line(title, STRONG)];
-    for entry in outline.entries(plan, Filter { fold, terse: false, is_open: &|_| true }) {
+    for entry in outline.entries(
+        plan,
+        Filter { fold, unfolded: None, terse: false, flat: false, is_open: &|_| true },
+    ) {
         let mut line = line("  ".repeat(entry.depth), PLAIN);
-        line.extend(outline::label(plan, entry, false));
+        line.extend(outline::label(plan, entry, false, false));
         line.push_span(span(" ".repeat(EXPR_WIDTH.saturating_sub(line.width())), PLAIN));
         line.extend(
             outline.columns(plan, entry).into_iter().flat_map(|column| [span("  ", PLAIN), column]),

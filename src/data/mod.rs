@@ -22,7 +22,7 @@ mod tokenizer;
 mod verdicts;
 
 pub use batch::{Batch, BatchField};
-pub use builders::{Builder, Built, Cloze, Mark, Recipe, Sequence, token_fields};
+pub use builders::{Builder, Built, Cloze, Mark, Recipe, Sequence, numeric_field, token_fields};
 pub use config::{DataConfig, LoaderConfig, TaskConfig};
 pub use fields::{FieldConfig, FieldsConfig};
 pub use findings::grouped;

@@ -2,6 +2,7 @@
 
 mod choice;
 mod column;
+mod compute;
 mod cpu;
 mod cuda;
 mod dtype;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use choice::DeviceChoice;
 pub(crate) use column::{Column, Misfit};
+pub(crate) use compute::failed;
 pub(crate) use cuda::{Card, Driver};
 pub use dtype::{DType, Element, Scalar};
 pub(crate) use samples::Samples;

@@ -31,6 +31,15 @@ pub fn bytes(n: usize) -> String {
     }
 }
 
+/// Four significant digits, or all of a whole number: `0.1235`, `1.24e-5`, `49152`.
+pub fn number(x: f64) -> String {
+    match x.abs() {
+        size if !size.is_finite() || (x.fract() == 0.0 && size < 1e9) => x.to_string(),
+        size @ 1e-3..1e4 => format!("{x:.0$}", (3.0 - size.log10().floor()) as usize),
+        _ => format!("{x:.2e}"),
+    }
+}
+
 /// `35 µs`, `1.2 ms`.
 pub fn duration(time: std::time::Duration) -> String {
     match time.as_micros() {

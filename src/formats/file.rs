@@ -119,6 +119,26 @@ pub fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
 }
 
+pub fn has_ending(path: &Path, ending: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+}
+
+pub fn unwritable(path: &Path, error: &io::Error) -> Diagnostic {
+    let help = match error.kind() {
+        io::ErrorKind::AlreadyExists => "name a new file; none is ever overwritten",
+        _ => "name a file in a folder that you may write to",
+    };
+    Diagnostic::new(Code::BadArgument, format!("cannot write {}: {error}", path.display()))
+        .help(help)
+}
+
+/// Makes a file that does not exist yet, from a temporary one that `fill` writes.
+pub fn write_new(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let file = temporary_beside(path).map_err(|error| unwritable(path, &error))?;
+    fill(file.path())?;
+    file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path, &error.error))
+}
+
 /// Opens a regular file. A pipe or a device could block for ever, or never end.
 pub fn open(path: &Path) -> Result<File> {
     let open = || match path.metadata()?.is_file() {

@@ -14,6 +14,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
 const MAX_DOWNLOAD: u64 = 256 << 20;
+const MAX_WEIGHTS_DOWNLOAD: u64 = 64 << 30;
 const MAX_REDIRECTS: usize = 5;
 
 pub struct Hub {
@@ -100,11 +101,16 @@ impl Hub {
         };
         let blob = root.join("blobs").join(&etag);
         if !blob.exists() {
-            let mut response = self.authorized(agent.get(&url)).call()?;
+            let is_weights = name.ends_with(".safetensors");
+            let (limit, minutes) =
+                if is_weights { (MAX_WEIGHTS_DOWNLOAD, 240) } else { (MAX_DOWNLOAD, 5) };
+            let request = self.authorized(agent.get(&url)).config();
+            let mut response =
+                request.timeout_global(Some(Duration::from_secs(60 * minutes))).build().call()?;
             if !response.status().is_success() {
                 return Err(format!("the hub answered {}", response.status()).into());
             }
-            write_whole(&blob, response.body_mut().with_config().limit(MAX_DOWNLOAD).reader())?;
+            write_whole(&blob, response.body_mut().with_config().limit(limit).reader())?;
         }
         let snapshot = root.join("snapshots").join(&commit);
         fs::create_dir_all(&snapshot)?;

@@ -2,10 +2,13 @@
 
 mod file;
 mod hub;
+mod mapped;
 pub mod pickle;
 mod repo;
 
 pub use file::{
-    Opened, Stamp, json_reason, open, read_bytes, read_json, read_text, temporary_beside,
+    Opened, Stamp, has_ending, json_reason, open, read_bytes, read_json, read_text,
+    temporary_beside, unwritable, write_new,
 };
+pub use mapped::Mapped;
 pub use repo::{Repo, Touched};

@@ -3,6 +3,7 @@
 //! The six kinds of expr are those of MegEngine's traced modules.
 
 mod args;
+pub(crate) mod file;
 mod ops;
 mod rule;
 mod text;
@@ -11,7 +12,9 @@ mod tracer;
 use std::ops::Range;
 
 pub use args::{Arg, Args};
-pub(crate) use ops::{ATTENTION, IGNORED, Site, compute_type};
+#[cfg(test)]
+pub(crate) use ops::names as op_names;
+pub(crate) use ops::{ATTENTION, IGNORED, Site};
 pub(crate) use rule::{Dim, FactorKind, Linearity, Rule};
 pub(crate) use tracer::Spelling;
 pub use tracer::{Module, Tracer};
@@ -194,6 +197,11 @@ impl Graph {
             _ => None,
         });
         own.filter(|&(_, node)| self.fact(node).is_some())
+    }
+
+    /// `None` if no module is marked as one.
+    pub(crate) fn layers(&self) -> Option<usize> {
+        Some(self.exprs.iter().filter(|expr| expr.is_layer()).count()).filter(|&count| count > 0)
     }
 
     pub(crate) fn node_count(&self) -> usize {

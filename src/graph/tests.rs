@@ -58,9 +58,9 @@ fn all_six_kinds_are_recorded_with_their_arguments_as_written() {
     insta::assert_snapshot!(graph, @r#"
     %self = Input(self)  Block
     %x = Input(x)  f32[2,4]
+    %2 = Constant(f32[1,4] [1.0, 1.0, 1.0, 1.0])  f32[1,4]
     %scale = GetAttr(%self, "scale")  Block
-    %3 = Constant(f32[1,4] [1.0, 1.0, 1.0, 1.0])  f32[1,4]
-    %9, %10 = CallMethod(%scale, __call__)([%x], other=%3)  f32[2,4], f32[1,4]
+    %9, %10 = CallMethod(%scale, __call__)([%x], other=%2)  f32[2,4], f32[1,4]
       %self = Input(self)  Block
       %5 = Input(input)  f32[2,4]
       %6 = Input(other)  f32[1,4]

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde_json::Value as Json;
+
 use super::{Arg, Args, ExprId, ExprKind, Fact, Graph, Node, NodeKind};
 use crate::diagnostic::words;
 
@@ -68,7 +70,7 @@ impl Printer<'_> {
         let value = match &expr.kind {
             ExprKind::Input { name } => format!("Input({name})"),
             ExprKind::GetAttr { owner, name } => {
-                format!("GetAttr({}, {name:?})", self.graph.label(*owner))
+                format!("GetAttr({}, {})", self.graph.label(*owner), Json::from(&name[..]))
             }
             ExprKind::CallMethod { receiver, method } if self.short => {
                 format!("{}.{method}({args})", self.node(*receiver))
@@ -107,10 +109,12 @@ impl Printer<'_> {
             Arg::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
             Arg::Int(n) => n.to_string(),
             Arg::Float(x) => format!("{x:?}"),
-            Arg::Text(text) => format!("{text:?}"),
+            Arg::Text(text) => Json::from(&text[..]).to_string(),
             Arg::List(items) => words::list(items.iter().map(|item| self.arg(item))),
             Arg::Dict(items) => {
-                let items = items.iter().map(|(key, item)| format!("{key:?}: {}", self.arg(item)));
+                let items = items
+                    .iter()
+                    .map(|(key, item)| format!("{}: {}", Json::from(&key[..]), self.arg(item)));
                 format!("{{{}}}", words::join(items, ", "))
             }
         }

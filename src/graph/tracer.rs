@@ -6,7 +6,7 @@ use super::args::exactly;
 use super::{
     Action, Arg, Args, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind, Weight, ops,
 };
-use crate::device::DType;
+use crate::device::{DType, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// Model code, written once against the [`Tracer`].
@@ -52,8 +52,14 @@ pub struct Tracer {
     layers_entered: usize,
 }
 
-/// Whether an op that is no method is a CallFunction or an Apply.
 #[derive(Clone, Copy)]
+pub(crate) enum Callee<'a> {
+    Attribute { name: &'a str, is_layer: bool },
+    Untraced,
+}
+
+/// Whether an op that is no method is a CallFunction or an Apply.
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Spelling {
     Function,
     Operator,
@@ -100,7 +106,7 @@ impl Tracer {
         module: &dyn Module,
         args: Args,
     ) -> Result<[Node; N]> {
-        self.call_attribute(name, module, args, false)
+        self.call(Callee::Attribute { name, is_layer: false }, module, args)
     }
 
     /// Calls a module that is no attribute of the current one. It is captured as a Constant.
@@ -109,9 +115,7 @@ impl Tracer {
         module: &dyn Module,
         args: Args,
     ) -> Result<[Node; N]> {
-        let receiver =
-            self.value("constant", ExprKind::Constant { value: None }, module_kind(module), None);
-        self.call(receiver, module.class(), module, args, false)
+        self.call(Callee::Untraced, module, args)
     }
 
     /// Calls an op as a function: `linear(x, weight)`.
@@ -141,8 +145,7 @@ impl Tracer {
         module: &dyn Module,
         args: Args,
     ) -> Result<[Node; N]> {
-        self.layers_entered += 1;
-        self.call_attribute(name, module, args, true)
+        self.call(Callee::Attribute { name, is_layer: true }, module, args)
     }
 
     pub(crate) fn weight(
@@ -164,27 +167,38 @@ impl Tracer {
         Ok(node)
     }
 
-    fn call_attribute<const N: usize>(
-        &mut self,
-        name: &str,
-        module: &dyn Module,
-        args: Args,
-        is_layer: bool,
-    ) -> Result<[Node; N]> {
-        let kind = ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() };
-        let receiver = self.value(&format!("{name}:module"), kind, module_kind(module), None);
-        self.call(receiver, name, module, args, is_layer)
-    }
-
     fn call<const N: usize>(
         &mut self,
-        receiver: Node,
-        name: &str,
+        callee: Callee,
         module: &dyn Module,
         args: Args,
-        is_layer: bool,
     ) -> Result<[Node; N]> {
-        let (mut args, path) = (self.capture(args)?, self.path(name));
+        exactly(self.call_module(callee, module, args)?, "outputs")
+            .map_err(|error| error.context(module.class()))
+    }
+
+    /// Calls a module that gives any number of outputs.
+    pub(crate) fn call_module(
+        &mut self,
+        callee: Callee,
+        module: &dyn Module,
+        args: Args,
+    ) -> Result<Vec<Node>> {
+        let (name, is_layer, fetch, kind) = match callee {
+            Callee::Attribute { name, is_layer } => (
+                name,
+                is_layer,
+                format!("{name}:module"),
+                ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() },
+            ),
+            Callee::Untraced => {
+                (module.class(), false, "constant".to_owned(), ExprKind::Constant { value: None })
+            }
+        };
+        let mut args = self.capture(args)?;
+        self.layers_entered += usize::from(is_layer);
+        let receiver = self.value(&fetch, kind, module_kind(module), None);
+        let path = self.path(name);
         let call =
             self.record(name, ExprKind::CallMethod { receiver, method: "__call__" }, args.clone());
         let inner = Scope { call: Some(call), path: path.clone(), this: receiver };
@@ -208,7 +222,7 @@ impl Tracer {
         let outputs = returned
             .into_iter()
             .map(|inner| self.output(call, self.graph.node(inner).kind.clone(), Some(inner)));
-        exactly(outputs.collect(), "outputs").map_err(|error| error.context(name))
+        Ok(outputs.collect())
     }
 
     fn op<const N: usize>(
@@ -247,14 +261,22 @@ impl Tracer {
         Ok(kinds.into_iter().map(|kind| self.output(expr, kind, None)).collect())
     }
 
+    pub(crate) fn constant(&mut self, tensor: Tensor) -> Node {
+        let fact = Fact { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
+        self.value(
+            "constant",
+            ExprKind::Constant { value: Some(tensor) },
+            NodeKind::Tensor(fact),
+            None,
+        )
+    }
+
     /// Records each untraced tensor as a Constant, ahead of the expr that uses it.
     fn capture(&mut self, mut args: Args) -> Result<Args> {
         args.all_nodes().into_iter().try_for_each(|node| self.check(node))?;
         args.for_each_leaf(&mut |_, leaf| {
             if let Arg::Untraced(tensor) = leaf {
-                let fact = Fact { dtype: tensor.dtype(), shape: tensor.shape().to_vec() };
-                let kind = ExprKind::Constant { value: Some(tensor.clone()) };
-                *leaf = Arg::Node(self.value("constant", kind, NodeKind::Tensor(fact), None));
+                *leaf = Arg::Node(self.constant(tensor.clone()));
             }
         });
         Ok(args)

@@ -106,6 +106,12 @@ impl Mesh {
         rank - self.coord(rank, axis) * self.stride(axis) + coord * self.stride(axis)
     }
 
+    pub(crate) fn with_size(&self, name: &str, size: usize) -> Self {
+        let resized =
+            |(own, old): &(String, usize)| (own.clone(), if own == name { size } else { *old });
+        Self { axes: self.axes.iter().map(resized).collect() }
+    }
+
     /// One stage's mesh. A pure pipeline keeps an axis of one rank, for notations to address.
     pub(crate) fn without_pp(&self) -> Self {
         let axes: Vec<_> = self.axes.iter().filter(|(name, _)| name != PP).cloned().collect();

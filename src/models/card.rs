@@ -48,6 +48,10 @@ impl ModelCard {
         self.get("pad_token_id")?.as_u64()?.try_into().ok()
     }
 
+    pub(super) fn set(&mut self, key: &str, size: usize) {
+        self.json.insert(key.to_owned(), size.into());
+    }
+
     /// A null counts as absent, as it does in transformers.
     pub(super) fn get(&self, key: &str) -> Option<&Value> {
         self.json.get(key).filter(|value| !value.is_null())

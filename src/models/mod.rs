@@ -1,19 +1,31 @@
-//! Architectures, each written once against the tracer, and the `config.json` that sizes them.
+//! Models: architectures that are written once against the tracer, files of graphs, and weights.
 
 mod bert;
 mod card;
+mod checkpoint;
 mod decoder;
 mod gpt2;
 mod layers;
 mod loss;
+mod run;
+mod weights;
 
-pub use card::ModelCard;
+use std::path::Path;
+use std::sync::Arc;
+
+use card::ModelCard;
+pub use checkpoint::{Checkpoint, INDEX, SINGLE, files_in_index};
 pub use loss::{LABELS, LOSS, Loss};
+pub use run::{RANDOM, RunConfig};
+pub use weights::{Weights, stored_names, uniform};
 
 use crate::config::Section;
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
-use crate::graph::{Graph, Module};
+use crate::formats;
+use crate::graph::{self, Graph, Module};
+
+const MAX_GRAPH_MIB: u64 = 64;
 
 /// `[model]`.
 #[derive(Clone, Debug)]
@@ -55,6 +67,87 @@ pub struct Roles {
     pub blocks: &'static [&'static str],
 }
 
+#[derive(Debug)]
+pub enum Model {
+    /// One of our architectures, which can be traced for any shape.
+    Card(ModelCard),
+    Graph(Arc<Graph>),
+}
+
+impl Model {
+    /// Whether a file's name says that it holds a model.
+    pub fn is_named_like_one(path: &Path) -> bool {
+        path.ends_with("config.json") || formats::has_ending(path, graph::file::ENDING)
+    }
+
+    pub fn load(path: &Path, config: &ModelConfig) -> Result<Self> {
+        if formats::has_ending(path, "json") {
+            ModelCard::load(path, config).map(Self::Card)
+        } else if formats::has_ending(path, graph::file::ENDING) {
+            Ok(Self::Graph(
+                Graph::from_file(path, &formats::read_text(path, MAX_GRAPH_MIB)?)?.into(),
+            ))
+        } else {
+            Err(Diagnostic::new(Code::Unsupported, format!("{} is no model", path.display()))
+                .help("name a folder with a config.json, a hub repository, or a .graph file"))
+        }
+    }
+
+    fn card(&self) -> Option<&ModelCard> {
+        if let Self::Card(card) = self { Some(card) } else { None }
+    }
+
+    pub fn layers(&self) -> Option<usize> {
+        match self {
+            Self::Card(card) => card.layers(),
+            Self::Graph(graph) => graph.layers(),
+        }
+    }
+
+    pub fn vocab_size(&self) -> Option<usize> {
+        self.card()?.vocab_size()
+    }
+
+    pub fn pad_token_id(&self) -> Option<u32> {
+        self.card()?.pad_token_id()
+    }
+
+    pub fn roles(&self) -> Option<&'static Roles> {
+        Some(architecture(self.card()?).ok()?.0.roles)
+    }
+
+    /// `None` for a model that is not known to give logits.
+    pub fn is_causal(&self) -> Option<bool> {
+        architecture(self.card()?)
+            .ok()
+            .and_then(|(own, has_head)| has_head.then_some(own.is_causal))
+    }
+
+    pub fn trace(&self, feed: Feed) -> Result<Arc<Graph>> {
+        match self {
+            Self::Card(card) => trace(card, feed).map(Arc::new),
+            Self::Graph(graph) if feed.loss.is_none() => Ok(graph.clone()),
+            Self::Graph(_) => Err(only_built_in("a loss can be added")),
+        }
+    }
+
+    /// The model that `[run]` asks for in place of this one, with a label for it.
+    pub fn reduced(&self, run: &RunConfig, tp: usize) -> Result<Option<(Self, String)>> {
+        match self.card() {
+            Some(card) => Ok(run.reduce(card, tp)?.map(|(card, label)| (Self::Card(card), label))),
+            None if run.shrink || run.layers.is_some() => {
+                Err(only_built_in("`shrink` and `layers` apply"))
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+fn only_built_in(what: &str) -> Diagnostic {
+    Diagnostic::new(Code::Unsupported, format!("{what} only to a built-in architecture"))
+        .help("remove that setting")
+}
+
 struct Architecture {
     model_type: &'static str,
     /// The class with a language-model head, and the one without.
@@ -90,11 +183,7 @@ fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
     })
 }
 
-pub fn roles(card: &ModelCard) -> Option<&'static Roles> {
-    architecture(card).ok().map(|(own, _)| own.roles)
-}
-
-pub fn trace(card: &ModelCard, Feed { batch, length, loss }: Feed) -> Result<Graph> {
+fn trace(card: &ModelCard, Feed { batch, length, loss }: Feed) -> Result<Graph> {
     let ((own, has_head), shape) = (architecture(card)?, [batch, length]);
     let model = (own.build)(card, has_head)?;
     let names = own.inputs.iter().chain(loss.map(|_| &LABELS));

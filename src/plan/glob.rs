@@ -12,6 +12,12 @@ pub struct Glob {
     pattern: Option<Regex>,
 }
 
+impl PartialEq for Glob {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
 impl Glob {
     pub fn new(text: String, at: &Location) -> Result<Self> {
         let translated = regex::escape(&text)

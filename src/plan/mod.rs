@@ -9,6 +9,7 @@ mod parallel;
 mod propagate;
 mod reasons;
 mod solve;
+mod spot;
 mod style;
 mod styled;
 mod tensors;
@@ -19,10 +20,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use config::PlanConfig;
-pub use flow::{Flow, Mode, Step, StepId, StepKind, Value, ValueId};
+pub use flow::{Flow, Mode, Step, StepId, StepKind, Tracking, Value, ValueId};
 pub use glob::Glob;
 pub use memory::{Memory, Usage};
 pub use ops::PlannedOp;
+pub use spot::{Mark, Spot, is_plumbing};
 pub use tensors::{PlannedTensor, TensorKind};
 pub use traffic::{Tally, Traffic};
 

@@ -179,6 +179,7 @@ impl Solver<'_> {
             _ if rule.factors[claim.factor].kind == FactorKind::Whole => {
                 return Err(Obstacle::Whole);
             }
+            _ if rule.factors[claim.factor].size == 1 => return Err(Obstacle::Indivisible),
             Some(other) if other != claim.factor => return Err(Obstacle::Contested),
             _ if !before.axes.is_empty() && before.segments != claim.segments => {
                 return Err(Obstacle::Segments);

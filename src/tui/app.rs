@@ -8,13 +8,15 @@ use crossterm::event::KeyEvent;
 use ratatui::layout::Size;
 
 use super::changes::Changes;
-use super::keys::Prompt;
+use super::debug::{self, Debugger};
+use super::keys::{Direction, Prompt};
 use super::panes::Pane;
 use super::search::{Pick, PickQuery, Picked};
 use super::work::{BatchPage, BatchQuery, RowsPage, RowsQuery};
 use crate::data::{Batch, Cursor, Loader};
 use crate::diagnostic::{Diagnostic, Problems, Subject};
 use crate::formats::Stamp;
+use crate::plan::Mark;
 use crate::view::outline::Outline;
 use crate::workspace::{Audit, Audited, Snapshot};
 
@@ -34,6 +36,7 @@ pub enum Message {
     Picked(Picked),
     Rows(RowsPage),
     Batch(Box<BatchPage>),
+    Ran(Box<debug::Page>),
 }
 
 /// The last config that could be read, and its answers.
@@ -48,7 +51,8 @@ pub struct Shown {
 pub enum Overlay {
     #[default]
     None,
-    Help,
+    /// Whether it lists the Graph pane's own keys.
+    Help(bool),
     Prompt(Prompt, String),
 }
 
@@ -66,9 +70,14 @@ pub struct Selection {
     pub slot: Option<usize>,
     pub column: usize,
     pub by_position: bool,
-    pub expr: String,
-    /// Which of the moves beside that expr, if not the expr itself.
-    pub beside: Option<usize>,
+    pub expr: Mark,
+    /// The layer that is shown though it is like an earlier one.
+    pub unfolded: String,
+    pub is_flat: bool,
+    /// What is being looked for among the exprs.
+    pub search: Option<String>,
+    /// The last jump along a value: which way, from where, and to where.
+    pub followed: Option<(Direction, Mark, Mark)>,
     /// The modules that are folded or unfolded against their default.
     pub toggled: HashSet<String>,
     pub all_exprs: bool,
@@ -105,6 +114,7 @@ pub struct App {
     pub rows: Option<RowsPage>,
     pub batch: Option<BatchPage>,
     pub changes: Changes,
+    pub debugger: Debugger,
 }
 
 impl App {
@@ -171,6 +181,9 @@ impl App {
         let page = self.batch.as_ref().filter(|_| self.stale.is_none());
         problems.extend(page.and_then(|page| page.no_gpu.clone()));
         problems.extend(page.and_then(|page| page.values.as_ref().err().cloned()));
+        problems.extend(
+            self.ran().filter(|_| self.stale.is_none()).iter().flat_map(|ran| ran.problems.clone()),
+        );
         problems.extend(self.watch_fault.clone());
         problems.sorted()
     }
@@ -183,6 +196,7 @@ impl App {
     /// Whether some of what is on screen is about to be replaced.
     pub fn is_waiting(&self) -> bool {
         self.finished != self.wanted
+            || self.is_running()
             || PickQuery::of(self).is_some_and(|query| {
                 self.picked.as_ref().is_none_or(|picked| picked.query != query)
             })

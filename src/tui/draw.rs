@@ -14,7 +14,7 @@ use ratatui::widgets::{Clear, Paragraph, Wrap};
 use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Overlay};
-use super::keys::{BINDINGS, Prompt};
+use super::keys::{BINDINGS, GRAPH_BINDINGS, Prompt};
 use super::panes::{self, Pane};
 use crate::diagnostic::{Problems, Severity, words};
 use crate::view::problem;
@@ -45,8 +45,8 @@ pub fn draw(app: &App, frame: &mut Frame) {
         Paragraph::new(vec![status(app, &problems, width), keys(app, width)]),
         footer.inner(Margin::new(1, 0)),
     );
-    if let Overlay::Help = app.overlay {
-        draw_help(frame);
+    if let Overlay::Help(of_graph) = app.overlay {
+        draw_help(frame, of_graph);
     }
 }
 
@@ -156,6 +156,12 @@ fn status(app: &App, problems: &Problems, width: usize) -> Line {
 fn keys(app: &App, width: usize) -> Line {
     if let Overlay::Prompt(prompt, text) = &app.overlay {
         let (label, hint) = match prompt {
+            Prompt::GoTo if app.pane == Pane::Graph => {
+                (": ", " break WHAT, slice 0, 4:8, save FILE, step N or rank N")
+            }
+            Prompt::Search if app.pane == Pane::Graph => {
+                ("search: ", " a name, a glob, a type or a %id")
+            }
             Prompt::GoTo => ("go to: ", " step N, rank N, epoch N or row N"),
             Prompt::Search => ("search: ", " text in any column"),
             Prompt::Filter => ("only rows with: ", " text in any column"),
@@ -189,9 +195,13 @@ fn keys(app: &App, width: usize) -> Line {
     line
 }
 
-fn draw_help(frame: &mut Frame) {
+fn draw_help(frame: &mut Frame, of_graph: bool) {
+    let (bindings, title) = match of_graph {
+        true => (GRAPH_BINDINGS, "The debugger's keys (? shows the others)"),
+        false => (BINDINGS, "Keys (any key closes this)"),
+    };
     let mut lines = table(
-        BINDINGS
+        bindings
             .iter()
             .map(|binding| vec![span(binding.shown, ACCENT), span(binding.meaning, PLAIN)])
             .collect(),
@@ -205,5 +215,5 @@ fn draw_help(frame: &mut Frame) {
         .area()
         .centered(Constraint::Length(width), Constraint::Length(lines.len() as u16 + 2));
     frame.render_widget(Clear, area);
-    panes::boxed(frame, area, "Keys (any key closes this)", lines);
+    panes::boxed(frame, area, title, lines);
 }

@@ -2,6 +2,9 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use super::debug::Command;
+use crate::exec::debugger::Motion;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Show(usize),
@@ -19,11 +22,20 @@ pub enum Action {
     OtherView,
     Prompt(Prompt),
     NextMatch(isize),
+    Debug(Command),
+    Flatten,
+    Follow(Direction),
     Sample,
     Cancel,
     Reload,
     Help,
     Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Producer,
+    User,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,13 +93,41 @@ pub const BINDINGS: &[Binding] = &[
     Binding { shown: "q  ^c", meaning: "quit", keys: &[(char('q'), Quit), (Control('c'), Quit)] },
 ];
 
-pub fn action(event: KeyEvent) -> Option<Action> {
+/// In the Graph pane, these come first.
+#[rustfmt::skip]
+pub const GRAPH_BINDINGS: &[Binding] = &[
+    Binding { shown: "s  F11", meaning: "step: run the next expr or collective", keys: &[
+        (char('s'), Debug(Command::Move(Motion::Into))), (Plain(K::F(11)), Debug(Command::Move(Motion::Into)))] },
+    Binding { shown: "n  F10", meaning: "step over a module", keys: &[
+        (char('n'), Debug(Command::Move(Motion::Over))), (Plain(K::F(10)), Debug(Command::Move(Motion::Over)))] },
+    Binding { shown: "o", meaning: "step out of this module", keys: &[(char('o'), Debug(Command::Move(Motion::Out)))] },
+    Binding { shown: "S  Backspace", meaning: "step back", keys: &[
+        (char('S'), Debug(Command::Move(Motion::Back))), (Plain(K::Backspace), Debug(Command::Move(Motion::Back)))] },
+    Binding { shown: "c  F5", meaning: "continue to a breakpoint, a divergence or a NaN", keys: &[
+        (char('c'), Debug(Command::Continue)), (Plain(K::F(5)), Debug(Command::Continue))] },
+    Binding { shown: "u", meaning: "run to the selected row", keys: &[(char('u'), Debug(Command::ToCursor))] },
+    Binding { shown: "R  X  Esc", meaning: "back to the start; end the run; interrupt it", keys: &[
+        (char('R'), Debug(Command::Restart)), (char('X'), Debug(Command::Close))] },
+    Binding { shown: "b  F9", meaning: "breakpoint on this row", keys: &[(char('b'), Debug(Command::Break)), (Plain(K::F(9)), Debug(Command::Break))] },
+    Binding { shown: ":break WHAT", meaning: "on a glob, or on collective, nan or divergence", keys: &[] },
+    Binding { shown: "w", meaning: "watch this tensor", keys: &[(char('w'), Debug(Command::Watch))] },
+    Binding { shown: "v", meaning: "view: layout, whole, shard, difference, loss", keys: &[(char('v'), Debug(Command::NextView))] },
+    Binding { shown: ":slice 0, 4:8", meaning: "pick the values to show", keys: &[] },
+    Binding { shown: ":save FILE", meaning: "write them as .safetensors or .npy", keys: &[] },
+    Binding { shown: "p  U", meaning: "jump to a producer, or to a user; again for the next", keys: &[
+        (char('p'), Follow(Direction::Producer)), (char('U'), Follow(Direction::User))] },
+    Binding { shown: "/  n N", meaning: "search by name, glob, type or %id", keys: &[] },
+    Binding { shown: "f  a", meaning: "flatten the modules; show every layer and expr", keys: &[(char('f'), Flatten)] },
+];
+
+pub fn action(event: KeyEvent, in_graph: bool) -> Option<Action> {
     let key = match event.code {
         K::Char(c) if event.modifiers == KeyModifiers::CONTROL => Control(c),
         code => Plain(code),
     };
-    BINDINGS
-        .iter()
+    let own = if in_graph { GRAPH_BINDINGS } else { &[] };
+    own.iter()
+        .chain(BINDINGS)
         .flat_map(|binding| binding.keys)
         .find(|(own, _)| *own == key)
         .map(|(_, action)| *action)

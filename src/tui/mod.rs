@@ -3,6 +3,7 @@
 
 mod app;
 mod changes;
+mod debug;
 mod draw;
 mod keys;
 mod panes;
@@ -24,7 +25,7 @@ use self::app::Message;
 use self::runtime::Runtime;
 use crate::workspace::Workspace;
 
-/// How often the progress of a pass over the data is redrawn.
+/// How often the progress of a run, or of a pass over the data, is redrawn.
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
 
 /// Gives the exit status, or why the app could not run.
@@ -42,7 +43,9 @@ pub fn run(workspace: Workspace, is_demo: bool) -> io::Result<crate::Result<u8>>
             return Ok(ending);
         }
         terminal.draw(|frame| draw::draw(&runtime.app, frame))?;
-        runtime.step(runtime.app.progress().map(|_| PROGRESS_TICK));
+        runtime.step(
+            (runtime.app.progress().is_some() || runtime.app.is_running()).then_some(PROGRESS_TICK),
+        );
     }
 }
 

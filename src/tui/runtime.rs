@@ -1,12 +1,14 @@
 //! The threads behind the panes. The drawing thread only ever sends and receives.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use ratatui::layout::Size;
 
 use super::app::{App, Generation, Message, Shown};
+use super::debug;
 use super::search::{PickQuery, Running};
 use super::update::update;
 use super::work::{BatchBuilder, BatchQuery, RowsQuery};
@@ -26,6 +28,7 @@ pub struct Runtime {
     batches: Worker<BatchQuery, Arc<Snapshot>>,
     picks: Worker<PickQuery, (Arc<Snapshot>, Arc<Progress>)>,
     picking: Running,
+    runs: Worker<debug::Query, (Arc<Snapshot>, Arc<Progress>)>,
 }
 
 impl Runtime {
@@ -35,7 +38,7 @@ impl Runtime {
         let watcher = Watcher::start(move || drop(on_change.send(Message::FilesChanged)));
         let (path, watch_fault) =
             (workspace.origin.path().to_owned(), watcher.as_ref().err().cloned());
-        let mut builder = BatchBuilder::default();
+        let (mut builder, mut runner) = (BatchBuilder::default(), debug::Runner::default());
         let mut runtime = Self {
             app: App { path, is_demo, size, watch_fault, wanted: Generation(1), ..App::default() },
             workspace: Arc::new(workspace),
@@ -68,6 +71,12 @@ impl Runtime {
                 },
             ),
             picking: Running::default(),
+            runs: Worker::start(
+                &sender,
+                move |query, (from, progress): (Arc<Snapshot>, Arc<Progress>), reply| {
+                    reply(Message::Ran(runner.answer(query, &from, &progress).into()))
+                },
+            ),
             sender,
             inbox,
         };
@@ -107,6 +116,17 @@ impl Runtime {
             self.picking = Running::default();
         }
         self.picks.ask(pick, || (snapshot.clone(), self.picking.0.clone()));
+        let run = debug::Query::of(&self.app);
+        let aim = |query: &Option<debug::Query>| {
+            query.as_ref().map(|own| (own.generation, own.cursor.step, own.goal.clone()))
+        };
+        let is_cancelled = self.app.debugger.progress.cancelled.load(Relaxed);
+        // Looking at another tensor lets the run go on. Only another goal interrupts it.
+        if aim(&run) != aim(&self.runs.asked) || (is_cancelled && !self.app.is_running()) {
+            debug::cancel(&self.app);
+            self.app.debugger.progress = Arc::default();
+        }
+        self.runs.ask(run, || (snapshot.clone(), self.app.debugger.progress.clone()));
         self.audits.ask(Some(generation).filter(|_| !self.app.is_preview()), || {
             self.app.audit.insert(self.workspace.audit(snapshot)).clone()
         });

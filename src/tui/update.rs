@@ -4,12 +4,13 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::{App, Generation, Message, Overlay, Shown, moved};
 use super::changes::Changes;
+use super::debug::{self, Command};
 use super::keys::{self, Action, Prompt};
 use super::panes::{self, Pane};
 use super::search::{Pick, PickQuery};
 use crate::diagnostic::{Problems, Subject};
 
-const MAX_PROMPT: usize = 80;
+const MAX_PROMPT: usize = 240;
 
 pub fn update(app: &mut App, message: Message) {
     let is_shown =
@@ -49,7 +50,9 @@ pub fn update(app: &mut App, message: Message) {
             }
             app.batch = Some(*page);
         }
+        Message::Ran(page) if is_shown(page.query.generation) => debug::receive(app, *page),
         Message::Loaded(..)
+        | Message::Ran(_)
         | Message::Previewed(_)
         | Message::Picked(_)
         | Message::Audited(..)
@@ -80,12 +83,21 @@ fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems
 
 fn press(app: &mut App, key: KeyEvent) {
     app.notice = None;
-    let action = keys::action(key);
+    let action = match keys::action(key, app.pane == Pane::Graph) {
+        // During a search, `n` is the next match, as it is everywhere else.
+        Some(Action::Debug(Command::Move(_)))
+            if key.code == KeyCode::Char('n') && app.selection.search.is_some() =>
+        {
+            Some(Action::NextMatch(1))
+        }
+        action => action,
+    };
     match std::mem::take(&mut app.overlay) {
         Overlay::Prompt(prompt, text) if key.modifiers != KeyModifiers::CONTROL => {
             type_in(app, prompt, text, key.code)
         }
-        Overlay::Help if action != Some(Action::Quit) || key.code == KeyCode::Char('q') => {}
+        Overlay::Help(true) if action == Some(Action::Help) => app.overlay = Overlay::Help(false),
+        Overlay::Help(_) if action != Some(Action::Quit) || key.code == KeyCode::Char('q') => {}
         _ => action.into_iter().for_each(|action| act(app, action)),
     }
 }
@@ -106,6 +118,10 @@ fn act(app: &mut App, action: Action) {
         }
         Action::Back if pane == Pane::Data && app.selection.pick.is_some() => {
             app.selection.pick = None
+        }
+        Action::Back if pane == Pane::Graph && app.is_running() => debug::cancel(app),
+        Action::Back if pane == Pane::Graph && app.selection.search.is_some() => {
+            app.selection.search = None
         }
         Action::Back => app.pane = app.came_from.take().unwrap_or(pane),
         Action::HalfPages(by) => {
@@ -131,20 +147,34 @@ fn act(app: &mut App, action: Action) {
             (app.pane, app.selection.pick) = (Pane::Data, Some(Pick::Sample(seed)));
         }
         Action::Cancel => app.audit.take().iter().for_each(|audit| audit.cancel()),
-        Action::Help => app.overlay = Overlay::Help,
+        Action::Help => app.overlay = Overlay::Help(pane == Pane::Graph),
+        Action::Debug(command) => _ = debug::act(app, command),
         Action::Reload => app.wanted.0 += 1,
         Action::Quit => app.exit = Some(Ok(0)),
         Action::Lines(_)
         | Action::Sideways(_)
         | Action::Open
         | Action::OtherView
+        | Action::Flatten
+        | Action::Follow(_)
         | Action::NextMatch(_) => pane.act(app, action),
     }
 }
 
 fn type_in(app: &mut App, prompt: Prompt, mut text: String, key: KeyCode) {
     match key {
-        KeyCode::Enter if prompt == Prompt::GoTo => return app.notice = go_to(app, &text).err(),
+        KeyCode::Enter if prompt == Prompt::GoTo => {
+            let (word, rest) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
+            let outcome = debug::command(app, word, rest.trim())
+                .unwrap_or_else(|| go_to(app, &text).map(|()| String::new()));
+            return app.notice =
+                Some(outcome.unwrap_or_else(|reason| reason)).filter(|said| !said.is_empty());
+        }
+        KeyCode::Enter if prompt == Prompt::Search && app.pane == Pane::Graph => {
+            app.selection.search = Some(text).filter(|text| !text.is_empty());
+            panes::graph::next_match(app, 0);
+            return;
+        }
         KeyCode::Enter => {
             let pick = if prompt == Prompt::Search { Pick::Search } else { Pick::Filter };
             return (app.pane, app.selection.pick) =

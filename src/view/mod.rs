@@ -11,3 +11,4 @@ pub mod style;
 pub mod tensor;
 pub mod text;
 pub mod tokens;
+pub mod values;

@@ -8,9 +8,9 @@ use super::style::{ACCENT, FAINT, PLAIN, SPECIAL, STRONG};
 use super::tensor;
 use super::text::{Span, span};
 use crate::diagnostic::{Diagnostic, words};
-use crate::graph::{Action, ExprId, ExprKind, Graph};
+use crate::graph::{Action, ExprId, ExprKind};
 use crate::layout::Exchange;
-use crate::plan::{Plan, PlannedTensor, StepId};
+use crate::plan::{Plan, PlannedTensor, Spot, StepId, is_plumbing};
 
 #[derive(Debug, Default)]
 pub struct Outline {
@@ -37,8 +37,12 @@ pub struct Entry {
 pub struct Filter<'a> {
     /// Hides all but the first of like layers.
     pub fold: bool,
+    /// A layer that is shown all the same.
+    pub unfolded: Option<ExprId>,
     /// Hides the plumbing.
     pub terse: bool,
+    /// Shows what is in every module, and not the modules.
+    pub flat: bool,
     pub is_open: &'a dyn Fn(ExprId) -> bool,
 }
 
@@ -73,10 +77,6 @@ impl Outline {
         outline
     }
 
-    pub fn is_folded(&self, id: ExprId) -> bool {
-        self.repeats.get(&id) == Some(&0)
-    }
-
     pub fn entries(&self, plan: &Plan, filter: Filter) -> Vec<Entry> {
         let mut entries = Vec::new();
         self.list(plan, filter, None, 0, &mut entries);
@@ -92,16 +92,18 @@ impl Outline {
         entries: &mut Vec<Entry>,
     ) {
         let graph = &plan.graph;
+        let is_folded =
+            |id| filter.fold && self.repeats.get(&id) == Some(&0) && filter.unfolded != Some(id);
         for expr in graph.children(call) {
             let moves = |is_before| {
-                let own = plan
-                    .flow
-                    .moves_beside(expr)
-                    .iter()
-                    .filter(move |&&step| plan.flow.step(step).is_before == is_before);
-                own.map(move |&step| Entry { expr, step: Some(step), depth, repeats: 1 })
+                plan.moves_at(expr, is_before).map(move |Spot { step, .. }| Entry {
+                    expr,
+                    step,
+                    depth,
+                    repeats: 1,
+                })
             };
-            if filter.fold && self.is_folded(expr) {
+            if is_folded(expr) {
                 let is_transfer =
                     |entry: &Entry| entry.step.is_some_and(|step| is_transfer(plan, step));
                 for transfer in moves(true).filter(is_transfer) {
@@ -113,15 +115,16 @@ impl Outline {
                 continue;
             }
             // A module is fetched just before it is called, so its GetAttr folds with it.
-            let is_hidden = filter.terse || (filter.fold && self.is_folded(ExprId(expr.0 + 1)));
+            let is_hidden = filter.terse || is_folded(ExprId(expr.0 + 1));
             if is_hidden && is_plumbing(graph, expr) {
                 continue;
             }
             entries.extend(moves(true));
             let repeats = self.repeats.get(&expr).copied().filter(|_| filter.fold).unwrap_or(1);
-            entries.push(Entry { expr, step: None, depth, repeats });
-            if (filter.is_open)(expr) {
-                self.list(plan, filter, Some(expr), depth + 1, entries);
+            let is_inlined = filter.flat && !graph.body(expr).is_empty();
+            entries.extend((!is_inlined).then_some(Entry { expr, step: None, depth, repeats }));
+            if is_inlined || (filter.is_open)(expr) {
+                self.list(plan, filter, Some(expr), depth + usize::from(!is_inlined), entries);
             }
             entries.extend(moves(false));
         }
@@ -193,35 +196,27 @@ fn is_transfer(plan: &Plan, step: StepId) -> bool {
 }
 
 impl Entry {
-    /// The tensor as this row leaves it: an expr's first output before any move that follows.
+    pub fn spot(self) -> Spot {
+        Spot { expr: self.expr, step: self.step }
+    }
+
+    /// The tensor as this row leaves it. What the config says of it goes with the last row that does.
     pub fn tensor(self, plan: &Plan) -> Option<Arc<PlannedTensor>> {
-        let (flow, expr) = (&plan.flow, plan.graph.expr(self.expr));
-        let mut after =
-            flow.moves_beside(self.expr).iter().copied().filter(|&step| !flow.step(step).is_before);
-        let is_stored = matches!(expr.kind, ExprKind::GetAttr { .. });
-        let value = match self.step {
-            Some(step) if is_stored || after.next_back() != Some(step) => {
-                Some(flow.step(step).outputs[0])
-            }
-            None if !is_stored => after.next().map(|step| flow.step(step).inputs[0]),
-            _ => None,
+        let expr = plan.graph.expr(self.expr);
+        let last = match expr.kind {
+            ExprKind::GetAttr { .. } => None,
+            _ => plan.moves_at(self.expr, false).next_back(),
         };
-        match value {
-            Some(value) => plan.moved_tensor(value).map(Arc::new),
-            None => plan.tensor(*expr.outputs.first()?),
+        match last.unwrap_or(self.expr.into()) == self.spot() {
+            true => plan.tensor(*expr.outputs.first()?),
+            false => plan.moved_tensor(plan.value_at(self.spot())?).map(Arc::new),
         }
     }
 }
 
-/// Exprs that only hand a module, or a module's arguments, along.
-pub fn is_plumbing(graph: &Graph, id: ExprId) -> bool {
-    let expr = graph.expr(id);
-    let names_module = expr.outputs.iter().any(|&node| graph.fact(node).is_none());
-    names_module || (matches!(expr.kind, ExprKind::Input { .. }) && expr.parent.is_some())
-}
-
-/// An entry's expr. In `terse` form, a module's call goes by the module's name.
-pub fn label(plan: &Plan, entry: Entry, terse: bool) -> Vec<Span> {
+/// An entry's expr. In `terse` form, a module's call goes by the module's name, and in
+/// `flat` form an expr goes by its own.
+pub fn label(plan: &Plan, entry: Entry, terse: bool, flat: bool) -> Vec<Span> {
     let (graph, expr) = (&plan.graph, plan.graph.expr(entry.expr));
     if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
         let is_free = step.as_move().is_none_or(|own| !own.exchange.is_collective());
@@ -241,6 +236,13 @@ pub fn label(plan: &Plan, entry: Entry, terse: bool) -> Vec<Span> {
             span(format!("{} = ", graph.labels(&expr.outputs)), PLAIN),
             span(graph.label(*receiver).trim_start_matches('%'), STRONG),
         ],
+        _ if flat => {
+            let parts: Vec<_> = expr.name.split('.').collect();
+            vec![
+                span(format!("{} = ", graph.labels(&expr.outputs)), PLAIN),
+                span(parts[parts.len().saturating_sub(3)..].join("."), PLAIN),
+            ]
+        }
         _ if terse => vec![span(graph.short_text(entry.expr), PLAIN)],
         _ => vec![span(
             graph.expr_text(entry.expr),

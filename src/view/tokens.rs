@@ -22,7 +22,7 @@ fn style(mark: Mark) -> Style {
     }
 }
 
-fn pieces(ids: &[u32], tokenizer: Option<&Tokenizer>) -> Vec<String> {
+pub fn pieces(ids: &[u32], tokenizer: Option<&Tokenizer>) -> Vec<String> {
     tokenizer.map_or_else(|| ids.iter().map(|id| format!("{id} ")).collect(), |own| own.pieces(ids))
 }
 

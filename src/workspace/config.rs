@@ -8,7 +8,7 @@ use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::layout::TopologyConfig;
-use crate::models::ModelConfig;
+use crate::models::{Model, ModelConfig, RunConfig};
 use crate::plan::PlanConfig;
 
 const VERSION: i64 = 1;
@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "ops",
     "parallel",
     "memory",
+    "run",
 ];
 
 /// What the user pointed the program at.
@@ -41,8 +42,8 @@ pub enum Origin {
 
 impl Origin {
     pub fn guess(path: PathBuf) -> Self {
-        let is_toml = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
-        let is_model = path.ends_with("config.json") || path.join("config.json").exists();
+        let is_toml = formats::has_ending(&path, "toml");
+        let is_model = Model::is_named_like_one(&path) || path.join("config.json").exists();
         let is_data = Dataset::is_named_like_one(&path)
             || path.exists()
             || path.with_added_extension("idx").exists();
@@ -90,6 +91,7 @@ pub struct Config {
     pub model: Option<ModelConfig>,
     pub data: DataConfig,
     pub plan: PlanConfig,
+    pub run: RunConfig,
 }
 
 impl Config {
@@ -122,6 +124,7 @@ impl Config {
             model: ModelConfig::read(&root, problems)?,
             data: DataConfig::read(&root, &folder, problems)?,
             plan: PlanConfig::read(&root, problems)?,
+            run: RunConfig::read(&root, problems)?,
             folder,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Config, Model, Workspace};
+use super::{Config, Found, Workspace};
 use crate::data::{
     Builder, DataConfig, Dataset, Loader, ModelFacts, Packs, ReadOptions, Recipe, Shards,
     Tokenizer, TokenizerFiles,
@@ -19,7 +19,7 @@ impl Workspace {
     pub(super) fn load_data(
         &self,
         config: &Config,
-        model: Option<&Model>,
+        model: Option<&Found>,
         topology: Topology,
         touched: &Touched,
         problems: &mut Problems,
@@ -48,7 +48,7 @@ impl Workspace {
         });
         let tokenizer = problems.keep(tokenizer);
         let explained = tokenizer.is_none() || (config.model.is_some() && model.is_none());
-        let (card, mut faults) = (model.map(|model| &model.card), Problems::default());
+        let (card, mut faults) = (model.map(|found| &found.model), Problems::default());
         let facts = ModelFacts {
             pad: card.and_then(|card| card.pad_token_id()),
             vocab_size: card.and_then(|card| card.vocab_size()),
@@ -69,7 +69,7 @@ impl Workspace {
     fn load_tokenizer(
         &self,
         config: &Config,
-        model: Option<&Model>,
+        model: Option<&Found>,
         touched: &Touched,
     ) -> Result<Option<Arc<Tokenizer>>> {
         let own = &config.data.tokenizer;

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::data::{Instance, stack, token_fields};
-use crate::device::{Device, Pad, Samples, Side, StackTimes, Summary, Tensor};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::{Demo, Needs, Origin, Request, Workspace};
+use crate::data::{Cursor, Instance, stack, token_fields};
+use crate::device::{
+    Device, DeviceChoice, Pad, Samples, Side, StackTimes, Summary, Tensor, failed,
+};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result};
+use crate::exec::{self, Run};
 
 /// Rows and tokens.
 pub const SIZES: [(usize, usize); 3] = [(8, 512), (64, 4096), (1024, 512)];
@@ -41,10 +45,43 @@ fn compare_batch(device: &Device, rows: &[Instance]) -> Result<usize> {
         };
         let message =
             format!("the {differs} of {name} ({}) on {device} differ from the CPU's", want.dtype());
-        return Err(Diagnostic::new(Code::GpuMismatch, message)
-            .help("use --device cpu, and report this with the card's name"));
+        return Err(mismatch(message));
     }
     Ok(own.len())
+}
+
+/// Runs the demo's model on its first batch on both, and gives the logits' relative difference.
+pub fn compare_forward(choice: DeviceChoice) -> Result<f64> {
+    let demo = Demo::unpack()?;
+    let logits = |choice| {
+        let loaded = Workspace::new(Origin::Config(demo.config()), Vec::new(), Some(choice))
+            .load(Needs::Both);
+        let snapshot = loaded.outcome.map_err(|problems| problems[0].clone())?;
+        let share = snapshot
+            .shares(&Request { cursor: Cursor::default(), inputs: None }, &mut Problems::default())?
+            .swap_remove(0);
+        let mut run = Run::new(snapshot.prepare(share)?.pass, 0);
+        run.finish()?;
+        match (&run.divergence, run.output()) {
+            (None, Some(logits)) => logits.to_device(&candle_core::Device::Cpu).map_err(failed),
+            _ => Err(mismatch("the demo's sharded run departs from its whole run".to_owned())),
+        }
+    };
+    match exec::difference(&logits(choice)?, &logits(DeviceChoice::Cpu)?, &[])
+        .map_err(failed)?
+        .relative
+    {
+        relative if relative <= exec::TOLERANCE => Ok(relative),
+        relative => Err(mismatch(format!(
+            "the demo's logits differ from the CPU's by {:.1}%",
+            relative * 100.0
+        ))),
+    }
+}
+
+fn mismatch(message: String) -> Diagnostic {
+    Diagnostic::new(Code::GpuMismatch, message)
+        .help("use --device cpu, and report this with the card's name")
 }
 
 /// Exact but for the mean, whose terms are added in another order.

@@ -7,6 +7,7 @@ use crate::diagnostic::Result;
 
 type Cell<V> = Arc<OnceLock<Result<Arc<V>>>>;
 
+#[derive(Debug)]
 pub struct Memo<K, V>(Mutex<HashMap<usize, (K, Cell<V>)>>);
 
 impl<K, V> Default for Memo<K, V> {
@@ -16,6 +17,11 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: PartialEq, V> Memo<K, V> {
+    /// What the first slot holds, whatever its key.
+    pub fn peek(&self) -> Option<Arc<V>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&0)?.1.get()?.clone().ok()
+    }
+
     /// Two loads that want the same key share one computation. A failure is tried again.
     pub fn get(&self, slot: usize, key: K, compute: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -6,7 +6,10 @@ mod data;
 mod demo;
 mod device;
 pub mod doctor;
+mod feed;
 mod memo;
+mod passes;
+mod planner;
 mod watch;
 
 use std::sync::{Arc, Mutex};
@@ -15,22 +18,25 @@ pub use audit::{Audit, Audited};
 pub use config::Origin;
 pub use demo::Demo;
 pub use device::Gpus;
+pub use passes::{Prepared, Request};
 pub use watch::Watcher;
 
 use self::audit::SurveyJob;
 use self::config::Config;
 use self::memo::Memo;
+use self::passes::WeightsKey;
+use self::planner::Planner;
 use crate::config::Override;
 use crate::data::{
     BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
 };
-use crate::device::DeviceChoice;
-use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
+use crate::device::{DType, DeviceChoice};
+use crate::diagnostic::{Code, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
-use crate::layout::{DP, Sharding, Topology};
-use crate::models::{self, Feed, ModelCard, ModelConfig};
-use crate::plan::{Job, Plan};
+
+use crate::models::{self, Feed, Model, ModelConfig, Weights};
+use crate::plan::Plan;
 
 pub struct Workspace {
     pub origin: Origin,
@@ -41,7 +47,9 @@ pub struct Workspace {
     files: Memo<(Shards, ReadOptions), Dataset>,
     packs: Memo<BuildKey, Packs>,
     tokenizer: Memo<TokenizerFiles, Tokenizer>,
-    graph: Memo<(ModelCard, Feed), Graph>,
+    model: Memo<ModelKey, Model>,
+    graph: Memo<(ModelKey, Feed), Arc<Graph>>,
+    weights: Arc<Memo<WeightsKey, Weights>>,
     surveys: Mutex<Vec<Arc<SurveyJob>>>,
 }
 
@@ -58,7 +66,9 @@ pub enum Needs {
 pub struct Snapshot {
     /// An error if a data file cannot be opened.
     pub loader: Result<Loader>,
-    pub plan: Plan,
+    pub plan: Arc<Plan>,
+    planner: Planner,
+    weights: Arc<Memo<WeightsKey, Weights>>,
     pub device: DeviceChoice,
     gpus: Arc<Gpus>,
     pub problems: Problems,
@@ -73,15 +83,31 @@ pub struct Loaded {
     pub stamps: Vec<Stamp>,
 }
 
-struct Model<'a> {
+/// A model's main file, and the config's class and dtype for it.
+type ModelKey = (Stamp, Option<String>, Option<DType>);
+
+struct Found<'a> {
     repo: Repo<'a>,
-    card: ModelCard,
+    key: ModelKey,
+    model: Arc<Model>,
 }
 
 impl Workspace {
     pub fn new(origin: Origin, overrides: Vec<Override>, device: Option<DeviceChoice>) -> Self {
-        let (gpus, files, packs, tokenizer, graph, surveys) = Default::default();
-        Self { origin, overrides, device, gpus, files, packs, tokenizer, graph, surveys }
+        let (gpus, files, packs, tokenizer, model, graph, weights, surveys) = Default::default();
+        Self {
+            origin,
+            overrides,
+            device,
+            gpus,
+            files,
+            packs,
+            tokenizer,
+            model,
+            graph,
+            weights,
+            surveys,
+        }
     }
 
     pub fn load(&self, needs: Needs) -> Loaded {
@@ -100,14 +126,14 @@ impl Workspace {
         let config =
             Config::load(&self.origin, &self.overrides, &Touched::default(), &mut ignored).ok()?;
         let topology = config.topology.resolve(None, &mut ignored);
-        let (loader, plan) =
-            (Ok(data::heads(&config.data, topology.clone())?), Plan::empty(topology));
-        let (device, gpus) = (DeviceChoice::Cpu, self.gpus.clone());
+        let loader = Ok(data::heads(&config.data, topology.clone())?);
         Some(Snapshot {
             loader,
-            plan,
-            device,
-            gpus,
+            planner: Planner::new(config, None, &topology),
+            plan: Plan::empty(topology).into(),
+            weights: self.weights.clone(),
+            device: DeviceChoice::Cpu,
+            gpus: self.gpus.clone(),
             problems: Problems::default(),
             tokenizer_explained: false,
         })
@@ -121,66 +147,60 @@ impl Workspace {
         mut problems: Problems,
     ) -> Snapshot {
         config.data.tasks.retain(|_| needs != Needs::Plan);
-        let model = config.model.as_ref().and_then(|model| {
+        let found = config.model.as_ref().and_then(|model| {
             problems.keep(
-                Model::find(&config, model, touched).map_err(|error| error.at(&model.path.at)),
+                self.find_model(&config, model, touched).map_err(|error| error.at(&model.path.at)),
             )
         });
         let topology = config
             .topology
-            .resolve(model.as_ref().and_then(|model| model.card.layers()), &mut problems);
+            .resolve(found.as_ref().and_then(|found| found.model.layers()), &mut problems);
         let (loader, tokenizer_explained) =
-            self.load_data(&config, model.as_ref(), topology.clone(), touched, &mut problems);
-        let plan = match needs {
-            Needs::Data => Plan::empty(topology),
-            _ => self.plan(&config, model.as_ref(), topology, &mut problems),
-        };
+            self.load_data(&config, found.as_ref(), topology.clone(), touched, &mut problems);
         let (device, gpus) = (self.device.unwrap_or(config.device), self.gpus.clone());
-        Snapshot { loader, plan, device, gpus, problems: problems.sorted(), tokenizer_explained }
+        let names_model = config.model.is_some();
+        let planner =
+            Planner::new(config, found.as_ref().map(|found| found.model.clone()), &topology);
+        let graph = match found {
+            _ if needs == Needs::Data => None,
+            Some(found) => problems.keep(self.trace(&found, &planner)),
+            None => (!names_model).then(Arc::default),
+        };
+        let plan = match graph {
+            Some(graph) => planner.plan(graph, &topology, &mut problems),
+            None => Plan::empty(topology),
+        };
+        let (plan, weights, problems) = (plan.into(), self.weights.clone(), problems.sorted());
+        Snapshot { loader, plan, planner, weights, device, gpus, problems, tokenizer_explained }
     }
 
-    fn plan(
+    fn find_model<'a>(
         &self,
         config: &Config,
-        model: Option<&Model>,
-        topology: Topology,
-        problems: &mut Problems,
-    ) -> Plan {
-        // The traced tensors are global: each dp rank holds `batch_size` of their rows.
-        let (batch, length) = (
-            config.data.loader.batch_size * topology.mesh.size_of(DP),
-            config.data.loader.max_length,
-        );
-        let graph = model.and_then(|Model { card, .. }| {
-            let feed = Feed { batch, length, loss: config.plan.loss() };
-            let graph = self.graph.get(0, (card.clone(), feed), || models::trace(card, feed));
-            problems.keep(graph.map_err(|error| match error.code {
-                // The model still serves the data checks, and nothing depends on its exprs.
-                Code::Unsupported if config.plan.is_empty() => error.severity(Severity::Warning),
-                _ => error,
-            }))
-        });
-        if config.model.is_some() && graph.is_none() {
-            return Plan::empty(topology);
+        settings: &ModelConfig,
+        touched: &'a Touched,
+    ) -> Result<Found<'a>> {
+        let (repo, name) = (Repo::find(&config.folder, &settings.path, touched)?, "config.json");
+        let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
+        let key = (stamp.clone(), settings.class.clone(), settings.dtype);
+        let model = self.model.get(0, key.clone(), || Model::load(&stamp.path, settings))?;
+        // Only a run reads the weights, but new ones should start it again.
+        touched.add(&stamp.path.with_file_name(models::SINGLE));
+        Ok(Found { repo, key, model })
+    }
+
+    fn trace(&self, found: &Found, planner: &Planner) -> Result<Arc<Graph>> {
+        match self
+            .graph
+            .get(0, (found.key.clone(), planner.feed), || found.model.trace(planner.feed))
+        {
+            Ok(graph) => Ok(Arc::clone(&graph)),
+            // The model still serves the data checks, and nothing depends on its exprs.
+            Err(error) if error.code == Code::Unsupported && !planner.has_plan() => {
+                Err(error.severity(Severity::Warning))
+            }
+            Err(error) => Err(error),
         }
-        let input_layout = |name: &str, shape: &[usize]| {
-            let field = config.data.fields.get(config.data.inputs.field_for(name));
-            let sharding = field
-                .plan(&topology)
-                .and_then(|plan| plan.uniform(shape).map_err(|error| field.blame(error)));
-            (
-                sharding.map(|own| Sharding { shape: shape.to_vec(), ..own }),
-                field.stage_at().cloned(),
-            )
-        };
-        let job = Job {
-            graph: graph.unwrap_or_default(),
-            roles: model.and_then(|model| models::roles(&model.card)),
-            topology: topology.clone(),
-            inputs: &input_layout,
-            micro_batches: config.data.loader.accumulation,
-        };
-        Plan::new(&config.plan, job, problems)
     }
 }
 
@@ -189,19 +209,8 @@ impl Snapshot {
     pub fn choose_device(&self) -> device::Chosen {
         self.gpus.choose(self.device)
     }
-}
 
-impl<'a> Model<'a> {
-    fn find(config: &Config, model: &ModelConfig, touched: &'a Touched) -> Result<Self> {
-        let (repo, name) = (Repo::find(&config.folder, &model.path, touched)?, "config.json");
-        let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
-        if stamp.path.extension().is_none_or(|ending| ending != "json") {
-            return Err(Diagnostic::new(
-                Code::Unsupported,
-                format!("{} is no model config", stamp.path.display()),
-            )
-            .help("name a folder with a config.json, or a hub repository"));
-        }
-        Ok(Self { card: ModelCard::load(&stamp.path, model)?, repo })
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        self.tasks().first()?.recipe.tokenizer.as_deref()
     }
 }

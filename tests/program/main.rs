@@ -8,6 +8,7 @@ mod gpu;
 mod hub;
 mod layout;
 mod plan;
+mod run;
 mod tasks;
 mod terminal;
 mod trace;

@@ -291,7 +291,7 @@ fn reported_faults_are_each_one_finding_that_names_its_cause() {
         (gpt2, "tp=2", format!("{standard}plan.'**.c_attn' = 'colwise'"), "layout-mismatch run.toml:5", "segments = [768, 768, 768]"),
         (json!({}), "tp=2", format!("{standard}plan.'**.o_proj' = {{ style = 'rowwise', output = 'P' }}"), "layout-mismatch run.toml:5", "counts 2 times"),
         (json!({}), "tp=2", "plan.'**.gate_proj' = { style = 'rowwise', input = 'R', output = 'P' }".to_owned(), "layout-mismatch run.toml:4", "silu is not linear"),
-        (json!({"mlp_bias": true}), "tp=2", by_hand.to_owned(), "layout-mismatch run.toml:6", "adds `bias` to its partial sum, so it counts 2 times"),
+        (json!({"mlp_bias": true}), "tp=2", by_hand.to_owned(), "layout-mismatch run.toml:8", "adds `bias` to its partial sum, so it counts 2 times"),
         (json!({"intermediate_size": 129}), "tp=2", standard.to_owned(), "layout-mismatch run.toml:4", "ranks take it for 130 and 128"),
         (json!({"vocab_size": 5}), "tp=4", "plan.lm_head = 'colwise_rep'".to_owned(), "empty-shard run.toml:4", "some are empty"),
         (tied.clone(), "tp=2", format!("{standard}parallel.retie = false"), "tied-layouts run.toml:5", "drift apart"),

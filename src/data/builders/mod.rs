@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::tensors::field as numeric_field;
 pub use glm::Cloze;
 pub use sequence::{Mark, Sequence, token_fields};
 

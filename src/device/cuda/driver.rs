@@ -55,6 +55,7 @@ pub fn failed(doing: &str) -> impl Fn(DriverError) -> Diagnostic {
 impl Driver {
     pub fn find() -> Result<Self> {
         // SAFETY: this only tries to load the library. Without one, every other call would panic.
+        #[cfg(not(feature = "cuda"))]
         if !unsafe { sys::is_culib_present() } {
             return Err(unavailable(
                 "there is no NVIDIA driver",

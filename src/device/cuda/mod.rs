@@ -1,6 +1,8 @@
 //! Stacking on a GPU: one copy up and one launch for each batch.
 
 mod driver;
+#[cfg(feature = "cuda")]
+mod lend;
 mod memory;
 mod pack;
 
@@ -32,6 +34,8 @@ pub struct Gpu {
     staging: Mutex<Option<(Pinned, Buffer)>>,
     /// The output of the batch that was dropped last. Allocating takes longer than stacking.
     spare: Mutex<Option<Buffer>>,
+    #[cfg(feature = "cuda")]
+    for_models: Mutex<Option<candle_core::Device>>,
 }
 
 /// One stacked field, in the buffer that it shares with the rest of its batch.
@@ -58,6 +62,8 @@ impl Gpu {
             context: Arc::new(Context::open(ordinal)?),
             staging: Mutex::default(),
             spare: Mutex::default(),
+            #[cfg(feature = "cuda")]
+            for_models: Mutex::default(),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use candle_core::{DType as Stored, Tensor};
 
-use super::{Call, Computed, Kernel, Op, compute_type};
+use super::{Call, Computed, Kernel, Op};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::Arg;
@@ -33,7 +33,7 @@ macro_rules! predicate {
         }
     };
     ($name:literal, $function:expr) => {
-        predicate!($name, |k| compute_type(promoted(k, PAIR)?), $function)
+        predicate!($name, |k| promoted(k, PAIR)?.computed(), $function)
     };
 }
 

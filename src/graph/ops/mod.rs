@@ -16,8 +16,8 @@ mod unary;
 pub use attention::ATTENTION;
 use call::Call;
 pub use lookup::IGNORED;
+pub use site::Site;
 use site::{Computed, Kernel};
-pub use site::{Site, compute_type};
 
 use super::rule::bad_operands;
 use super::{Args, Graph, Node, Rule};

@@ -5,7 +5,6 @@ use std::ops::{Deref, Range};
 use candle_core::{DType as Stored, Device, Tensor};
 
 use super::{Call, find};
-use crate::device::DType;
 use crate::diagnostic::{Diagnostic, guard};
 use crate::graph::{Arg, ExprId, ExprKind, Graph, Rule};
 
@@ -29,15 +28,6 @@ pub struct Kernel<'a> {
     call: Call<'a>,
     rule: &'a Rule,
     pub site: &'a Site<'a>,
-}
-
-/// Floats are computed as f32, and integers as i64, which is what every candle device can do.
-pub fn compute_type(dtype: DType) -> Stored {
-    match dtype {
-        DType::Bool => Stored::U8,
-        _ if dtype.is_float() => Stored::F32,
-        _ => Stored::I64,
-    }
 }
 
 impl Site<'_> {
@@ -114,12 +104,12 @@ impl Kernel<'_> {
     }
 
     pub fn result_type(&self) -> Stored {
-        compute_type(self.rule.results[0].0)
+        self.rule.results[0].0.computed()
     }
 
     /// Result `index`, with one value throughout.
     pub fn filled(&self, index: usize, value: f64) -> Outcome<Tensor> {
-        let dtype = compute_type(self.rule.results[index].0);
+        let dtype = self.rule.results[index].0.computed();
         let one = Tensor::new(value, self.site.device)?.to_dtype(dtype)?;
         Ok(one.broadcast_as(&self.site.shapes[index][..])?.contiguous()?)
     }

@@ -26,13 +26,14 @@ impl Walk<'_> {
         words::unnumbered(self.graph.module_path(self.graph.node(weight).producer))
     }
 
-    /// The line behind the first operand that is cut or partial on tp, or else behind any.
+    /// The line behind an operand that is cut or partial on tp, a weight if there is one.
     pub(super) fn cause(&self, inputs: &[ValueId]) -> Option<Location> {
-        let values =
-            inputs.iter().map(|&input| self.value(input)).filter(|value| value.cause.is_some());
-        let first = values
-            .min_by_key(|value| self.tp.is_none_or(|tp| value.layout.role(tp) == Role::Replicate));
-        first?.cause.clone()
+        let is_whole =
+            |input| self.tp.is_none_or(|tp| self.value(input).layout.role(tp) == Role::Replicate);
+        let caused = inputs.iter().filter(|&&input| self.value(input).cause.is_some());
+        self.value(*caused.min_by_key(|&&input| (is_whole(input), !self.is_weight(input)))?)
+            .cause
+            .clone()
     }
 
     pub(super) fn blamed_on(&self, finding: Diagnostic, inputs: &[ValueId]) -> Diagnostic {

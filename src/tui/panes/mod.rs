@@ -2,7 +2,7 @@
 
 pub mod batch;
 pub mod data;
-mod graph;
+pub mod graph;
 mod layout;
 mod problems;
 
@@ -13,6 +13,7 @@ use ratatui::widgets::{Block, Paragraph};
 use super::app::App;
 use super::keys::Action;
 use crate::diagnostic::Subject;
+use crate::plan::Mark;
 use crate::view::style::{ACCENT, FAINT, NOTICE, PLAIN, STRONG};
 use crate::view::tensor;
 use crate::view::text::{Line, clip_start, line, paragraph, span, window};
@@ -108,7 +109,18 @@ impl Pane {
             }
             Self::Batch => &[("↑↓", "field"), ("←→", "scroll"), ("Enter", "slots")],
             Self::Layout => &[("↑↓", "tensor"), ("Enter", "jump to it")],
-            Self::Graph => &[("↑↓", "expr"), ("←→", "fold"), ("Enter", "open"), ("a", "all")],
+            Self::Graph if app.debugger.goal.is_some() => &[
+                ("s", "step"),
+                ("n", "over"),
+                ("c", "continue"),
+                ("S", "back"),
+                ("v", "view"),
+                ("b", "break"),
+                ("w", "watch"),
+            ],
+            Self::Graph => {
+                &[("↑↓", "expr"), ("←→", "fold"), ("c", "run"), ("s", "step"), ("/", "search")]
+            }
             Self::Problems => &[("↑↓", "problem"), ("Enter", "jump to it")],
         }
     }
@@ -124,8 +136,10 @@ impl Detail {
 pub fn show(app: &mut App, pane: Pane) {
     match (pane, app.selection.subject.clone()) {
         (Pane::Batch, Some(Subject::Field(name))) => app.selection.field = name,
-        (Pane::Graph, Some(Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name))) => {
-            graph::reveal(app, &name)
+        (Pane::Graph, Some(Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name)))
+            if name != app.selection.expr.name =>
+        {
+            graph::reveal(app, Mark { name, beside: None })
         }
         _ => {}
     }

@@ -1,0 +1,160 @@
+//! Holds each rank's shard against its piece of the whole run.
+
+use std::collections::HashMap;
+
+use candle_core::{DType, Result, Tensor};
+
+use super::{Pass, mesh};
+use crate::diagnostic::{Code, Diagnostic, Subject, words};
+use crate::layout::Sharding;
+use crate::plan::StepId;
+
+/// The largest difference that counts as rounding, as a share of the whole run's values, both as
+/// root mean squares. `docs/benchmarks.md` has what real models reach.
+pub const TOLERANCE: f64 = 1e-3;
+/// A result near zero is judged as if it were this share of its operands, which may have cancelled.
+const CANCELLATION: f64 = 1e-2;
+
+/// The first step at which the sharded run departs from the whole one.
+#[derive(Clone, Debug)]
+pub struct Divergence {
+    pub step: StepId,
+    /// Of the job's mesh.
+    pub ranks: Vec<usize>,
+    pub kind: Departure,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Departure {
+    Values(Difference),
+    Shape { held: Vec<usize>, wanted: Vec<usize> },
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Difference {
+    pub largest: f64,
+    pub relative: f64,
+}
+
+/// The positions that depart, with how the first does, and the largest difference among the others.
+pub fn compare(
+    whole: &Tensor,
+    shards: &[Tensor],
+    sharding: &Sharding,
+    operands: &[Tensor],
+) -> Result<(Vec<(usize, Departure)>, f64)> {
+    let shapes = shards.iter().enumerate().filter_map(|(position, shard)| {
+        let (held, wanted) = (shard.dims().to_vec(), sharding.shard_at(position).shape());
+        (held != wanted).then_some((position, Departure::Shape { held, wanted }))
+    });
+    let mut departures: Vec<_> = shapes.collect();
+    if !departures.is_empty() {
+        return Ok((departures, 0.0));
+    }
+    let (mut judged, mut rounding) = (HashMap::new(), 0f64);
+    for (position, shard) in mesh::reduced(shards, sharding)?
+        .iter()
+        .enumerate()
+        .filter(|(_, shard)| shard.id() != whole.id())
+    {
+        let key = (shard.id(), sharding.shard_at(position).ranges);
+        if !judged.contains_key(&key) {
+            judged.insert(
+                key.clone(),
+                difference(shard, &mesh::piece(whole, sharding, position)?, operands)?,
+            );
+        }
+        match judged[&key] {
+            own if own.relative <= TOLERANCE => rounding = rounding.max(own.relative),
+            own => departures.push((position, Departure::Values(own))),
+        }
+    }
+    Ok((departures, rounding))
+}
+
+fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
+    if tensor.elem_count() == 0 {
+        return Ok(Vec::new());
+    }
+    tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1()
+}
+
+pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
+    let (mut largest, mut errors, mut squares) = (0f32, 0f64, 0f64);
+    let (own, wanted) = (floats(got)?, floats(want)?);
+    for (&got, &want) in own.iter().zip(&wanted) {
+        // The same infinity, or a NaN in both, is no difference.
+        let error =
+            if got == want || (got.is_nan() && want.is_nan()) { 0.0 } else { (got - want).abs() };
+        let error = if error.is_nan() { f32::INFINITY } else { error };
+        largest = largest.max(error);
+        errors += f64::from(error).powi(2);
+        squares += if want.is_finite() { f64::from(want).powi(2) } else { 0.0 };
+    }
+    let mut relative = if errors == 0.0 { 0.0 } else { (errors / squares).sqrt() };
+    if !got.dtype().is_float() {
+        relative = if errors == 0.0 { 0.0 } else { relative.max(1.0) };
+    } else if relative > TOLERANCE {
+        for operand in operands.iter().filter(|operand| operand.dtype().is_float()) {
+            let finite = floats(operand)?.into_iter().filter(|x| x.is_finite() && x.abs() < 1e30);
+            let mean = finite.map(|x| f64::from(x).powi(2)).sum::<f64>()
+                / operand.elem_count().max(1) as f64;
+            squares = squares.max(mean * CANCELLATION.powi(2) * own.len() as f64);
+        }
+        relative = (errors / squares).sqrt();
+    }
+    Ok(Difference { largest: largest.into(), relative })
+}
+
+impl Divergence {
+    pub fn kind_name(&self) -> &'static str {
+        match self.kind {
+            Departure::Values(_) => "values",
+            Departure::Shape { .. } => "shape",
+            Departure::Failed(_) => "failure",
+        }
+    }
+
+    pub fn difference(&self) -> Option<Difference> {
+        if let Departure::Values(own) = self.kind { Some(own) } else { None }
+    }
+
+    pub fn diagnostic(&self, pass: &Pass) -> Diagnostic {
+        let (plan, step) = (&pass.plan, pass.plan.flow.step(self.step));
+        let ranks = match &self.ranks[..] {
+            [only] => format!("rank {only}"),
+            all if all.len() <= 8 => format!("ranks {}", words::join(all, ", ")),
+            all => format!("{}, from {}", words::count(all.len(), "rank"), all[0]),
+        };
+        let message = match &self.kind {
+            Departure::Values(Difference { largest, relative }) => {
+                format!(
+                    "on {ranks} it differs from the whole run by {:.1}%, and by up to {}",
+                    relative * 100.0,
+                    words::number(*largest)
+                )
+            }
+            Departure::Shape { held, wanted } => format!(
+                "on {ranks} it has shape {}, where {} is needed",
+                words::dims(held),
+                words::dims(wanted)
+            ),
+            Departure::Failed(reason) => format!("on {ranks} it fails: {reason}"),
+        };
+        let name = &plan.graph.expr(step.expr).name;
+        let cause = plan
+            .marks()
+            .find(|(expr, finding)| *expr == step.expr && finding.is_error())
+            .map(|(_, finding)| finding);
+        let help = cause.map_or(
+            "this is the first expr to go wrong; look at its operands in the Graph pane".to_owned(),
+            |cause| format!("this is the first expr to go wrong, as `{}` foretold", cause.code()),
+        );
+        let finding = Diagnostic::new(Code::Diverged, message)
+            .context(name)
+            .about(Subject::Op(name.clone()))
+            .help(help);
+        cause.and_then(|cause| cause.location.as_deref()).into_iter().fold(finding, Diagnostic::at)
+    }
+}

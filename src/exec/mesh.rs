@@ -1,0 +1,147 @@
+//! The virtual mesh: cutting a tensor into each rank's shard, and the collectives between them.
+//!
+//! Shards go by position. Ranks that hold equal values share one tensor, and so share its work.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use candle_core::{Result, Tensor, TensorId, bail};
+
+use crate::layout::{AxisLayout, Exchange, Layout, MeshAxis, Reduce, Role, Sharding};
+
+/// What the rank at `position` holds of `whole`, leaving aside that it may be partial.
+pub fn piece(whole: &Tensor, sharding: &Sharding, position: usize) -> Result<Tensor> {
+    let mut dims = (0..sharding.shape.len()).filter(|&dim| sharding.pieces(dim) > 1);
+    dims.try_fold(whole.clone(), |held, dim| take(&held, dim, sharding.ranges(dim, position)))
+}
+
+fn take(tensor: &Tensor, dim: usize, ranges: Vec<Range<usize>>) -> Result<Tensor> {
+    let parts = ranges.into_iter().map(|range| tensor.narrow(dim, range.start, range.len()));
+    join(parts.collect::<Result<_>>()?, dim)
+}
+
+fn join(mut parts: Vec<Tensor>, dim: usize) -> Result<Tensor> {
+    if parts.iter().any(|part| part.elem_count() > 0) {
+        parts.retain(|part| part.dims().get(dim) != Some(&0));
+    }
+    // candle can trip over an empty view that starts past the end of its storage.
+    let joined = Tensor::cat(&parts, dim)?;
+    if joined.elem_count() == 0 { joined.zeros_like() } else { Ok(joined) }
+}
+
+pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
+    let mut now = Sharding { layout: Layout::replicated(sharding.shape.len()), ..sharding.clone() };
+    let mut shards = vec![whole.clone(); sharding.grid().ranks()];
+    for hop in now.layout.route(&sharding.layout) {
+        let next = Sharding { layout: hop.layout, ..sharding.clone() };
+        let is_sum =
+            next.layout.role(hop.axis) == Role::Partial(Reduce::Sum) && whole.dtype().is_float();
+        // With zeros for all terms but one, an op that is not linear could still give the right sum.
+        let term = |(position, held): (usize, &Tensor)| {
+            held * *[2.0, -1.0].get(now.grid().coord(position, hop.axis)).unwrap_or(&0.0)
+        };
+        shards = match is_sum {
+            true => shards.iter().enumerate().map(term).collect::<Result<_>>()?,
+            false => exchange(&shards, &now, &next, hop.exchange, hop.axis)?,
+        };
+        now = next;
+    }
+    Ok(shards)
+}
+
+/// The shards with every pending reduction made.
+pub fn reduced(shards: &[Tensor], sharding: &Sharding) -> Result<Vec<Tensor>> {
+    let mut owed = sharding.layout.partial.iter();
+    owed.try_fold(shards.to_vec(), |shards, &(axis, _)| collect(&shards, sharding, axis))
+}
+
+pub fn exchange(
+    shards: &[Tensor],
+    from: &Sharding,
+    to: &Sharding,
+    kind: Exchange,
+    axis: MeshAxis,
+) -> Result<Vec<Tensor>> {
+    let between =
+        Sharding { layout: from.layout.clone().with(axis, AxisLayout::REPLICATED), ..from.clone() };
+    let whole =
+        if kind == Exchange::Slice { shards.to_vec() } else { collect(shards, from, axis)? };
+    let mut made: HashMap<(TensorId, usize, Vec<Range<usize>>), Tensor> = HashMap::new();
+    let keep = |(position, held): (usize, &Tensor)| {
+        let (coord, role) = (to.grid().coord(position, axis), to.layout.role(axis));
+        let wanted = match role {
+            Role::Shard(dim) => within(&between.ranges(dim, position), to.ranges(dim, position)),
+            Role::Partial(Reduce::Sum | Reduce::Product) if coord > 0 => Vec::new(),
+            _ => return Ok(held.clone()),
+        };
+        let key = (held.id(), coord, wanted.clone());
+        if !made.contains_key(&key) {
+            let own = match role {
+                Role::Shard(dim) => take(held, dim, wanted)?,
+                Role::Partial(Reduce::Product) => held.ones_like()?,
+                _ => held.zeros_like()?,
+            };
+            made.insert(key.clone(), own);
+        }
+        Ok(made[&key].clone())
+    };
+    whole.iter().enumerate().map(keep).collect()
+}
+
+/// Where the indices `wanted` lie in a shard that holds the indices `held`.
+fn within(held: &[Range<usize>], wanted: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    let local = |index: usize| {
+        held.iter().map(|own| own.len().min(index.saturating_sub(own.start))).sum::<usize>()
+    };
+    wanted.into_iter().map(|range| local(range.start)..local(range.start) + range.len()).collect()
+}
+
+/// An all_reduce or an all_gather: afterwards the ranks along `axis` hold the same.
+fn collect(shards: &[Tensor], sharding: &Sharding, axis: MeshAxis) -> Result<Vec<Tensor>> {
+    let (grid, role) = (sharding.grid(), sharding.layout.role(axis));
+    let mut made: HashMap<Vec<TensorId>, Tensor> = HashMap::new();
+    let of_position = |position| {
+        let peers: Vec<_> =
+            (0..grid.size(axis)).map(|coord| grid.moved(position, axis, coord)).collect();
+        let key: Vec<_> = peers.iter().map(|&peer| shards[peer].id()).collect();
+        if !made.contains_key(&key) {
+            let result = match role {
+                Role::Replicate => return Ok(shards[position].clone()),
+                Role::Partial(reduce) => combine(peers.iter().map(|&peer| &shards[peer]), reduce)?,
+                Role::Shard(dim) => gather(shards, sharding, &peers, dim)?,
+            };
+            made.insert(key.clone(), result);
+        }
+        Ok(made[&key].clone())
+    };
+    (0..shards.len()).map(of_position).collect()
+}
+
+fn combine<'a>(
+    mut terms: impl ExactSizeIterator<Item = &'a Tensor>,
+    reduce: Reduce,
+) -> Result<Tensor> {
+    let count = terms.len();
+    let Some(first) = terms.next() else { bail!("an axis has no ranks") };
+    let total = terms.try_fold(first.clone(), |total, term| match reduce {
+        Reduce::Sum | Reduce::Avg => total + term,
+        Reduce::Product => total * term,
+        Reduce::Max => total.maximum(term),
+        Reduce::Min => total.minimum(term),
+    })?;
+    if reduce == Reduce::Avg && total.dtype().is_float() { total / count as f64 } else { Ok(total) }
+}
+
+fn gather(shards: &[Tensor], sharding: &Sharding, peers: &[usize], dim: usize) -> Result<Tensor> {
+    let segments = sharding.layout.dims[dim].segments.len();
+    if segments == 0 {
+        return join(peers.iter().map(|&peer| shards[peer].clone()).collect(), dim);
+    }
+    let part = |segment: usize, peer: usize| {
+        let held = sharding.ranges(dim, peer);
+        shards[peer].narrow(dim, held[..segment].iter().map(Range::len).sum(), held[segment].len())
+    };
+    let parts =
+        (0..segments).flat_map(|segment| peers.iter().map(move |&peer| part(segment, peer)));
+    join(parts.collect::<Result<_>>()?, dim)
+}

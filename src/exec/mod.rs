@@ -1,0 +1,65 @@
+//! Runs a plan's flow on candle: whole, and on a virtual mesh beside it.
+
+mod compare;
+pub mod debugger;
+mod inspect;
+mod loss;
+mod mesh;
+mod run;
+mod size;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use candle_core::{Device, Tensor};
+
+pub use compare::{Divergence, TOLERANCE, difference};
+pub use inspect::{Plane, Statistics, save};
+pub use loss::TokenLosses;
+pub use run::{Run, Side};
+pub use size::check_fits;
+
+use crate::layout::{DP, Mesh, Placement};
+use crate::models::Weights;
+use crate::plan::Plan;
+
+/// One forward pass: a plan for the shapes of its inputs, and all that it is run on.
+#[derive(Debug)]
+pub struct Pass {
+    pub plan: Arc<Plan>,
+    pub inputs: HashMap<String, Tensor>,
+    pub weights: Arc<Weights>,
+    pub device: Device,
+    /// The job's mesh. The plan's has a dp of 1 if the pass is for one `replica` alone.
+    pub mesh: Mesh,
+    pub replica: Option<usize>,
+    /// For a model with a head, whether each position predicts the next label.
+    pub is_causal: Option<bool>,
+    /// On a GPU, `inputs` lie in the memory of these.
+    pub _batches: Vec<crate::device::Tensor>,
+}
+
+impl Pass {
+    /// The job's rank at a position of a stage.
+    pub fn rank_at(&self, stage: usize, position: usize) -> usize {
+        let own = &self.plan.topology.mesh;
+        let rank = Placement::of_stage(own, stage).rank_at(position);
+        let coord = |axis| {
+            self.replica.filter(|_| own.name(axis) == DP).unwrap_or_else(|| own.coord(rank, axis))
+        };
+        own.axes().map(|axis| coord(axis) * self.mesh.stride(axis)).sum()
+    }
+
+    /// The position that one of the job's ranks has within its stage.
+    pub fn position_of(&self, rank: usize) -> usize {
+        let grid = &self.plan.grid;
+        grid.axes()
+            .map(|axis| {
+                self.mesh.coord_on(rank, grid.name(axis)) % grid.size(axis) * grid.stride(axis)
+            })
+            .sum()
+    }
+}
+
+#[cfg(test)]
+mod tests;

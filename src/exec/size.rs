@@ -1,0 +1,94 @@
+//! How much memory a run takes, worked out before it starts.
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use super::run::last_uses;
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::graph::ATTENTION;
+use crate::plan::{Plan, StepKind, ValueId};
+
+const ELEMENT: usize = size_of::<f32>();
+const MAX_STAGE_RANKS: usize = 1024;
+
+/// What a value adds: its whole, and its shards, of which a partial value has many.
+pub fn bytes_held(plan: &Plan, id: ValueId) -> usize {
+    let (value, step) = (plan.flow.value(id), plan.flow.step(plan.flow.value(id).step));
+    let terms: usize = value.layout.partial.iter().map(|&(axis, _)| plan.grid.size(axis)).product();
+    let copies = match (&step.kind, plan.graph.expr(step.expr).op()) {
+        (StepKind::Op(_), Some((_, rule))) if !rule.is_view => {
+            1 + if plan.grid.ranks() > 1 { terms } else { 0 }
+        }
+        (StepKind::Move(_), _) => terms,
+        _ => 0,
+    };
+    plan.graph
+        .shape(value.node)
+        .iter()
+        .fold(copies * ELEMENT, |bytes, &size| bytes.saturating_mul(size))
+}
+
+fn peak_activations(plan: &Plan) -> usize {
+    let (flow, last_use) = (&plan.flow, last_uses(&plan.flow.steps, plan.flow.values.len()));
+    let (mut alive, mut peak) = (0usize, 0);
+    for (index, step) in flow.steps.iter().enumerate() {
+        let made = step
+            .outputs
+            .iter()
+            .map(|&value| bytes_held(plan, value))
+            .fold(0, usize::saturating_add);
+        // Attention makes its scores three times over, and a comparison copies both of its sides.
+        let scratch = match plan.graph.expr(step.expr).op().filter(|(op, _)| *op == ATTENTION) {
+            Some((_, rule)) => {
+                let [query, key] =
+                    [0, 1].map(|operand| plan.graph.shape(rule.operands[operand].node));
+                query[..3]
+                    .iter()
+                    .chain(&key[2..3])
+                    .fold(3 * ELEMENT, |bytes, &size| bytes.saturating_mul(size))
+            }
+            None => made,
+        };
+        alive = alive.saturating_add(made);
+        peak = alive.saturating_add(scratch).max(peak);
+        let spent =
+            step.inputs.iter().chain(&step.outputs).filter(|value| last_use[value.0] == index);
+        alive = spent.fold(alive, |alive, &value| alive.saturating_sub(bytes_held(plan, value)));
+    }
+    peak
+}
+
+fn available() -> usize {
+    let of_system = |system: System| {
+        let group =
+            system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+        system.available_memory().min(group.unwrap_or(u64::MAX))
+    };
+    let system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    system.map_or(u64::MAX, of_system).min(rlimit::Resource::AS.get_soft().unwrap_or(u64::MAX))
+        as usize
+}
+
+/// Gives the memory that the run leaves free. `loaded` bytes of weights are in memory already.
+pub fn check_fits(plan: &Plan, loaded: usize) -> Result<usize> {
+    if plan.grid.ranks() > MAX_STAGE_RANKS {
+        let message = format!(
+            "a run may have {MAX_STAGE_RANKS} ranks on a stage, and this one has {}",
+            plan.grid.ranks()
+        );
+        return Err(Diagnostic::new(Code::OverLimit, message).help("use a smaller mesh"));
+    }
+    let (weights, activations) =
+        (plan.graph.parameters().saturating_mul(ELEMENT), peak_activations(plan));
+    let free = available().saturating_add(loaded);
+    free.checked_sub(weights.saturating_add(activations)).ok_or_else(|| {
+        let [weights_text, activations_text, free_text] = [weights, activations, free].map(words::bytes);
+        let message = format!("this run needs {weights_text} for weights and {activations_text} for activations, and {free_text} are free");
+        let help = match weights > free / 2 {
+            true => "run a smaller copy, with shrink = true or layers = 2 under [run] (--shrink, --layers 2)",
+            false => "use a smaller batch_size or max_length under [loader]",
+        };
+        Diagnostic::new(Code::OverLimit, message).help(help)
+    })
+}

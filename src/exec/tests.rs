@@ -1,0 +1,224 @@
+//! Every op under every layout, on uneven shards of mixed sign, against the whole.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::diagnostic::Problems;
+use crate::graph::{self, Graph};
+use crate::layout::{Framework, Layout, Sharding, Stages, Topology};
+use crate::models::uniform;
+use crate::plan::{Job, PlanConfig};
+
+/// An op's call, and the types of its operands `%a`, `%b`, ... Ids are drawn from 0 to 3.
+const CASES: &[(&str, &str)] = &[
+    (
+        "scaled_dot_product_attention(%a, %b, %c, enable_gqa=True)",
+        "f32[2,6,4,2] f32[2,3,5,2] f32[2,3,5,4]",
+    ),
+    (
+        "scaled_dot_product_attention(%a, %b, %b, is_causal=True, enable_gqa=True)",
+        "f32[2,6,4,2] f32[2,1,4,2]",
+    ),
+    ("scaled_dot_product_attention(%a, %a, %a, attn_mask=%b)", "f32[2,4,5,2] bool[2,1,5,5]"),
+    ("causal_mask(%a, window=2)", "i64[4,5]"),
+    ("rotary_tables(%a, 4, \"f32\")", "i64[2,5]"),
+    ("apply_rotary(%a, %b, %b)", "f32[2,4,5,4] f32[1,5,4]"),
+    ("add(%a, %b)", "f32[4,5] f32[4,1]"),
+    ("add(%a, 10)", "f32[4,5]"),
+    ("mul(%a, 2.5)", "f32[4,5]"),
+    ("pow(%a, 2)", "f32[4,5]"),
+    ("where(%a, %b, %c)", "bool[4,1] f32[4,5] f32[5]"),
+    ("to(%a, \"bf16\")", "f32[4,5]"),
+    ("to(%a, \"bool\")", "f32[4,5]"),
+    ("linear(%a, %b, %c)", "f32[2,4,5] f32[7,5] f32[7]"),
+    ("addmm(%c, %a, %b)", "f32[4,5] f32[5,7] f32[7]"),
+    ("matmul(%a, %b)", "f32[2,1,4,5] f32[4,5,2]"),
+    ("embedding(%a, %b)", "i64[2,5] f32[4,5]"),
+    ("pick(%a, %b)", "f32[2,5,4] i64[2,5]"),
+    ("cross_entropy(%a, %b)", "f32[2,5,4] i64[2,5]"),
+    ("shift_labels(%a)", "i64[4,5]"),
+    ("rms_norm(%a, %b)", "f32[4,5] f32[5]"),
+    ("layer_norm(%a, %b, %c)", "f32[4,5] f32[5] f32[5]"),
+    ("softmax(%a, 0)", "f32[4,5]"),
+    ("cat([%a, %b], 1)", "f32[4,5] f32[4,7]"),
+    ("split(%a, [6, 1, 5], 1)", "f32[4,12]"),
+    ("chunk(%a, 2, 1)", "f32[4,12]"),
+    ("slice(%a, 1, 1, -1, 2)", "f32[4,7]"),
+    ("slice(%a, 1, 0, 100)", "f32[4,7]"),
+    ("select(%a, 1, -1)", "f32[4,7]"),
+    ("sum(%a, 1)", "f32[5,4,2]"),
+    ("mean(%a, [0, 1], True)", "f32[5,4,2]"),
+    ("amax(%a, 1)", "f32[5,4]"),
+    ("view(%a, 5, -1, 2)", "f32[5,12]"),
+    ("view(%a, 5, 2, 6)", "f32[5,12]"),
+    ("reshape(%a, -1, 5)", "f32[2,6,5]"),
+    ("reshape(%a, 6, 4)", "f32[4,6]"),
+    ("transpose(%a, 0, 2)", "f32[2,4,5]"),
+    ("permute(%a, 1, 2, 0)", "f32[2,4,5]"),
+];
+const UNARY: &str = "silu tanh sigmoid exp log sin cos sqrt rsqrt gelu relu neg abs logical_not";
+const BINARY: &str = "sub mul div minimum maximum eq ne lt le gt ge logical_and logical_or";
+
+fn cases() -> Vec<(String, &'static str)> {
+    let unary = UNARY.split(' ').map(|op| (format!("{op}(%a)"), "f32[4,5]"));
+    let binary = BINARY.split(' ').map(|op| (format!("{op}(%a, %b)"), "f32[4,5] f32[5]"));
+    CASES.iter().map(|&(call, types)| (call.to_owned(), types)).chain(unary).chain(binary).collect()
+}
+
+fn graph(call: &str, types: &str) -> Arc<Graph> {
+    let inputs: String = types
+        .split(' ')
+        .zip('a'..)
+        .map(|(kind, name)| format!("%{name} = Input({name}) {kind}\n"))
+        .collect();
+    let with = |labels| {
+        Graph::from_file("case".as_ref(), &format!("{inputs}{labels} = {call}\nreturn {labels}"))
+    };
+    Arc::new(with("%x").or_else(|_| with("%x, %y")).or_else(|_| with("%x, %y, %z")).unwrap())
+}
+
+/// Runs `graph` with its inputs in `placements`, and gives the first divergence.
+fn diverges(
+    graph: &Arc<Graph>,
+    mesh: &str,
+    framework: Framework,
+    placements: &[String],
+    options: &str,
+) -> Option<Divergence> {
+    let entries = placements
+        .iter()
+        .zip('a'..)
+        .map(|(own, name)| format!("plan.{name} = {{ placements = '{own}'{options} }}\n"));
+    let document = crate::config::parse("case".as_ref(), &entries.collect::<String>()).unwrap();
+    let (mut problems, mesh): (_, Mesh) = (Problems::default(), mesh.parse().unwrap());
+    let config =
+        PlanConfig::read(&document.section(&["plan"], &mut problems).unwrap(), &mut problems)
+            .unwrap();
+    let topology = Topology { framework, mesh: mesh.clone(), stages: Stages::unknown_layers(1) };
+    let whole = |_: &str, shape: &[usize]| {
+        let (layout, placement) = (Layout::replicated(shape.len()), Placement::of_stage(&mesh, 0));
+        (Ok(Sharding { shape: shape.to_vec(), layout, placement, framework }), None)
+    };
+    let plan = Plan::new(
+        &config,
+        Job { graph: graph.clone(), roles: None, topology, inputs: &whole, micro_batches: 1 },
+        &mut problems,
+    );
+    let input = |(name, node): (&str, _)| {
+        let fact = graph.fact(node).unwrap();
+        let range = if fact.dtype.is_float() {
+            0.0
+        } else {
+            4.0 / (1 + u8::from(fact.dtype.size() == 1)) as f32
+        };
+        let values = uniform(name, 1).map(|x| if range > 0.0 { x.abs() * range } else { 3.0 * x });
+        let flat =
+            Tensor::from_iter(values.take(fact.shape.iter().product()), &Device::Cpu).unwrap();
+        (
+            name.to_owned(),
+            flat.reshape(&fact.shape[..]).unwrap().to_dtype(fact.dtype.computed()).unwrap(),
+        )
+    };
+    let (inputs, weights) =
+        (graph.inputs().map(input).collect(), Arc::new(Weights::new(None, 0, Device::Cpu)));
+    let pass = Pass {
+        plan: plan.into(),
+        inputs,
+        weights,
+        device: Device::Cpu,
+        mesh: mesh.clone(),
+        replica: None,
+        is_causal: None,
+        _batches: Vec::new(),
+    };
+    let mut run = Run::new(pass.into(), 0);
+    run.finish().unwrap();
+    run.divergence
+}
+
+/// What one axis can do to each input.
+fn roles(graph: &Graph) -> Vec<Vec<String>> {
+    let of_input = |(_, node)| {
+        let fact = graph.fact(node).unwrap();
+        let cuts = (0..fact.shape.len()).map(|dim| format!("S({dim})"));
+        let fused =
+            fact.shape.iter().position(|&size| size == 12).map(|dim| format!("_S({dim},2)"));
+        cuts.chain(["R".to_owned()])
+            .chain(fact.dtype.is_float().then(|| "P".to_owned()))
+            .chain(fused)
+            .collect()
+    };
+    graph.inputs().map(of_input).collect()
+}
+
+fn every_combination(roles: &[Vec<String>]) -> Vec<Vec<String>> {
+    roles.iter().fold(vec![Vec::new()], |all, own| {
+        all.iter()
+            .flat_map(|start| {
+                own.iter().map(move |role| [&start[..], std::slice::from_ref(role)].concat())
+            })
+            .collect()
+    })
+}
+
+#[test]
+fn every_op_has_a_case() {
+    let covered: BTreeSet<_> =
+        cases().into_iter().map(|(call, _)| call.split('(').next().unwrap().to_owned()).collect();
+    assert_eq!(covered, graph::op_names().map(str::to_owned).collect());
+}
+
+#[test]
+fn every_op_agrees_with_the_whole_under_every_layout_on_one_axis() {
+    for (call, types) in cases() {
+        let graph = graph(&call, types);
+        for placements in every_combination(&roles(&graph)) {
+            let found = diverges(&graph, "x=3", Framework::Torch, &placements, "");
+            assert!(found.is_none(), "{call} on {placements:?}: {found:?}");
+        }
+    }
+}
+
+#[test]
+fn every_op_agrees_with_the_whole_under_random_layouts_on_two_axes() {
+    let mut random = fastrand::Rng::with_seed(6);
+    for (call, types) in cases() {
+        let graph = graph(&call, types);
+        for framework in [Framework::Torch, Framework::Oneflow].repeat(8) {
+            let mut pick = |own: &[String]| {
+                random
+                    .choice(own.iter().filter(|role| !role.starts_with('_')).collect::<Vec<_>>())
+                    .unwrap()
+                    .clone()
+            };
+            let placements: Vec<_> =
+                roles(&graph).iter().map(|own| format!("{},{}", pick(own), pick(own))).collect();
+            let found = diverges(&graph, "x=2,y=3", framework, &placements, "");
+            assert!(found.is_none(), "{call} on {placements:?} under {framework}: {found:?}");
+        }
+    }
+}
+
+/// The same harness can fail: on plain tensors nothing reshards, and no kernel knows its offset.
+#[test]
+fn the_usual_traps_diverge_on_plain_tensors() {
+    for (call, types, placements) in [
+        ("add(%a, 10)", "f32[4,5]", "P"),
+        ("relu(%a)", "f32[4,5]", "P"),
+        ("amax(%a, 1)", "f32[5,4]", "P"),
+        ("mean(%a, 0)", "f32[5,4]", "S(0)"),
+        ("rms_norm(%a, %b)", "f32[4,6] f32[6]", "S(1) S(0)"),
+        ("linear(%a, %b, %c)", "f32[4,6] f32[7,6] f32[7]", "S(1) S(1) R"),
+        ("embedding(%a, %b)", "i64[2,5] f32[4,5]", "R S(0)"),
+        ("chunk(%a, 2, 1)", "f32[4,12]", "S(1)"),
+        ("view(%a, 5, -1, 4)", "f32[5,12]", "S(1)"),
+    ] {
+        let (graph, placements) =
+            (graph(call, types), placements.split(' ').map(str::to_owned).collect::<Vec<_>>());
+        assert!(
+            diverges(&graph, "tp=2", Framework::Torch, &placements, ", local = true").is_some(),
+            "{call}"
+        );
+        assert!(diverges(&graph, "tp=2", Framework::Paddle, &placements, "").is_none(), "{call}");
+    }
+}

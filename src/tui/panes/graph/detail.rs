@@ -1,0 +1,148 @@
+//! The box beside the exprs: the state of the run, and the selected row's layout or values.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Tree, areas, tree};
+use crate::diagnostic::{Severity, words};
+use crate::exec::debugger::{Breakpoint, Reason, Target};
+use crate::plan::Plan;
+use crate::tui::app::App;
+use crate::tui::debug::{Ran, View};
+use crate::tui::panes::{Detail, tensor_frame};
+use crate::view::outline::Entry;
+use crate::view::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN};
+use crate::view::tensor::{self, Frame};
+use crate::view::text::{Line, line, pair, paragraph, span};
+
+pub fn detail(app: &App) -> Option<Detail> {
+    let (Tree { plan, entries, selected, .. }, area) = (tree(app)?, areas(app)[1]);
+    let (entry, frame, debugger) = (entries[selected], tensor_frame(app, area), &app.debugger);
+    let mut title = plan.graph.expr(entry.expr).name.clone();
+    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
+        title = format!("{title}: {}", plan.move_name(step));
+    }
+    let mut lines = Vec::new();
+    if debugger.goal.is_some() {
+        lines.extend(state(app, frame.width));
+        let tab = |view: View| {
+            span(
+                format!(" {} ", format!("{view:?}").to_lowercase()),
+                if view == debugger.view { ACCENT.reversed() } else { FAINT },
+            )
+        };
+        lines.push([span("v", ACCENT)].into_iter().chain(View::ALL.map(tab)).collect());
+    }
+    let is_current =
+        debugger.page.as_ref().is_some_and(|page| page.query.selected == plan.mark(entry.spot()));
+    match (debugger.view, app.ran().filter(|_| is_current)) {
+        (View::Layout, _) => lines.extend(layout(app, plan, entry, frame)),
+        (_, ran) => lines.extend(ran.iter().flat_map(|ran| ran.detail.clone())),
+    }
+    Some(Detail { area, title, lines })
+}
+
+/// Where the run stands and why, what it is run on, and the watches.
+fn state(app: &App, width: usize) -> Vec<Line> {
+    let debugger = &app.debugger;
+    let is_moving = app.is_running()
+        && debugger
+            .page
+            .as_ref()
+            .is_none_or(|page| Some(&page.query.goal) != debugger.goal.as_ref());
+    let failure = debugger
+        .page
+        .as_ref()
+        .filter(|_| !app.is_running())
+        .and_then(|page| page.outcome.as_ref().err());
+    let mut lines = match (app.ran(), failure) {
+        (_, Some(failure)) => return tensor::findings([failure], width),
+        (Some(ran), _) if !is_moving => stopped(app, ran, width),
+        _ => vec![line(
+            format!(
+                "running: step {}; Esc stops it",
+                words::thousands(debugger.progress.rows_done.load(Relaxed))
+            ),
+            NOTICE,
+        )],
+    };
+    if let Some(ran) = app.ran() {
+        let notes = ran.problems.iter().filter(|problem| problem.severity == Severity::Note);
+        let labels = words::join(
+            notes.map(|note| note.message.rsplit(": ").next().unwrap_or_default()),
+            "; ",
+        );
+        lines.extend(paragraph(&labels, FAINT, width).into_iter().filter(|_| !labels.is_empty()));
+        lines.extend(ran.watches.iter().cloned());
+    }
+    lines
+}
+
+fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
+    let generation = app.shown.as_ref().map(|shown| shown.generation);
+    let reason = app
+        .debugger
+        .reason
+        .as_ref()
+        .filter(|(own, _)| Some(*own) == generation)
+        .map(|(_, reason)| reason);
+    let error = ran.problems.first_error().map(|error| error.message.clone());
+    let (text, style) = match (reason, error) {
+        (Some(Reason::Failed(failure)), _) => (failure.message.clone(), BAD),
+        (Some(Reason::Hit(Breakpoint::Divergence)), Some(error)) => {
+            (format!("first divergence: {}", error.split_once(": ").unwrap_or_default().1), BAD)
+        }
+        (Some(Reason::Hit(Breakpoint::NonFinite)), _) => ("the first NaN or Inf".to_owned(), BAD),
+        (Some(Reason::Hit(Breakpoint::Collective)), _) => ("at a collective".to_owned(), NOTICE),
+        (Some(Reason::Hit(_)), _) => ("at a breakpoint".to_owned(), NOTICE),
+        (Some(Reason::Cancelled), _) => ("stopped".to_owned(), NOTICE),
+        (_, Some(error)) if ran.stop.target == Target::End => {
+            (format!("finished, after a divergence at {error}"), BAD)
+        }
+        _ if ran.stop.target != Target::End => ("paused".to_owned(), PLAIN),
+        _ if app.ranks() > 1 => {
+            ("finished: every rank agrees with the unsharded run".to_owned(), GOOD)
+        }
+        _ => ("finished".to_owned(), GOOD),
+    };
+    paragraph(
+        &format!("▶ {}/{}  {text}", ran.stop.position, ran.plan.flow.steps.len()),
+        style,
+        width,
+    )
+}
+
+fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
+    let (graph, id, width, tensor) = (&plan.graph, entry.expr, frame.width, entry.tensor(plan));
+    let (expr, own) =
+        (graph.expr(id), plan.marks().filter(|(at, _)| *at == id).map(|(_, finding)| finding));
+    let mut lines = tensor::findings(
+        own.filter(|own| tensor.as_ref().is_none_or(|tensor| !tensor.findings.contains(own))),
+        width,
+    );
+    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
+        let [from, to] = [step.inputs[0], step.outputs[0]].map(|value| plan.flow.value(value));
+        let [before, after] = [from, to].map(|value| {
+            format!("{}, {}", value.layout.short(&plan.grid), words::bytes(plan.local_bytes(value)))
+        });
+        lines.extend(pair(
+            "moves",
+            format!("{} {}", graph.label(from.node), graph.node(from.node).kind),
+            PLAIN,
+            width,
+        ));
+        lines.extend(pair("on each rank", format!("{before} → {after}"), PLAIN, width));
+    } else {
+        let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
+        lines.extend(pair(expr.kind.name(), text, PLAIN, width));
+        lines.extend(pair("gives", graph.outputs_text(id), PLAIN, width));
+        lines.extend(
+            expr.op().iter().flat_map(|(_, rule)| pair("factors", rule.to_string(), PLAIN, width)),
+        );
+    }
+    lines.extend(tensor.iter().flat_map(|own| tensor::tensor(own, frame)));
+    if let Some(op) = plan.op(id).filter(|_| entry.step.is_none()) {
+        lines.push(Line::default());
+        lines.extend(tensor::op(&op, width));
+    }
+    lines
+}

@@ -1,0 +1,108 @@
+//! Finding exprs: by name, type or id, or by following a value.
+
+use super::{reveal, selected};
+use crate::diagnostic::{Location, words};
+use crate::graph::{Action, ExprId};
+use crate::plan::{Glob, Plan, Spot, is_plumbing};
+use crate::tui::app::App;
+use crate::tui::keys::Direction;
+
+/// `%12` is a node and `12` an expr. Other text is a glob, a type, or part of a name's last part.
+fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
+    let (graph, lower) = (&plan.graph, text.to_lowercase());
+    let glob = Glob::new(text.to_owned(), &Location::file("".as_ref())).ok();
+    let is_wanted = |id: ExprId| {
+        let expr = graph.expr(id);
+        let kind = match &expr.action {
+            Action::Module { class, .. } => class,
+            _ => expr.op().map_or("", |(op, _)| op),
+        };
+        let tail = words::join(
+            expr.name
+                .rsplit('.')
+                .take(text.split('.').count())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev(),
+            ".",
+        );
+        match (text.parse::<usize>(), text.starts_with('%')) {
+            (Ok(number), _) => id.0 == number,
+            (_, true) => expr
+                .outputs
+                .iter()
+                .any(|&node| graph.label(node) == text || text[1..].parse() == Ok(node.0)),
+            _ if is_plumbing(graph, id) => false,
+            _ => {
+                glob.as_ref().is_some_and(|glob| glob.matches(&expr.name))
+                    || [kind, expr.kind.name()].iter().any(|own| own.eq_ignore_ascii_case(text))
+                    || tail.to_lowercase().contains(&lower)
+            }
+        }
+    };
+    let moves = plan
+        .flow
+        .moves()
+        .filter(|(_, own)| own.exchange.name() == lower)
+        .map(|(id, _)| plan.spot_of(id));
+    graph
+        .exprs()
+        .map(|(id, _)| id)
+        .filter(|&id| is_wanted(id))
+        .map(Spot::from)
+        .chain(moves)
+        .collect()
+}
+
+/// Goes round `all`, to the one `by` after `here`, or if `by` is 0 to the first from `here` on.
+fn go_round(app: &mut App, plan: &Plan, all: &[Spot], here: Spot, by: isize, noun: &str) {
+    let next = all.partition_point(|own| own.expr < here.expr);
+    let index = match all.iter().position(|&own| own == here) {
+        Some(at) => at as isize + by,
+        None => next as isize + by.min(0),
+    };
+    let Some(index) = index.checked_rem_euclid(all.len() as isize) else {
+        return app.notice = Some(format!("there is no {noun}"));
+    };
+    reveal(app, plan.mark(all[index as usize]));
+    app.notice = Some(format!("{noun} {} of {}", index + 1, words::thousands(all.len())));
+}
+
+pub fn next_match(app: &mut App, by: isize) -> Option<()> {
+    let ((plan, here), text) = (selected(app)?, app.selection.search.clone()?);
+    go_round(app, &plan, &matches(&plan, &text), here, by, "match");
+    app.notice.iter_mut().for_each(|notice| {
+        *notice += &format!(" for `{text}`; n and N go on, and Esc ends the search")
+    });
+    Some(())
+}
+
+/// Pressing the key again goes to the next operand's producer, or the next user.
+pub fn follow(app: &mut App, plan: &Plan, here: Spot, direction: Direction) -> Option<()> {
+    let again = app
+        .selection
+        .followed
+        .take()
+        .filter(|(own, _, reached)| *own == direction && plan.mark(here) == *reached);
+    let origin = again.as_ref().and_then(|(_, origin, _)| plan.spot(origin)).unwrap_or(here);
+    let reach = |from| match direction {
+        Direction::Producer => {
+            plan.operands_at(from).into_iter().map(|(_, value)| plan.producer_of(value)).collect()
+        }
+        Direction::User => plan.users_of(from),
+    };
+    // Past the last of them, it goes on from there instead.
+    let all: Vec<Spot> = reach(origin);
+    let (origin, all) = if again.is_some() && all.last() == Some(&here) {
+        (here, reach(here))
+    } else {
+        (origin, all)
+    };
+    let index =
+        all.iter().position(|&own| own == here).filter(|_| origin != here).map_or(0, |at| at + 1);
+    let noun = if direction == Direction::Producer { "producer" } else { "user" };
+    let from = all.get(index).copied().unwrap_or(here);
+    go_round(app, plan, &all, from, 0, noun);
+    app.selection.followed = Some((direction, plan.mark(origin), app.selection.expr.clone()));
+    Some(())
+}

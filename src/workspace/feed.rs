@@ -1,0 +1,139 @@
+//! A model's inputs: from a batch or a file, by default, or at random.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use candle_core::{Device, Tensor as Computed};
+
+use crate::data::{self, Batch, InputsConfig};
+use crate::device::{Tensor, failed};
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
+use crate::formats;
+use crate::graph::{FactorKind, Graph};
+use crate::models::{self, LABELS};
+
+/// Labels serve the loss that is shown, whether or not the graph has one.
+fn names(graph: &Graph) -> Vec<&str> {
+    let own = graph.inputs().map(|(name, _)| name).filter(|&name| name != LABELS);
+    own.chain([LABELS]).collect()
+}
+
+pub fn read_inputs(path: &Path, graph: &Graph) -> Result<HashMap<String, Tensor>> {
+    let bad = |message| Diagnostic::new(Code::BadArgument, message).at(&Location::file(path));
+    let input = |(name, value): (String, serde_json::Value)| {
+        if !names(graph).contains(&&name[..]) {
+            return Err(bad(format!("the model has no input `{name}`"))
+                .help(words::suggest(&name, names(graph))));
+        }
+        let field = data::numeric_field(&name, &value).map_err(|error| bad(error.message))?;
+        let tensor =
+            field.as_ref().and_then(|field| field.tensor()).filter(|tensor| tensor.len() > 0);
+        let tensor = tensor
+            .ok_or_else(|| bad(format!("`{name}` must be lists of numbers, of equal lengths")))?;
+        Ok((name, tensor.clone()))
+    };
+    let inputs: HashMap<_, _> = formats::read_json(path, Code::BadArgument)?
+        .into_iter()
+        .map(input)
+        .collect::<Result<_>>()?;
+    if inputs.is_empty() { Err(bad("it holds no input".to_owned())) } else { Ok(inputs) }
+}
+
+/// Empty unless the batch has something for the graph besides labels.
+pub fn model_inputs(
+    batch: &Batch,
+    config: &InputsConfig,
+    graph: &Graph,
+    notes: &mut Problems,
+) -> HashMap<String, Tensor> {
+    let field = |name: &str| batch.fields.iter().find(|field| field.name == config.field_for(name));
+    if field("position_ids").is_some() && !names(graph).contains(&"position_ids") {
+        let message =
+            "the batch's position_ids are not used: positions run from 0 through each row";
+        notes.push(Diagnostic::new(Code::ReducedRun, message));
+    }
+    let found = names(graph)
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), field(name)?.tensor.clone())));
+    Some(found.collect::<HashMap<_, _>>())
+        .filter(|own| own.keys().any(|name| name != LABELS))
+        .unwrap_or_default()
+}
+
+pub fn no_inputs(graph: &Graph) -> Diagnostic {
+    let inputs = words::join(graph.inputs().map(|(name, _)| name), ", ");
+    Diagnostic::new(
+        Code::BadArgument,
+        format!("the batch has no field for the model's inputs: {inputs}"),
+    )
+    .help("name the fields under [inputs], as in feed = { input_ids = \"text\" }")
+}
+
+/// The dp ranks' fields, one after another.
+pub fn joined(
+    ranks: &[HashMap<String, Tensor>],
+    device: &Device,
+) -> Result<HashMap<String, Computed>> {
+    let join = |name: &String| {
+        let parts =
+            ranks.iter().map(|own| own[name].to_computed(device)).collect::<Result<Vec<_>>>()?;
+        Ok((name.clone(), Computed::cat(&parts, 0).map_err(failed)?))
+    };
+    ranks.iter().take(1).flat_map(HashMap::keys).map(join).collect()
+}
+
+/// Every input of the graph. With none `given`, they are drawn from `seed`.
+pub fn completed(
+    mut given: HashMap<String, Computed>,
+    graph: &Graph,
+    seed: u32,
+    device: &Device,
+) -> Result<HashMap<String, Computed>> {
+    let is_random = given.is_empty();
+    for (name, node) in graph.inputs() {
+        let Some(fact) = graph.fact(node) else { continue };
+        let (shape, dtype) = (&fact.shape[..], fact.dtype.computed());
+        let tensor = match (given.get(name), name) {
+            (Some(own), _)
+                if own.dims() != shape || (own.dtype().is_float() && !dtype.is_float()) =>
+            {
+                let message = format!(
+                    "`{name}` is {:?}{}, but the model takes {fact}",
+                    own.dtype(),
+                    words::dims(own.dims())
+                );
+                return Err(Diagnostic::new(Code::BadArgument, message.replace("F32", "f32").replace("I64", "i64"))
+                    .help("a graph's sizes are fixed, so pad each batch to them; the inputs of one batch must agree"));
+            }
+            (Some(own), _) => own.to_dtype(dtype),
+            (None, "attention_mask") => Computed::ones(shape, dtype, device),
+            (None, "token_type_ids") => Computed::zeros(shape, dtype, device),
+            (None, LABELS) if let Some(ids) = given.get("input_ids") => Ok(ids.clone()),
+            (None, _) if is_random => {
+                let ids = if dtype.is_float() { 0.0 } else { first_table(graph) as f32 };
+                let draw =
+                    |x: f32| if ids > 0.0 { (x.abs() * ids).floor().min(ids - 1.0) } else { x };
+                let values = models::uniform(name, seed).map(draw).take(shape.iter().product());
+                Computed::from_iter(values, device)
+                    .and_then(|flat| flat.reshape(shape)?.to_dtype(dtype))
+            }
+            (None, _) => {
+                return Err(Diagnostic::new(
+                    Code::BadArgument,
+                    format!("the model's input `{name}` is not given"),
+                ));
+            }
+        };
+        given.insert(name.to_owned(), tensor.map_err(failed)?);
+    }
+    Ok(given)
+}
+
+/// How many entries the first lookup has, so that random ids fall inside it.
+fn first_table(graph: &Graph) -> usize {
+    let mut factors =
+        graph.exprs().filter_map(|(_, expr)| expr.op()).flat_map(|(_, rule)| &rule.factors);
+    factors
+        .find(|factor| factor.needs_offset && factor.kind != FactorKind::Whole)
+        .map_or(2, |factor| factor.size.max(1))
+}

@@ -1,0 +1,228 @@
+//! From a snapshot to passes that can be run: their inputs, their plans and their weights.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Snapshot, feed};
+use crate::data::Cursor;
+use crate::device::Tensor;
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
+use crate::exec::{self, Pass};
+use crate::formats::{Repo, Stamp, Touched};
+use crate::graph::Graph;
+use crate::layout::{DP, Framework, TP, Topology};
+use crate::models::{self, Checkpoint, Feed, ModelConfig, Weights};
+
+/// How many dp ranks are run, at most.
+const MAX_REPLICAS: usize = 8;
+
+pub struct Request<'a> {
+    pub cursor: Cursor,
+    /// A JSON file to take the place of the batch.
+    pub inputs: Option<&'a Path>,
+}
+
+/// The rows of one pass, as the fields of each dp rank in it. With none, the inputs are random.
+pub struct Share {
+    replica: Option<usize>,
+    fields: Vec<HashMap<String, Tensor>>,
+}
+
+pub struct Prepared {
+    pub pass: Arc<Pass>,
+    /// What the user should know of what is run.
+    pub notes: Problems,
+    /// The memory that the run leaves free.
+    pub spare: usize,
+}
+
+pub(super) type WeightsKey = (Vec<Stamp>, u32, bool);
+
+impl Snapshot {
+    /// The pass that holds the cursor's rank comes first.
+    pub fn shares(
+        &self,
+        Request { cursor, inputs }: &Request,
+        notes: &mut Problems,
+    ) -> Result<Vec<Share>> {
+        let (mesh, framework) = (&self.plan.topology.mesh, self.plan.topology.framework);
+        mesh.check_rank(cursor.rank)?;
+        if let Some(path) = inputs {
+            return Ok(vec![Share {
+                replica: None,
+                fields: vec![feed::read_inputs(path, &self.plan.graph)?],
+            }]);
+        }
+        let (own, count) = (mesh.coord_on(cursor.rank, DP), mesh.size_of(DP));
+        let loader = self.loader.as_ref().map_err(Clone::clone)?;
+        if loader.tasks.is_empty() {
+            return Ok(vec![Share {
+                replica: (count > MAX_REPLICAS).then_some(own),
+                fields: Vec::new(),
+            }]);
+        }
+        let others = (0..count).filter(|&other| other != own).take(MAX_REPLICAS - 1);
+        let (chosen, mut shares) = (self.choose_device().insist()?, Vec::new());
+        for replica in [own].into_iter().chain(others) {
+            let rank = mesh.find(DP).map_or(cursor.rank, |dp| mesh.moved(cursor.rank, dp, replica));
+            let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
+            let fields = feed::model_inputs(&batch, &self.planner.inputs, &self.plan.graph, notes);
+            match batch.problems.first_error() {
+                Some(error) if fields.is_empty() => return Err(error.clone()),
+                _ if batch.slots.is_empty() && replica != own => {}
+                _ if fields.is_empty() => return Err(feed::no_inputs(&self.plan.graph)),
+                _ => shares.push(Share { replica: Some(replica), fields: vec![fields] }),
+            }
+        }
+        let shapes = |share: &Share| {
+            share.fields[0]
+                .iter()
+                .map(|(name, own)| (name.clone(), own.shape().to_vec()))
+                .collect::<HashMap<_, _>>()
+        };
+        let are_alike = shares.iter().all(|share| shapes(share) == shapes(&shares[0]));
+        if !are_alike && framework == Framework::Oneflow {
+            return Err(Diagnostic::new(
+                Code::LocalShapes,
+                "the dp ranks' batches differ in shape, so OneFlow cannot join them",
+            )
+            .help("set padding = \"max_length\" under [loader]"));
+        } else if count > MAX_REPLICAS {
+            notes.push(Diagnostic::new(
+                Code::ReducedRun,
+                format!("{MAX_REPLICAS} of the {count} dp ranks are run, at most"),
+            ));
+        } else if are_alike && shares.len() == count {
+            shares.sort_by_key(|share| share.replica);
+            return Ok(vec![Share {
+                replica: None,
+                fields: shares.into_iter().flat_map(|share| share.fields).collect(),
+            }]);
+        }
+        Ok(shares)
+    }
+
+    pub fn prepare(&self, share: Share) -> Result<Prepared> {
+        let (planner, mut notes) = (&self.planner, Problems::default());
+        let (full, settings) =
+            planner.model.as_ref().filter(|_| !self.plan.graph.class.is_empty()).ok_or_else(
+                || {
+                    Diagnostic::new(Code::BadArgument, "there is no model to run")
+                        .help("set `path` under [model]")
+                },
+            )?;
+        let mesh = self.plan.topology.mesh.clone();
+        let reduced = full.reduced(&planner.run, mesh.size_of(TP))?;
+        notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
+        let model = reduced.as_ref().map_or(&**full, |(model, _)| model);
+
+        let device = self.choose_device().insist()?.device.for_models()?;
+        let given = feed::joined(&share.fields, &device)?;
+        let own_mesh = if share.replica.is_some() { mesh.with_size(DP, 1) } else { mesh.clone() };
+        let rows = planner.feed.batch / mesh.size_of(DP) * own_mesh.size_of(DP);
+        let (batch, length) = given
+            .get("input_ids")
+            .and_then(|ids| ids.dims2().ok())
+            .unwrap_or((rows, planner.feed.length));
+        let graph = model.trace(Feed { batch, length, ..planner.feed })?;
+        // The plan's own faults have been reported, for the config's shape.
+        let topology = Topology { mesh: own_mesh, ..self.plan.topology.clone() };
+        let plan = Arc::new(planner.plan(graph.clone(), &topology, &mut Problems::default()));
+        let spare = exec::check_fits(
+            &plan,
+            self.weights.peek().map_or(0, |weights| weights.bytes_loaded()),
+        )?;
+
+        if given.is_empty() {
+            notes.push(
+                Diagnostic::new(Code::RandomInputs, "there is no batch, so the inputs are random")
+                    .help("add a [[task]], or pass --inputs"),
+            );
+        }
+        let inputs = feed::completed(given, &graph, planner.run.seed, &device)?;
+        let weights = self.weights(settings, &graph, &device, &mut notes)?;
+        let batches = share.fields.into_iter().flat_map(HashMap::into_values).collect();
+        let pass = Pass {
+            plan,
+            inputs,
+            weights,
+            device,
+            mesh,
+            replica: share.replica,
+            is_causal: model.is_causal(),
+            _batches: batches,
+        };
+        Ok(Prepared { pass: Arc::new(pass), notes, spare })
+    }
+
+    fn weights(
+        &self,
+        settings: &ModelConfig,
+        graph: &Graph,
+        device: &candle_core::Device,
+        notes: &mut Problems,
+    ) -> Result<Arc<Weights>> {
+        let (run, touched) = (&self.planner.run, Touched::default());
+        let source = run.weights.as_ref().unwrap_or(&settings.path);
+        let files = match run.shrink || source.value == models::RANDOM {
+            true => Vec::new(),
+            false => weight_files(
+                &Repo::find(&self.planner.folder, source, &touched)?,
+                graph,
+                run.weights.is_some(),
+            )
+            .map_err(|error| error.at(&source.at))?,
+        };
+        if files.is_empty() && !graph.weights.is_empty() {
+            let message = format!("the weights are random, from seed {}", run.seed);
+            let note = Diagnostic::new(Code::RandomWeights, message);
+            let is_asked = run.shrink || run.weights.is_some();
+            notes.push(if is_asked {
+                note
+            } else {
+                note.context(format!("{} has no safetensors", source.value))
+                    .help("name some as `weights` under [run]")
+            });
+        }
+
+        let weights = self.weights.get(0, (files.clone(), run.seed, device.is_cpu()), || {
+            let mut checkpoint = Checkpoint::default();
+            files.iter().try_for_each(|file| checkpoint.add_safetensors(&file.path))?;
+            Ok(Weights::new((!files.is_empty()).then_some(checkpoint), run.seed, device.clone()))
+        })?;
+        let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
+        weights.checkpoint().and_then(|own| own.misfit(graph, &at)).map_or(Ok(weights.clone()), Err)
+    }
+}
+
+/// Of an indexed checkpoint, only the files that the graph needs are fetched.
+fn weight_files(repo: &Repo, graph: &Graph, is_named: bool) -> Result<Vec<Stamp>> {
+    let single =
+        if is_named { repo.main_file(models::SINGLE)? } else { repo.file(models::SINGLE)? };
+    let index = match single {
+        Some(file) if file.path.extension().is_none_or(|ending| ending != "json") => {
+            return Ok(vec![file]);
+        }
+        Some(index) => index,
+        None => match repo.file(models::INDEX)? {
+            Some(index) => index,
+            None if is_named => return Err(repo.lacks(models::SINGLE, Code::BadWeights)),
+            None => return Ok(Vec::new()),
+        },
+    };
+    let needed: HashSet<_> =
+        graph.weights.iter().flat_map(|weight| models::stored_names(graph, weight)).collect();
+    let names = models::files_in_index(&index.path, |name| needed.contains(name))?;
+    if names.is_empty() {
+        let message = format!(
+            "the index names none of the model's {}",
+            words::count(graph.weights.len(), "weight")
+        );
+        return Err(Diagnostic::new(Code::BadWeights, message).at(&Location::file(&index.path)));
+    }
+    names
+        .iter()
+        .map(|name| repo.file(name)?.ok_or_else(|| repo.lacks(name, Code::BadWeights)))
+        .collect()
+}

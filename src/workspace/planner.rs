@@ -1,0 +1,73 @@
+//! All that it takes to lay the config's plan over the model, for any shape of batch.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::config::Config;
+use crate::data::{FieldsConfig, InputsConfig};
+use crate::diagnostic::Problems;
+use crate::graph::Graph;
+use crate::layout::{DP, Sharding, Topology};
+use crate::models::{Feed, Model, ModelConfig, RunConfig};
+use crate::plan::{Job, Plan, PlanConfig};
+
+#[derive(Debug)]
+pub(super) struct Planner {
+    pub model: Option<(Arc<Model>, ModelConfig)>,
+    /// What the config's paths are relative to.
+    pub folder: PathBuf,
+    pub run: RunConfig,
+    /// The config's own shape: each dp rank holds `batch_size` of the rows.
+    pub feed: Feed,
+    pub inputs: InputsConfig,
+    plan: PlanConfig,
+    fields: FieldsConfig,
+    micro_batches: usize,
+}
+
+impl Planner {
+    pub fn new(config: Config, model: Option<Arc<Model>>, topology: &Topology) -> Self {
+        let loader = &config.data.loader;
+        let feed = Feed {
+            batch: loader.batch_size * topology.mesh.size_of(DP),
+            length: loader.max_length,
+            loss: config.plan.loss(),
+        };
+        Self {
+            model: model.zip(config.model),
+            folder: config.folder,
+            run: config.run,
+            feed,
+            micro_batches: loader.accumulation,
+            inputs: config.data.inputs,
+            plan: config.plan,
+            fields: config.data.fields,
+        }
+    }
+
+    pub fn has_plan(&self) -> bool {
+        !self.plan.is_empty()
+    }
+
+    pub fn plan(&self, graph: Arc<Graph>, topology: &Topology, problems: &mut Problems) -> Plan {
+        let input_layout = |name: &str, shape: &[usize]| {
+            let field = self.fields.get(self.inputs.field_for(name));
+            let sharding = field
+                .plan(topology)
+                .and_then(|plan| plan.uniform(shape).map_err(|error| field.blame(error)));
+            (
+                sharding.map(|own| Sharding { shape: shape.to_vec(), ..own }),
+                field.stage_at().cloned(),
+            )
+        };
+        let roles = self.model.as_ref().and_then(|(model, _)| model.roles());
+        let job = Job {
+            graph,
+            roles,
+            topology: topology.clone(),
+            inputs: &input_layout,
+            micro_batches: self.micro_batches,
+        };
+        Plan::new(&self.plan, job, problems)
+    }
+}
