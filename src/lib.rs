@@ -23,6 +23,8 @@ mod plan;
 
 mod exec;
 
+mod record;
+
 mod workspace;
 
 mod view;

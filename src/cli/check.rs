@@ -24,7 +24,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let workspace = context.workspace(arguments.config);
-    let snapshot = Arc::new(workspace.load(Needs::Both).outcome?);
+    let snapshot = Arc::new(workspace.load(Needs::All).outcome?);
     if let DeviceChoice::Cuda(_) = snapshot.device {
         snapshot.choose_device().insist()?;
     }
@@ -60,6 +60,11 @@ fn with_progress_bar(audit: &Audit) -> Option<Audited> {
 
 fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
     let mut facts = super::plan::facts(&snapshot.plan);
+    facts.extend(
+        (!snapshot.recorded.is_empty()).then(|| {
+            ("job", format!("{} recorded", words::count(snapshot.recorded.len(), "tensor")))
+        }),
+    );
     for task in snapshot.tasks() {
         let builder = task
             .config

@@ -2,14 +2,17 @@
 
 mod batch;
 mod check;
+mod diff;
 mod doctor;
 mod explain;
+mod export;
 mod find;
 mod layout;
 mod output;
 mod plan;
 mod rows;
 mod run;
+mod tensors;
 mod trace;
 
 use std::io::IsTerminal;
@@ -31,7 +34,7 @@ use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
 #[command(version, subcommand_precedence_over_arg = true)]
 #[command(after_help = "Exit status: 0 no error found, 1 errors found, 2 could not run.")]
 struct Arguments {
-    /// A config, data or a model to open in the panes [default: a demo]
+    /// A config, data, a model, a checkpoint or a capture to open in the panes [default: a demo]
     path: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
@@ -64,6 +67,12 @@ enum Command {
     Plan(plan::Arguments),
     /// Run the model whole and sharded, and find the first expr at which the two differ
     Run(run::Arguments),
+    /// List a checkpoint's tensors, with their chunks and placements
+    Tensors(tensors::Arguments),
+    /// Find where a captured job first departs from a config's prediction, or from another capture
+    Diff(diff::Arguments),
+    /// Print the mesh and plan as Python for torch.distributed
+    Export(export::Arguments),
     /// Say what a diagnostic's code means, with an example
     Explain(explain::Arguments),
     /// Report the driver, GPUs and terminal, and test and time stacking on the GPU
@@ -116,6 +125,9 @@ pub fn main() -> ExitCode {
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
         Some(Command::Plan(arguments)) => plan::run(arguments, &context),
         Some(Command::Run(arguments)) => run::run(arguments, &context),
+        Some(Command::Tensors(arguments)) => tensors::run(arguments, &context),
+        Some(Command::Diff(arguments)) => diff::run(arguments, &context),
+        Some(Command::Export(arguments)) => export::run(arguments, &context),
         Some(Command::Explain(arguments)) => explain::run(arguments, &context),
         Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),
         None => return open(path, &context),

@@ -10,7 +10,7 @@ use super::batch::CursorArguments;
 use super::{Answer, Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
 use crate::exec::{self, Run, Side, Statistics};
-use crate::graph::Action;
+
 use crate::plan::{Plan, ValueId};
 use crate::view::style::{BAD, GOOD, PLAIN};
 use crate::view::text::{Line, pair};
@@ -60,24 +60,10 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     }
 }
 
-/// The first output of a module's last call, or that of an expr.
 fn watched(plan: &Plan, name: &str) -> Result<ValueId> {
-    let graph = &plan.graph;
-    let is_call = |action: &Action| matches!(action, Action::Module { path, .. } if path == name);
-    let expr = graph
-        .exprs()
-        .filter(|(_, expr)| is_call(&expr.action))
-        .last()
-        .map(|(id, _)| id)
-        .or_else(|| graph.find(name));
-    let node = if name.is_empty() {
-        graph.outputs.first()
-    } else {
-        expr.and_then(|id| graph.expr(id).outputs.first())
-    };
-    node.and_then(|&node| plan.flow.of_node(node)).ok_or_else(|| {
+    plan.output_of(name).ok_or_else(|| {
         let nearest =
-            words::nearest(name, graph.exprs().take(4000).map(|(_, expr)| expr.name.as_str()));
+            words::nearest(name, plan.graph.exprs().take(4000).map(|(_, expr)| expr.name.as_str()));
         Diagnostic::new(Code::BadArgument, format!("there is no module `{name}` to watch")).help(
             nearest.map_or("`shardscope trace` lists them".to_owned(), |name| {
                 format!("did you mean `{name}`?")

@@ -116,6 +116,9 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
     });
     let mut object = json!({"id": id.0, "kind": expr.kind.name(), "name": expr.name, "module": module, "text": graph.expr_text(id)});
     object["outputs"] = expr.outputs.iter().map(output).collect();
+    if let Some(source) = &expr.source {
+        object["source"] = json!(**source);
+    }
     object["moves"] =
         plan.flow.moves_beside(id).iter().filter_map(|&step| move_json(plan, step)).collect();
     if let (Action::Op { op, rule }, Some(planned)) = (&expr.action, plan.op(id)) {

@@ -94,6 +94,10 @@ impl Tensor {
         Self::plain(dtype, shape, Values::Bytes(Arc::new(encode(dtype, values))))
     }
 
+    pub(crate) fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Self {
+        Self::plain(dtype, shape, Values::Bytes(Arc::new(bytes.to_vec())))
+    }
+
     pub(crate) fn tokens(ids: Arc<[u32]>) -> Self {
         Self::plain(DType::I64, vec![ids.len()], Values::Tokens(ids))
     }

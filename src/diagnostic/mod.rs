@@ -31,10 +31,15 @@ pub struct Diagnostic {
 /// The thing on screen that a diagnostic is about.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Subject {
-    Row { task: usize, row: usize },
+    Row {
+        task: usize,
+        row: usize,
+    },
     Field(String),
     Tensor(String),
     Op(String),
+    /// A tensor of a checkpoint or a capture.
+    Recorded(String),
     Memory,
     Collectives,
 }

@@ -25,7 +25,7 @@ pub struct Statistics {
     pub min: f64,
     pub max: f64,
     pub sum: f64,
-    squares: f64,
+    pub squares: f64,
     /// The flat index of the first value that is not finite, or else of the largest.
     peak: usize,
     pub first: Vec<f64>,
@@ -70,6 +70,25 @@ impl Statistics {
             }
         })?;
         Ok(own)
+    }
+
+    /// Of these values and `later` ones, in no particular arrangement.
+    pub fn joined(self, later: &Self) -> Self {
+        Self {
+            finite: self.finite + later.finite,
+            zeros: self.zeros + later.zeros,
+            nans: self.nans + later.nans,
+            infinities: self.infinities + later.infinities,
+            min: self.min.min(later.min),
+            max: self.max.max(later.max),
+            sum: self.sum + later.sum,
+            squares: self.squares + later.squares,
+            ..self
+        }
+    }
+
+    pub fn with_shape(self, shape: &[usize]) -> Self {
+        Self { shape: shape.to_vec(), ..self }
     }
 
     pub fn mean(&self) -> f64 {

@@ -16,6 +16,7 @@ use candle_core::{Device, Tensor};
 pub use compare::{Divergence, TOLERANCE, difference};
 pub use inspect::{Plane, Statistics, save};
 pub use loss::TokenLosses;
+pub use mesh::piece;
 pub use run::{Run, Side};
 pub use size::check_fits;
 

@@ -175,8 +175,7 @@ impl Run {
                 value.as_ref().map(|value| value.to_computed(&pass.device))
             }
             (StepKind::Source, _) => {
-                let weight = graph.weights.iter().find(|weight| expr.outputs == [weight.node]);
-                weight.map(|weight| pass.weights.get(graph, weight))
+                graph.weight(expr.outputs[0]).map(|weight| pass.weights.get(graph, weight))
             }
         };
         Ok(vec![source.unwrap_or_else(|| Err(Diagnostic::new(Code::OpFailed, "it has no value")))?])

@@ -55,6 +55,14 @@ const CASES: &[(&str, &str)] = &[
     ("reshape(%a, 6, 4)", "f32[4,6]"),
     ("transpose(%a, 0, 2)", "f32[2,4,5]"),
     ("permute(%a, 1, 2, 0)", "f32[2,4,5]"),
+    ("expand(%a, 4, 5, 7)", "f32[5,1]"),
+    ("arange(5)", "f32[4]"),
+    ("full([4, 5], 2, \"f32\")", "f32[4]"),
+    ("full_like(%a, 2, \"f32\")", "f32[4,5]"),
+    ("conv2d(%a, %b, 2)", "f32[4,5,4,4] f32[7,5,2,2]"),
+    ("cumsum(%a, 1)", "f32[4,5]"),
+    ("index(%a, [%b], 1)", "f32[5,4,2] i64[5]"),
+    ("slice_scatter(%a, %b, 1, 1, 3)", "f32[4,7] f32[4,2]"),
 ];
 const UNARY: &str = "silu tanh sigmoid exp log sin cos sqrt rsqrt gelu relu neg abs logical_not";
 const BINARY: &str = "sub mul div minimum maximum eq ne lt le gt ge logical_and logical_or";
@@ -165,7 +173,10 @@ fn every_combination(roles: &[Vec<String>]) -> Vec<Vec<String>> {
 fn every_op_has_a_case() {
     let covered: BTreeSet<_> =
         cases().into_iter().map(|(call, _)| call.split('(').next().unwrap().to_owned()).collect();
-    assert_eq!(covered, graph::op_names().map(str::to_owned).collect());
+    assert_eq!(
+        covered,
+        graph::op_names().filter(|&name| name != graph::UNKNOWN).map(str::to_owned).collect()
+    );
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl Args {
     }
 
     /// Visits all that is not a list or a dict, with the name of the argument that holds it.
-    pub(super) fn for_each_leaf(&mut self, visit: &mut impl FnMut(Option<&str>, &mut Arg)) {
+    pub(crate) fn for_each_leaf(&mut self, visit: &mut impl FnMut(Option<&str>, &mut Arg)) {
         fn descend(
             name: Option<&str>,
             arg: &mut Arg,

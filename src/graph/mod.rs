@@ -10,13 +10,14 @@ mod text;
 mod tracer;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use args::{Arg, Args};
 #[cfg(test)]
 pub(crate) use ops::names as op_names;
-pub(crate) use ops::{ATTENTION, IGNORED, Site};
+pub(crate) use ops::{ATTENTION, IGNORED, Site, UNKNOWN};
 pub(crate) use rule::{Dim, FactorKind, Linearity, Rule};
-pub(crate) use tracer::Spelling;
+pub(crate) use tracer::{Callee, Spelling};
 pub use tracer::{Module, Tracer};
 
 use crate::device::{DType, Tensor};
@@ -65,6 +66,8 @@ pub(crate) struct Weight {
     pub node: Node,
     /// The name of the weight that this one is.
     pub tied_to: Option<String>,
+    /// It is not trained, and is no parameter.
+    pub is_buffer: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +82,8 @@ pub(crate) struct Expr {
     /// The last layer that the trace had entered, which decides the pipeline stage.
     pub layer: usize,
     pub action: Action,
+    /// The line of the model's code, if it was exported.
+    pub source: Option<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -199,6 +204,14 @@ impl Graph {
         own.filter(|&(_, node)| self.fact(node).is_some())
     }
 
+    /// The weight or buffer that a GetAttr first reads.
+    pub(crate) fn weight(&self, node: Node) -> Option<&Weight> {
+        self.weights
+            .binary_search_by_key(&node.0, |weight| weight.node.0)
+            .ok()
+            .map(|index| &self.weights[index])
+    }
+
     /// `None` if no module is marked as one.
     pub(crate) fn layers(&self) -> Option<usize> {
         Some(self.exprs.iter().filter(|expr| expr.is_layer()).count()).filter(|&count| count > 0)
@@ -224,7 +237,8 @@ impl Graph {
 
     /// The number of elements in all weights, a tied one counted once.
     pub(crate) fn parameters(&self) -> usize {
-        let own = self.weights.iter().filter(|weight| weight.tied_to.is_none());
+        let own =
+            self.weights.iter().filter(|weight| weight.tied_to.is_none() && !weight.is_buffer);
         let facts = own.filter_map(|weight| self.fact(weight.node));
         facts.map(|fact| fact.shape.iter().product()).fold(0, usize::saturating_add)
     }

@@ -1,6 +1,7 @@
 //! Records exprs while model code runs on shapes alone.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::args::exactly;
 use super::{
@@ -50,6 +51,8 @@ pub struct Tracer {
     /// How often each name has been used.
     names: HashMap<String, usize>,
     layers_entered: usize,
+    /// The line of code that the next exprs come from.
+    pub(crate) source: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +80,7 @@ impl Graph {
     pub fn trace(model: &dyn Module, inputs: &[(&str, DType, &[usize])]) -> Result<Self> {
         let graph = Self { class: model.class().to_owned(), ..Self::default() };
         let scope = Scope { call: None, path: String::new(), this: Node(0) };
-        let mut t = Tracer { graph, scope, names: HashMap::new(), layers_entered: 0 };
+        let mut t = Tracer { graph, scope, names: HashMap::new(), layers_entered: 0, source: None };
         t.input("self", module_kind(model), None);
         let mut args = Args::default();
         for &(name, dtype, shape) in inputs {
@@ -148,6 +151,30 @@ impl Tracer {
         self.call(Callee::Attribute { name, is_layer: true }, module, args)
     }
 
+    pub(crate) fn dtype(&self, node: Node) -> Option<DType> {
+        self.graph.fact(node).map(|fact| fact.dtype)
+    }
+
+    /// How many exprs there are so far.
+    pub(crate) fn recorded(&self) -> usize {
+        self.graph.exprs.len()
+    }
+
+    pub(crate) fn has_read(&self, path: &str) -> bool {
+        self.names.contains_key(path)
+    }
+
+    pub(crate) fn buffer(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Node> {
+        let node = self.weight(name, dtype, shape, None)?;
+        self.graph
+            .weights
+            .last_mut()
+            .filter(|last| last.node == node)
+            .into_iter()
+            .for_each(|own| own.is_buffer = true);
+        Ok(node)
+    }
+
     pub(crate) fn weight(
         &mut self,
         name: &str,
@@ -162,7 +189,11 @@ impl Tracer {
         let kind = ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() };
         let node = self.value(name, kind, tensor_kind(dtype, shape)?, known);
         if known.is_none() {
-            self.graph.weights.push(Weight { node, tied_to: tied_to.map(str::to_owned) });
+            self.graph.weights.push(Weight {
+                node,
+                tied_to: tied_to.map(str::to_owned),
+                is_buffer: false,
+            });
         }
         Ok(node)
     }
@@ -314,6 +345,7 @@ impl Tracer {
             parent,
             layer,
             action: Action::None,
+            source: self.source.clone(),
         });
         ExprId(self.graph.exprs.len() - 1)
     }

@@ -43,6 +43,10 @@ impl TopologyConfig {
         })
     }
 
+    pub fn with_mesh(self, mesh: Mesh) -> Self {
+        Self { mesh, ..self }
+    }
+
     pub fn resolve(&self, model_layers: Option<usize>, problems: &mut Problems) -> Topology {
         let count = self.mesh.size_of(PP);
         let stages = match (self.layers, model_layers) {

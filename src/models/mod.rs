@@ -4,17 +4,20 @@ mod bert;
 mod card;
 mod checkpoint;
 mod decoder;
+mod exported;
 mod gpt2;
 mod layers;
 mod loss;
 mod run;
 mod weights;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use card::ModelCard;
-pub use checkpoint::{Checkpoint, INDEX, SINGLE, files_in_index};
+pub use checkpoint::{Checkpoint, Chunk, INDEX, SINGLE, StoredTensor, elements, files_in_index};
+use exported::Exported;
 pub use loss::{LABELS, LOSS, Loss};
 pub use run::{RANDOM, RunConfig};
 pub use weights::{Weights, stored_names, uniform};
@@ -72,12 +75,17 @@ pub enum Model {
     /// One of our architectures, which can be traced for any shape.
     Card(ModelCard),
     Graph(Arc<Graph>),
+    /// With its graph for the sizes of its example.
+    Exported(Box<Exported>, Arc<Graph>),
 }
 
 impl Model {
     /// Whether a file's name says that it holds a model.
     pub fn is_named_like_one(path: &Path) -> bool {
-        path.ends_with("config.json") || formats::has_ending(path, graph::file::ENDING)
+        path.ends_with("config.json")
+            || [graph::file::ENDING, exported::ENDING]
+                .iter()
+                .any(|ending| formats::has_ending(path, ending))
     }
 
     pub fn load(path: &Path, config: &ModelConfig) -> Result<Self> {
@@ -87,9 +95,14 @@ impl Model {
             Ok(Self::Graph(
                 Graph::from_file(path, &formats::read_text(path, MAX_GRAPH_MIB)?)?.into(),
             ))
+        } else if formats::has_ending(path, exported::ENDING) {
+            let exported = Exported::load(path)?;
+            let graph = exported.trace(None, &HashMap::new())?;
+            Ok(Self::Exported(exported.into(), graph.into()))
         } else {
-            Err(Diagnostic::new(Code::Unsupported, format!("{} is no model", path.display()))
-                .help("name a folder with a config.json, a hub repository, or a .graph file"))
+            Err(Diagnostic::new(Code::Unsupported, format!("{} is no model", path.display())).help(
+                "name a folder with a config.json, a hub repository, or a .pt2 or .graph file",
+            ))
         }
     }
 
@@ -100,7 +113,7 @@ impl Model {
     pub fn layers(&self) -> Option<usize> {
         match self {
             Self::Card(card) => card.layers(),
-            Self::Graph(graph) => graph.layers(),
+            Self::Graph(graph) | Self::Exported(_, graph) => graph.layers(),
         }
     }
 
@@ -113,21 +126,36 @@ impl Model {
     }
 
     pub fn roles(&self) -> Option<&'static Roles> {
-        Some(architecture(self.card()?).ok()?.0.roles)
+        self.architecture().map(|(own, _)| own.roles)
+    }
+
+    /// A graph's class, too, can say which standard plan fits it.
+    fn architecture(&self) -> Option<(&'static Architecture, bool)> {
+        match self {
+            Self::Card(card) => named(card.class()),
+            Self::Graph(graph) | Self::Exported(_, graph) => named(&graph.class),
+        }
+    }
+
+    /// The tensors that the model's own file holds.
+    pub fn stored(&self) -> Option<&Checkpoint> {
+        if let Self::Exported(exported, _) = self { Some(&exported.stored) } else { None }
     }
 
     /// `None` for a model that is not known to give logits.
     pub fn is_causal(&self) -> Option<bool> {
-        architecture(self.card()?)
-            .ok()
-            .and_then(|(own, has_head)| has_head.then_some(own.is_causal))
+        self.architecture().and_then(|(own, has_head)| has_head.then_some(own.is_causal))
     }
 
-    pub fn trace(&self, feed: Feed) -> Result<Arc<Graph>> {
+    /// An export's symbolic sizes come from the shapes of the inputs that are `given`, if any.
+    pub fn trace(&self, feed: Feed, given: &HashMap<String, Vec<usize>>) -> Result<Arc<Graph>> {
         match self {
             Self::Card(card) => trace(card, feed).map(Arc::new),
-            Self::Graph(graph) if feed.loss.is_none() => Ok(graph.clone()),
-            Self::Graph(_) => Err(only_built_in("a loss can be added")),
+            _ if feed.loss.is_some() => Err(only_built_in("a loss can be added")),
+            Self::Exported(exported, _) if exported.is_symbolic() => {
+                exported.trace(Some(feed), given).map(Arc::new)
+            }
+            Self::Graph(graph) | Self::Exported(_, graph) => Ok(graph.clone()),
         }
     }
 
@@ -168,18 +196,21 @@ const ARCHITECTURES: [Architecture; 6] = [
     bert::ARCHITECTURE,
 ];
 
-/// The card's architecture, and whether its class has a head.
-fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
-    let class = card.class();
-    let found = ARCHITECTURES.iter().find_map(|own| {
+/// A class's architecture, and whether it has a head.
+fn named(class: &str) -> Option<(&'static Architecture, bool)> {
+    ARCHITECTURES.iter().find_map(|own| {
         let names = [own.model_type, own.classes[0], own.classes[1]];
         Some((own, names.iter().position(|name| name.eq_ignore_ascii_case(class))? < 2))
-    });
-    found.ok_or_else(|| {
+    })
+}
+
+fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
+    let class = card.class();
+    named(class).ok_or_else(|| {
         let known = words::join(ARCHITECTURES.iter().flat_map(|own| own.classes), ", ");
         Diagnostic::new(Code::Unsupported, format!("the architecture `{class}` cannot be traced"))
             .at(&card.locate("architectures"))
-            .help(format!("these can: {known}; `class` under [model] picks one"))
+            .help(format!("these can: {known}; any other loads as a .pt2 file"))
     })
 }
 

@@ -31,7 +31,13 @@ pub struct Weights {
 
 /// The names that a checkpoint may have for a weight, the likeliest first.
 pub fn stored_names(graph: &Graph, weight: &Weight) -> Vec<String> {
-    let own = weight.tied_to.iter().chain([&graph.producer(weight.node).name]);
+    let name = &graph.producer(weight.node).name;
+    let twins = graph
+        .weights
+        .iter()
+        .filter(|other| other.tied_to.as_ref() == Some(name))
+        .map(|other| &graph.producer(other.node).name);
+    let own = weight.tied_to.iter().chain([name]).chain(twins);
     let spellings = own.flat_map(|name| {
         let old = ALIASES
             .iter()
@@ -65,7 +71,7 @@ impl Checkpoint {
                         words::dims(shape)
                     ),
                     "check that config.json and the weights belong together".to_owned(),
-                    Location::file(stored.file.path()),
+                    Location::file(stored.file()),
                 ),
                 None => {
                     let nearest =

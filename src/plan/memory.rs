@@ -139,7 +139,7 @@ impl Memory {
 
     fn add_weights(&mut self, plan: &Plan, reties: bool) {
         let dp = plan.grid.find(DP).filter(|_| self.config.shards_optimizer);
-        for weight in &plan.graph.weights {
+        for weight in plan.graph.weights.iter().filter(|weight| !weight.is_buffer) {
             let Some(tensor) = plan.annotated_tensor(weight.node) else { continue };
             let placement = &tensor.attr.process_mesh.value;
             // A tied weight is held once, unless it is on another stage, which needs a copy.

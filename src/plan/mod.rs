@@ -1,6 +1,7 @@
 //! A plan laid over a traced model: its layouts, collectives, faults and costs. No I/O.
 
 mod config;
+mod export;
 mod flow;
 mod glob;
 mod memory;
@@ -31,8 +32,8 @@ pub use traffic::{Tally, Traffic};
 use self::config::TensorEntry;
 use self::styled::StyledModule;
 use crate::diagnostic::{Diagnostic, Location, Problems, Result};
-use crate::graph::{ExprId, Graph, Node};
-use crate::layout::{Exchange, Mesh, MeshAxis, Placement, Sharding, Topology};
+use crate::graph::{Action, ExprId, Graph, Node};
+use crate::layout::{Exchange, Mesh, MeshAxis, Placement, Sharding, Stages, Topology};
 use crate::models::{Loss, Roles};
 
 #[derive(Debug)]
@@ -53,6 +54,8 @@ pub struct Plan {
     styled: HashMap<ExprId, StyledModule>,
     bad_styles: Vec<(ExprId, Diagnostic)>,
     fsdp: Vec<MeshAxis>,
+    /// The job ties its weights again after `parallelize_module`.
+    reties: bool,
     loss: Option<Loss>,
     pub flow: Flow,
     pub memory: Memory,
@@ -73,13 +76,24 @@ pub struct Job<'a> {
 /// line that places the field.
 pub type InputLayout<'a> = &'a dyn Fn(&str, &[usize]) -> (Result<Sharding>, Option<Location>);
 
+impl Default for Plan {
+    fn default() -> Self {
+        Self::empty(Topology {
+            framework: Default::default(),
+            mesh: Mesh::single(),
+            stages: Stages::unknown_layers(1),
+        })
+    }
+}
+
 impl Plan {
     pub fn new(config: &PlanConfig, job: Job, problems: &mut Problems) -> Self {
         let mut plan = Self { graph: job.graph, ..Self::empty(job.topology) };
         plan.entries = problems.keep(config.parallel.preset_entries(job.roles)).unwrap_or_default();
         plan.entries.extend(config.tensors.iter().cloned());
         plan.fsdp = problems.keep(config.parallel.fsdp_axes(&plan.grid)).unwrap_or_default();
-        plan.loss = config.loss();
+        (plan.loss, plan.reties) =
+            (config.loss(), config.parallel.retie.as_deref() != Some(&false));
         plan.annotate_tensors(config, job.inputs, problems);
         plan.annotate_ops(config, problems);
         plan.flow = plan.propagate();
@@ -106,11 +120,26 @@ impl Plan {
             styled,
             bad_styles,
             fsdp,
+            reties: true,
             loss,
             flow,
             memory,
             traffic,
         }
+    }
+
+    /// The first output of a module's last call, or that of an expr. `""` is the model.
+    pub fn output_of(&self, name: &str) -> Option<ValueId> {
+        let graph = &self.graph;
+        let is_call =
+            |action: &Action| matches!(action, Action::Module { path, .. } if path == name);
+        let call = graph.exprs().filter(|(_, expr)| is_call(&expr.action)).last().map(|(id, _)| id);
+        let outputs = if name.is_empty() {
+            &graph.outputs
+        } else {
+            &graph.expr(call.or_else(|| graph.find(name))?).outputs
+        };
+        self.flow.of_node(*outputs.first()?)
     }
 
     pub fn sharding(&self, value: &Value) -> Sharding {

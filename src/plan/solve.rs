@@ -5,6 +5,9 @@
 use crate::graph::{Dim, FactorKind, Linearity, Rule};
 use crate::layout::{AxisLayout, Layout, Mesh, MeshAxis, Reduce, Role, Split};
 
+/// A factor, and the segments that it is cut in.
+type CutFactor = (usize, Vec<usize>);
+
 /// The most segments that a reshape may turn an inner cut into.
 const MAX_SEGMENTS: usize = 1024;
 
@@ -130,7 +133,7 @@ impl Solver<'_> {
         rule: &Rule,
         dim: &Dim,
         split: &Split,
-    ) -> Vec<(MeshAxis, Result<(usize, Vec<usize>), Obstacle>)> {
+    ) -> Vec<(MeshAxis, Result<CutFactor, Obstacle>)> {
         let all =
             |target: Result<_, _>| split.axes.iter().map(|&axis| (axis, target.clone())).collect();
         if split.axes.is_empty() {

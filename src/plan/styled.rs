@@ -51,7 +51,9 @@ impl Plan {
             let own = inside
                 .filter(|expr| matches!(expr.kind, ExprKind::GetAttr { .. }))
                 .flat_map(|expr| &expr.outputs);
-            let own = own.copied().filter(|&node| graph.fact(node).is_some());
+            let own = own
+                .copied()
+                .filter(|&node| graph.weight(node).is_some_and(|weight| !weight.is_buffer));
             match applied {
                 Ok((styled, cuts)) => {
                     let cut = |node| cuts.get(&node).cloned().unwrap_or(AxisLayout::REPLICATED);

@@ -133,7 +133,7 @@ impl Plan {
                 None if written.is_none() => self.default_layout(&mut tensor, inputs),
                 None => {}
             }
-            if kind == TensorKind::Weight {
+            if graph.weight(node).is_some_and(|weight| !weight.is_buffer) {
                 self.shard_for_storage(&mut tensor, config);
             }
             tensor.findings =
@@ -191,7 +191,12 @@ impl Plan {
         let shape = fact.shape.iter().map(|&size| size as i64).collect();
         let blank =
             self.blank(&producer.name, node.0, self.graph.producer(made_by).layer, shape, kind);
-        Some(PlannedTensor { dtype: Some(fact.dtype), ..blank })
+        let is_parameter = self.graph.weight(node).is_some_and(|weight| !weight.is_buffer);
+        Some(PlannedTensor {
+            dtype: Some(fact.dtype),
+            attr: TensorAttr { is_parameter, ..blank.attr },
+            ..blank
+        })
     }
 
     fn blank(
@@ -207,7 +212,7 @@ impl Plan {
             id,
             ndim: shape.len(),
             is_reader: false,
-            is_parameter: kind == TensorKind::Weight,
+            is_parameter: false,
             process_mesh: Marked::new(self.placement(layer), false),
             dims_mapping: Marked::given(None),
             shard_mask: Marked::given(None),

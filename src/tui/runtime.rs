@@ -145,7 +145,7 @@ impl Runtime {
             if let Some(head) = is_first.then(|| workspace.preview()).flatten() {
                 sender.send(Message::Previewed(show(Generation::default(), head))).ok();
             }
-            let loaded = workspace.load(Needs::Both);
+            let loaded = workspace.load(Needs::All);
             let shown = loaded.outcome.map(|snapshot| show(generation, snapshot));
             sender.send(Message::Loaded(generation, shown, loaded.stamps)).ok();
         });

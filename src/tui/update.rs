@@ -68,11 +68,22 @@ fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems
             match app.snapshot().filter(|_| !app.is_preview()) {
                 Some(old) => app.changes = Changes::between(&old.plan, &shown.snapshot.plan),
                 None if shown.snapshot.tasks().is_empty()
+                    && !shown.snapshot.recorded.is_empty() =>
+                {
+                    app.pane = Pane::Layout
+                }
+                None if shown.snapshot.tasks().is_empty()
                     && !shown.snapshot.plan.graph.class.is_empty() =>
                 {
                     app.pane = Pane::Graph
                 }
                 None => {}
+            }
+            // The first step of a capture that was being waited for.
+            if app.snapshot().is_some_and(|old| old.recorded.is_empty())
+                && !shown.snapshot.recorded.is_empty()
+            {
+                app.pane = Pane::Layout;
             }
             app.rows.take_if(|_| shown.snapshot.tasks().is_empty());
             (app.shown, app.stale, app.audited) = (Some(shown), None, None);

@@ -6,6 +6,7 @@ pub mod outline;
 mod overview;
 pub mod picture;
 pub mod problem;
+pub mod recorded;
 pub mod rows;
 pub mod style;
 pub mod tensor;

@@ -8,8 +8,9 @@ use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::layout::TopologyConfig;
-use crate::models::{Model, ModelConfig, RunConfig};
+use crate::models::{Checkpoint, Model, ModelConfig, RunConfig};
 use crate::plan::PlanConfig;
+use crate::record::{Capture, RecordConfig};
 
 const VERSION: i64 = 1;
 const MAX_MIB: u64 = 1;
@@ -30,6 +31,7 @@ const KEYS: &[&str] = &[
     "parallel",
     "memory",
     "run",
+    "job",
 ];
 
 /// What the user pointed the program at.
@@ -38,10 +40,17 @@ pub enum Origin {
     Config(PathBuf),
     Data(PathBuf),
     Model(PathBuf),
+    Checkpoint(PathBuf),
+    Capture(PathBuf),
 }
 
 impl Origin {
     pub fn guess(path: PathBuf) -> Self {
+        if Capture::is_one(&path) {
+            return Self::Capture(path);
+        } else if Checkpoint::is_one(&path) {
+            return Self::Checkpoint(path);
+        }
         let is_toml = formats::has_ending(&path, "toml");
         let is_model = Model::is_named_like_one(&path) || path.join("config.json").exists();
         let is_data = Dataset::is_named_like_one(&path)
@@ -59,7 +68,11 @@ impl Origin {
     }
 
     pub fn path(&self) -> &Path {
-        let (Self::Config(path) | Self::Data(path) | Self::Model(path)) = self;
+        let (Self::Config(path)
+        | Self::Data(path)
+        | Self::Model(path)
+        | Self::Checkpoint(path)
+        | Self::Capture(path)) = self;
         path
     }
 
@@ -77,6 +90,12 @@ impl Origin {
                 Override::new(&["task"], Kind::List(vec![root.clone()]), &at).apply(&mut root)?;
                 Override::new(&["task", "0", "path"], written, &at).apply(&mut root)?;
             }
+            Self::Checkpoint(_) => {
+                Override::new(&["job", "checkpoint"], written, &at).apply(&mut root)?
+            }
+            Self::Capture(_) => {
+                Override::new(&["job", "capture"], written, &at).apply(&mut root)?
+            }
             Self::Model(_) => Override::new(&["model", "path"], written, &at).apply(&mut root)?,
         }
         Ok(root)
@@ -92,6 +111,7 @@ pub struct Config {
     pub data: DataConfig,
     pub plan: PlanConfig,
     pub run: RunConfig,
+    pub records: RecordConfig,
 }
 
 impl Config {
@@ -125,6 +145,7 @@ impl Config {
             data: DataConfig::read(&root, &folder, problems)?,
             plan: PlanConfig::read(&root, problems)?,
             run: RunConfig::read(&root, problems)?,
+            records: RecordConfig::read(&root, problems)?,
             folder,
         })
     }

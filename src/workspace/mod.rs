@@ -10,6 +10,7 @@ mod feed;
 mod memo;
 mod passes;
 mod planner;
+mod records;
 mod watch;
 
 use std::sync::{Arc, Mutex};
@@ -19,6 +20,7 @@ pub use config::Origin;
 pub use demo::Demo;
 pub use device::Gpus;
 pub use passes::{Prepared, Request};
+pub use records::open_checkpoint;
 pub use watch::Watcher;
 
 use self::audit::SurveyJob;
@@ -37,6 +39,7 @@ use crate::graph::Graph;
 
 use crate::models::{self, Feed, Model, ModelConfig, Weights};
 use crate::plan::Plan;
+use crate::record::Recorded;
 
 pub struct Workspace {
     pub origin: Origin,
@@ -59,6 +62,8 @@ pub enum Needs {
     Data,
     Plan,
     Both,
+    /// Both, and what the job itself has written.
+    All,
 }
 
 /// The answers for one state of the user's files.
@@ -67,6 +72,8 @@ pub struct Snapshot {
     /// An error if a data file cannot be opened.
     pub loader: Result<Loader>,
     pub plan: Arc<Plan>,
+    /// The tensors of the newest captured step, and of the checkpoint.
+    pub recorded: Vec<Recorded>,
     planner: Planner,
     weights: Arc<Memo<WeightsKey, Weights>>,
     pub device: DeviceChoice,
@@ -131,6 +138,7 @@ impl Workspace {
             loader,
             planner: Planner::new(config, None, &topology),
             plan: Plan::empty(topology).into(),
+            recorded: Vec::new(),
             weights: self.weights.clone(),
             device: DeviceChoice::Cpu,
             gpus: self.gpus.clone(),
@@ -147,6 +155,11 @@ impl Workspace {
         mut problems: Problems,
     ) -> Snapshot {
         config.data.tasks.retain(|_| needs != Needs::Plan);
+        let records = if needs == Needs::All { config.records.clone() } else { Default::default() };
+        let step = records::newest_step(&records, &config.folder, touched, &mut problems);
+        if let (Origin::Capture(_), Some(step)) = (&self.origin, &step) {
+            config.topology = config.topology.with_mesh(step.mesh.clone());
+        }
         let found = config.model.as_ref().and_then(|model| {
             problems.keep(
                 self.find_model(&config, model, touched).map_err(|error| error.at(&model.path.at)),
@@ -170,8 +183,20 @@ impl Workspace {
             Some(graph) => planner.plan(graph, &topology, &mut problems),
             None => Plan::empty(topology),
         };
-        let (plan, weights, problems) = (plan.into(), self.weights.clone(), problems.sorted());
-        Snapshot { loader, plan, planner, weights, device, gpus, problems, tokenizer_explained }
+        let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
+        let mut snapshot = Snapshot {
+            loader,
+            plan,
+            recorded,
+            planner,
+            weights,
+            device,
+            gpus,
+            problems,
+            tokenizer_explained,
+        };
+        snapshot.add_records(&records, step, touched);
+        snapshot
     }
 
     fn find_model<'a>(
@@ -190,10 +215,9 @@ impl Workspace {
     }
 
     fn trace(&self, found: &Found, planner: &Planner) -> Result<Arc<Graph>> {
-        match self
-            .graph
-            .get(0, (found.key.clone(), planner.feed), || found.model.trace(planner.feed))
-        {
+        match self.graph.get(0, (found.key.clone(), planner.feed), || {
+            found.model.trace(planner.feed, &Default::default())
+        }) {
             Ok(graph) => Ok(Arc::clone(&graph)),
             // The model still serves the data checks, and nothing depends on its exprs.
             Err(error) if error.code == Code::Unsupported && !planner.has_plan() => {
@@ -214,3 +238,6 @@ impl Snapshot {
         self.tasks().first()?.recipe.tokenizer.as_deref()
     }
 }
+
+#[cfg(test)]
+mod fuzz;

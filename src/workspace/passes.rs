@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Snapshot, feed};
+use crate::config::resolve_path;
 use crate::data::Cursor;
 use crate::device::Tensor;
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
@@ -12,7 +13,7 @@ use crate::exec::{self, Pass};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
 use crate::layout::{DP, Framework, TP, Topology};
-use crate::models::{self, Checkpoint, Feed, ModelConfig, Weights};
+use crate::models::{self, Checkpoint, Feed, Model, ModelConfig, Weights};
 
 /// How many dp ranks are run, at most.
 const MAX_REPLICAS: usize = 8;
@@ -125,7 +126,8 @@ impl Snapshot {
             .get("input_ids")
             .and_then(|ids| ids.dims2().ok())
             .unwrap_or((rows, planner.feed.length));
-        let graph = model.trace(Feed { batch, length, ..planner.feed })?;
+        let shapes = given.iter().map(|(name, own)| (name.clone(), own.dims().to_vec())).collect();
+        let graph = model.trace(Feed { batch, length, ..planner.feed }, &shapes)?;
         // The plan's own faults have been reported, for the config's shape.
         let topology = Topology { mesh: own_mesh, ..self.plan.topology.clone() };
         let plan = Arc::new(planner.plan(graph.clone(), &topology, &mut Problems::default()));
@@ -141,7 +143,7 @@ impl Snapshot {
             );
         }
         let inputs = feed::completed(given, &graph, planner.run.seed, &device)?;
-        let weights = self.weights(settings, &graph, &device, &mut notes)?;
+        let weights = self.weights(model, settings, &graph, &device, &mut notes)?;
         let batches = share.fields.into_iter().flat_map(HashMap::into_values).collect();
         let pass = Pass {
             plan,
@@ -158,6 +160,7 @@ impl Snapshot {
 
     fn weights(
         &self,
+        model: &Model,
         settings: &ModelConfig,
         graph: &Graph,
         device: &candle_core::Device,
@@ -165,32 +168,63 @@ impl Snapshot {
     ) -> Result<Arc<Weights>> {
         let (run, touched) = (&self.planner.run, Touched::default());
         let source = run.weights.as_ref().unwrap_or(&settings.path);
-        let files = match run.shrink || source.value == models::RANDOM {
-            true => Vec::new(),
-            false => weight_files(
-                &Repo::find(&self.planner.folder, source, &touched)?,
-                graph,
-                run.weights.is_some(),
-            )
-            .map_err(|error| error.at(&source.at))?,
+        let (is_random, own) = (
+            run.shrink || source.value == models::RANDOM,
+            model.stored().filter(|own| !own.tensors.is_empty()),
+        );
+        let path = resolve_path(&self.planner.folder, source);
+        let files = match own {
+            _ if is_random => Ok(Vec::new()),
+            Some(_) if run.weights.is_none() => Ok(Vec::new()),
+            _ if run.weights.is_some() && Checkpoint::is_one(&path) => {
+                Checkpoint::files(&path, &touched)
+            }
+            _ => Repo::find(&self.planner.folder, source, &touched)
+                .and_then(|repo| weight_files(&repo, graph, run.weights.is_some())),
         };
-        if files.is_empty() && !graph.weights.is_empty() {
-            let message = format!("the weights are random, from seed {}", run.seed);
-            let note = Diagnostic::new(Code::RandomWeights, message);
-            let is_asked = run.shrink || run.weights.is_some();
-            notes.push(if is_asked {
-                note
-            } else {
-                note.context(format!("{} has no safetensors", source.value))
+        let (files, own) =
+            (files.map_err(|error| error.at(&source.at))?, own.filter(|_| !is_random));
+        if files.is_empty() && own.is_none() && !graph.weights.is_empty() {
+            let note = Diagnostic::new(
+                Code::RandomWeights,
+                format!("the weights are random, from seed {}", run.seed),
+            );
+            let lacking = || {
+                note.clone()
+                    .context(format!("{} has no weights", source.value))
                     .help("name some as `weights` under [run]")
-            });
+            };
+            notes.push(if is_random { note.clone() } else { lacking() });
         }
-
-        let weights = self.weights.get(0, (files.clone(), run.seed, device.is_cpu()), || {
-            let mut checkpoint = Checkpoint::default();
-            files.iter().try_for_each(|file| checkpoint.add_safetensors(&file.path))?;
-            Ok(Weights::new((!files.is_empty()).then_some(checkpoint), run.seed, device.clone()))
-        })?;
+        let model_file =
+            own.map(|_| Stamp::of(&resolve_path(&self.planner.folder, &settings.path)));
+        let weights = self.weights.get(
+            0,
+            ([&files[..], model_file.as_slice()].concat(), run.seed, device.is_cpu()),
+            || {
+                let mut checkpoint = Checkpoint::open(&files)?;
+                // A checkpoint lacks the buffers that are not persistent, which an export has.
+                let is_wanted = |name: &String| {
+                    files.is_empty()
+                        || graph
+                            .find(name)
+                            .and_then(|id| graph.weight(graph.expr(id).outputs[0]))
+                            .is_some_and(|own| own.is_buffer)
+                };
+                for (name, tensor) in
+                    own.iter().flat_map(|own| &own.tensors).filter(|(name, _)| is_wanted(name))
+                {
+                    if !checkpoint.tensors.contains_key(&format!("model.{name}")) {
+                        checkpoint.tensors.entry(name.clone()).or_insert_with(|| tensor.clone());
+                    }
+                }
+                Ok(Weights::new(
+                    (!files.is_empty() || own.is_some()).then_some(checkpoint),
+                    run.seed,
+                    device.clone(),
+                ))
+            },
+        )?;
         let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
         weights.checkpoint().and_then(|own| own.misfit(graph, &at)).map_or(Ok(weights.clone()), Err)
     }

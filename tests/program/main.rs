@@ -4,10 +4,12 @@
 mod batch;
 mod builders;
 mod check;
+mod exported;
 mod gpu;
 mod hub;
 mod layout;
 mod plan;
+mod record;
 mod run;
 mod tasks;
 mod terminal;

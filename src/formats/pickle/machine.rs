@@ -41,7 +41,9 @@ impl<'a> Machine<'a> {
         let object = match opcode {
             0x80 => return self.take(1).map(drop), // PROTO
             0x95 => return self.take(8).map(drop), // FRAME
-            0x98 => return Ok(()),                 // READONLY_BUFFER
+            // BINPERSID: the id stands for what it refers to, such as a tensor's storage.
+            b'Q' => return Ok(()),
+            0x98 => return Ok(()), // READONLY_BUFFER
             b'0' => return self.pop().map(drop),
             b'1' => return self.pop_marked().map(drop),
             b'(' | b'q' | b'r' | 0x94 | b'h' | b'j' => return self.mark_or_memo(opcode),

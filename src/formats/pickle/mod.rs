@@ -1,9 +1,11 @@
 //! Python pickles as data. A call or a class in one is only recorded: nothing is ever run.
 
+mod item;
 mod json;
 mod machine;
 mod write;
 
+pub use item::Item;
 pub use write::{LIST_END, LIST_START, list_item};
 
 pub const MAX_MIB: u64 = 512;

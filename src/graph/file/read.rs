@@ -7,8 +7,8 @@ use std::path::Path;
 use super::syntax::{self, Statement, Type, Value, bad_graph};
 use super::{HEADER, VERSION};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
-use crate::graph::tracer::Callee;
-use crate::graph::{Arg, Args, Graph, Module, Node, Tracer};
+
+use crate::graph::{Arg, Args, Callee, Graph, Module, Node, Tracer};
 
 const MAX_DEPTH: usize = 64;
 
@@ -175,6 +175,7 @@ impl Line {
             Value::GetAttr(name, Type::Tensor(fact), tied_to) => {
                 vec![t.weight(name, fact.dtype, &fact.shape, tied_to.as_deref())?]
             }
+            Value::Buffer(name, fact) => vec![t.buffer(name, fact.dtype, &fact.shape)?],
             Value::Constant(tensor) => vec![t.constant(tensor.clone())],
             Value::Op(name, receiver, args, spelling) => {
                 t.call_op(name, receiver.map(tensor).transpose()?, bind(args)?, *spelling)?

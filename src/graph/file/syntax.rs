@@ -18,6 +18,7 @@ pub struct Statement {
 pub enum Value {
     Input(String, Type),
     GetAttr(String, Type, Option<String>),
+    Buffer(String, Fact),
     Constant(Tensor),
     /// A module that is no attribute.
     Class(String),
@@ -186,7 +187,12 @@ impl<'a> Parser<'a> {
                 self.expect(",")?;
                 let name = self.string()?;
                 self.expect(")")?;
-                let kind = self.kind()?;
+                let kind = match self.kind()? {
+                    Type::Tensor(fact) if self.eat("buffer") => {
+                        return self.end().map(|()| Value::Buffer(name, fact));
+                    }
+                    kind => kind,
+                };
                 let tied_to = self.eat("tied").then(|| self.string()).transpose()?;
                 self.end().map(|()| Value::GetAttr(name, kind, tied_to))
             }

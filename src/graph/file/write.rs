@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{HEADER, VERSION};
 use crate::diagnostic::{Result, words};
-use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
+use crate::graph::{Action, ExprId, ExprKind, Graph, Node, Weight};
 
 impl Graph {
     pub(crate) fn to_file(&self) -> Result<String> {
@@ -22,9 +22,6 @@ impl Graph {
     ) -> Result<()> {
         for id in self.children(call) {
             let (expr, types) = (self.expr(id), self.outputs_text(id));
-            let tie = || {
-                self.weights.iter().find(|weight| expr.outputs == [weight.node])?.tied_to.as_ref()
-            };
             let line = match &expr.kind {
                 ExprKind::Constant { value: Some(tensor) } => {
                     format!(
@@ -34,9 +31,14 @@ impl Graph {
                     )
                 }
                 ExprKind::GetAttr { .. } => {
-                    let tie =
-                        tie().map(|name| format!(" tied {}", serde_json::Value::from(&name[..])));
-                    format!("{}  {types}{}", self.expr_text(id), tie.unwrap_or_default())
+                    let note = match self.weight(expr.outputs[0]) {
+                        Some(Weight { tied_to: Some(name), .. }) => {
+                            format!(" tied {}", serde_json::Value::from(&name[..]))
+                        }
+                        Some(Weight { is_buffer: true, .. }) => " buffer".to_owned(),
+                        _ => String::new(),
+                    };
+                    format!("{}  {types}{note}", self.expr_text(id))
                 }
                 _ => format!(
                     "{}  {types}{}",

@@ -176,6 +176,13 @@ impl<'a> Call<'a> {
         items.iter().map(int).collect()
     }
 
+    pub fn sizes(&self, name: &str) -> Result<Vec<usize>> {
+        self.ints(name)?
+            .into_iter()
+            .map(|n| n.try_into().map_err(|_| expected(name, "0 or more")))
+            .collect()
+    }
+
     /// Dims of `of`, where negative ones count from the end.
     pub fn dims(&self, name: &str, of: &Given) -> Result<Vec<usize>> {
         let ndim = of.fact.shape.len();

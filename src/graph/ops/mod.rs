@@ -3,6 +3,7 @@
 mod attention;
 mod binary;
 mod call;
+mod create;
 mod linear;
 mod lookup;
 mod norm;
@@ -12,9 +13,11 @@ mod rotary;
 mod shape;
 mod site;
 mod unary;
+mod windows;
 
 pub use attention::ATTENTION;
 use call::Call;
+pub use create::UNKNOWN;
 pub use lookup::IGNORED;
 pub use site::Site;
 use site::{Computed, Kernel};
@@ -34,6 +37,7 @@ struct Op {
 const FAMILIES: &[&[Op]] = &[
     attention::OPS,
     binary::OPS,
+    create::OPS,
     linear::OPS,
     lookup::OPS,
     norm::OPS,
@@ -42,6 +46,7 @@ const FAMILIES: &[&[Op]] = &[
     rotary::OPS,
     shape::OPS,
     unary::OPS,
+    windows::OPS,
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> + Clone {

@@ -9,6 +9,17 @@ pub const OPS: &[Op] = &[
     Op { name: "reshape", parameters: &["input", "*shape"], rule: reshape, run: view },
     Op { name: "transpose", parameters: &["input", "dim0", "dim1"], rule: permute, run: reorder },
     Op { name: "permute", parameters: &["input", "*dims"], rule: permute, run: reorder },
+    Op {
+        name: "expand",
+        parameters: &["input", "*size"],
+        rule: |call| {
+            let (input, mut rule) = (call.tensor("input")?, Rule::view());
+            let dims = rule.free(&call.sizes("size")?);
+            rule.broadcasts(&input, &dims, Linearity::Scales)?;
+            Ok(rule.gives(input.fact.dtype, &dims))
+        },
+        run: |k| Ok(vec![k.shard("input")?.broadcast_as(&k.site.shapes[0][..])?]),
+    },
 ];
 
 fn reshape(call: &Call) -> Result<Rule> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use safetensors::SafeTensors;
 
-use super::{Checkpoint, StoredTensor, bad_weights};
+use super::{Checkpoint, StoredTensor, View, bad_weights};
 use crate::device::DType;
 use crate::diagnostic::{Code, Result};
 use crate::formats::{self, Mapped};
@@ -40,17 +40,47 @@ impl Checkpoint {
                 .help("it may be cut short, or be a Git LFS pointer; download it again")
         })?;
         let start = size_of::<u64>() + header;
+        let sharding = metadata.metadata().as_ref().and_then(|own| own.get("DCP_SHARDING_INFO"));
+        let sharding: serde_json::Value =
+            sharding.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         for name in metadata.offset_keys() {
             let Some(info) = metadata.info(&name) else { continue };
             let (dtype, (from, to)) = (format!("{:?}", info.dtype), info.data_offsets);
             let dtype = DType::parse(&dtype).ok_or(dtype);
-            let tensor = StoredTensor {
+            let mut tensor = StoredTensor::in_storage(
                 dtype,
-                shape: info.shape.clone(),
-                file: file.clone(),
-                bytes: start + from..start + to,
-            };
-            self.tensors.insert(name, tensor);
+                info.shape.clone(),
+                &file,
+                start + from..start + to,
+                View::default(),
+            );
+            let offset =
+                serde_json::from_value::<Vec<usize>>(sharding[&name]["saved_offsets"].clone()).ok();
+            match (
+                self.tensors.get_mut(&name),
+                offset.filter(|offset| offset.len() == info.shape.len()),
+            ) {
+                (Some(_), None) => {
+                    return Err(bad_weights(path, format!("{name} is in another file too")));
+                }
+                (None, None) => _ = self.tensors.insert(name, tensor),
+                // A shard from a distributed save. The whole reaches as far as its shards do.
+                (earlier, Some(offset)) => {
+                    tensor.chunks[0].offset.clone_from(&offset);
+                    let earlier = earlier.filter(|own| own.shape.len() == offset.len());
+                    let reach = |dim: usize| {
+                        offset[dim]
+                            .saturating_add(info.shape[dim])
+                            .max(earlier.as_ref().map_or(0, |own| own.shape[dim]))
+                    };
+                    tensor.shape = (0..offset.len()).map(reach).collect();
+                    tensor.chunks.splice(
+                        0..0,
+                        earlier.into_iter().flat_map(|own| std::mem::take(&mut own.chunks)),
+                    );
+                    self.tensors.insert(name, tensor);
+                }
+            }
         }
         Ok(())
     }

@@ -44,8 +44,11 @@ impl Walk<'_> {
     }
 
     fn judge_summed_gradients(&mut self, id: ExprId, inputs: &[ValueId], tp: MeshAxis) {
-        let is_summed =
-            |&&input: &&ValueId| self.is_weight(input) && self.value(input).feeds_back.is_none();
+        let is_summed = |&&input: &&ValueId| {
+            self.is_weight(input)
+                && self.value(input).is_trained
+                && self.value(input).feeds_back.is_none()
+        };
         if let Some(&weight) = inputs.iter().find(is_summed).filter(|_| self.grid.size(tp) > 1) {
             let (name, ranks) =
                 (&self.graph.producer(self.value(weight).node).name, self.grid.size(tp));

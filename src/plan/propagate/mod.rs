@@ -133,7 +133,7 @@ impl Walk<'_> {
             .map(|sharding| sharding.layout.clone().effective(&self.grid));
         let style = entry.and_then(|entry| entry.style());
         let is_hooked = style.is_some_and(|style| style.kind == StyleKind::ReducedGradients);
-        let is_weight = matches!(expr.kind, ExprKind::GetAttr { .. });
+        let is_trained = self.graph.weight(node).is_some_and(|weight| !weight.is_buffer);
         let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
         let value = Value {
             node,
@@ -147,15 +147,15 @@ impl Walk<'_> {
                 _ => Tracking::Plain,
             },
             doubt: is_in_doubt.then_some(self.next_value()),
-            is_trained: is_weight,
-            feeds_back: (is_weight && !is_hooked).then_some(node),
+            is_trained,
+            feeds_back: (is_trained && !is_hooked).then_some(node),
             cause: entry.map(|entry| entry.at().clone()),
         };
         let mut value = self.push(Place::after(id), StepKind::Source, Vec::new(), vec![value])[0];
         if let Some(sharding) = sharding.filter(|_| stage.is_none()) {
             self.report_foreign_ranks(id, node, &sharding.placement);
         }
-        if is_weight {
+        if is_trained {
             value = self.unshard(id, value);
         }
         self.bind(node, value);

@@ -1,8 +1,9 @@
 //! One op: its stage, the layouts that it needs, and what the framework does about them.
 
 use super::{Place, Walk};
-use crate::graph::{ExprId, ExprKind, Linearity, Rule};
-use crate::layout::{AxisLayout, DP, Framework, Layout};
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::graph::{Arg, ExprId, ExprKind, Linearity, Node, Rule, UNKNOWN};
+use crate::layout::{AxisLayout, DP, Framework, Layout, Role};
 use crate::models::LABELS;
 use crate::plan::flow::{Mode, StepId, StepKind, Tracking, Value, ValueId, Why};
 use crate::plan::solve::{Held, Solution, Solver, Standing};
@@ -18,6 +19,9 @@ impl Walk<'_> {
             inputs[*index] = self.constrain(inputs[*index], layout, &layout.at, place);
         }
 
+        if self.graph.expr(id).op().is_some_and(|(op, _)| op == UNKNOWN) {
+            return self.unknown(id, inputs, stage);
+        }
         let anchor = self.skip_connection(id, rule, &inputs);
         let mut solution = self.solve(rule, &inputs, anchor.is_some());
         let trackings = inputs.iter().map(|&input| self.value(input).tracking);
@@ -61,6 +65,44 @@ impl Walk<'_> {
             outputs[*index] = self.constrain(outputs[*index], layout, &layout.at, Place::after(id));
         }
         nodes.iter().zip(outputs).for_each(|(&node, value)| self.bind(node, value));
+    }
+
+    /// Nothing follows from an operator that we lack.
+    fn unknown(&mut self, id: ExprId, inputs: Vec<ValueId>, stage: usize) {
+        let (expr, dp) = (self.graph.expr(id), self.grid.find(DP));
+        let given = || inputs.iter().map(|&input| self.value(input));
+        let is_cut = given().any(|own| {
+            self.grid
+                .axes()
+                .any(|axis| Some(axis) != dp && own.layout.role(axis) != Role::Replicate)
+        });
+        let name = expr
+            .args
+            .positional
+            .get(1)
+            .and_then(|name| if let Arg::Text(name) = name { Some(&name[..]) } else { None });
+        let message = format!(
+            "{} is not known, so the layouts after it are guesses, and a run stops there",
+            name.unwrap_or(UNKNOWN)
+        );
+        let finding = Diagnostic::new(Code::UnknownOp, message)
+            .help("try program.run_decompositions(), or write it with other operators");
+        let result = |&node: &Node| Value {
+            node,
+            step: StepId(0),
+            layout: Layout::replicated(self.graph.shape(node).len()),
+            stage,
+            tracking: given().map(|own| own.tracking).max().unwrap_or(Tracking::Global),
+            doubt: Some(self.next_value()),
+            is_trained: given().any(|own| own.is_trained),
+            feeds_back: None,
+            cause: None,
+        };
+        let results = expr.outputs.iter().map(result).collect();
+        self.report(id, id, if is_cut { finding.severity(Severity::Error) } else { finding });
+        let outputs =
+            self.push(Place::after(id), StepKind::Op(Mode::Local), inputs, results).to_vec();
+        expr.outputs.iter().zip(outputs).for_each(|(&node, value)| self.bind(node, value));
     }
 
     /// Activations are sent to the op's stage. A weight on another stage is a fault.

@@ -130,6 +130,16 @@ impl Walk<'_> {
             .find(|(op, _)| *op == ATTENTION)?;
         let [query, shared] =
             [0, 1].map(|operand| graph.shape(attention.operands[operand].node)[1]);
+        // An export repeats its KV heads before attention, so they show only where they are made.
+        let views =
+            graph.children(expr.parent).map(|other| graph.expr(other)).filter_map(|other| {
+                let (from, to) = (
+                    graph.shape(other.op().filter(|(_, rule)| rule.is_view)?.1.operands[0].node),
+                    graph.shape(other.outputs[0]),
+                );
+                (from.len() == 3 && to.len() == 4 && from[..2] == to[..2]).then(|| to[2])
+            });
+        let shared = views.fold(shared, usize::min);
         let (name, ways) = (self.grid.name(axis), self.grid.size(axis));
         let heads = match (query == shared, query.is_multiple_of(ways)) {
             _ if shared.is_multiple_of(ways) => return None,

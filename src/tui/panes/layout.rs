@@ -9,11 +9,15 @@ use super::{Detail, List, Pane, jump_to, placeholder, split, tensor_frame};
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Subject, words};
 use crate::plan::{Plan, PlannedOp, PlannedTensor, TensorKind};
+use crate::record::{Recorded, Values};
 use crate::tui::app::{App, moved};
 use crate::tui::keys::Action;
 use crate::view::style::{ACCENT, FAINT, PLAIN};
 use crate::view::text::{Line, Span, clip_start, fit, span};
-use crate::view::{batch, costs, tensor};
+use crate::view::{batch, costs, recorded, tensor};
+
+/// A recorded tensor is read while the pane is drawn, so it must be small.
+const VALUES_READ: usize = 1 << 20;
 
 enum Item<'a> {
     Memory(&'a Plan),
@@ -22,6 +26,7 @@ enum Item<'a> {
     Tensor(Arc<PlannedTensor>),
     /// An op that only the config has, and so the Graph pane cannot show.
     Op(&'a PlannedOp),
+    Recorded(&'a Recorded),
 }
 
 impl Item<'_> {
@@ -32,6 +37,7 @@ impl Item<'_> {
             Self::Field(_, field) => &field.name,
             Self::Tensor(tensor) => &tensor.attr.name,
             Self::Op(op) => &op.name,
+            Self::Recorded(tensor) => &tensor.name,
         }
     }
 
@@ -43,6 +49,7 @@ impl Item<'_> {
             Self::Field(..) => Subject::Field(name),
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
+            Self::Recorded(_) => Subject::Recorded(name),
         }
     }
 
@@ -51,6 +58,8 @@ impl Item<'_> {
             Self::Memory(_) | Self::Collectives(_) => "cost",
             Self::Field(..) => "field",
             Self::Op(_) => "op",
+            Self::Recorded(Recorded { values: Values::Saved(_), .. }) => "saved",
+            Self::Recorded(_) => "job",
             Self::Tensor(tensor) => match tensor.kind {
                 TensorKind::Input => "input",
                 TensorKind::Weight => "weight",
@@ -80,6 +89,7 @@ impl Item<'_> {
                 ]
             }
             Self::Tensor(tensor) => tensor::badge(tensor),
+            Self::Recorded(tensor) => recorded::badge(tensor),
             Self::Op(op) => [Span::default(), tensor::mark(&op.findings, true)],
         }
     }
@@ -100,12 +110,17 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
         .chain(fields)
         .chain(plan.tensors.iter().cloned().map(Item::Tensor))
         .chain(declared_ops)
+        .chain(app.snapshot()?.recorded.iter().map(Item::Recorded))
         .collect();
     let mut selected = (app.selection.subject == Some(Subject::Collectives))
         .then_some(1)
         .filter(|_| items.len() > 1);
-    if let Some(subject @ (Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name))) =
-        &app.selection.subject
+    if let Some(
+        subject @ (Subject::Field(name)
+        | Subject::Tensor(name)
+        | Subject::Op(name)
+        | Subject::Recorded(name)),
+    ) = &app.selection.subject
     {
         selected = items.iter().position(|item| item.name() == name && item.subject() == *subject);
         if let Some(tensor) = selected.is_none().then(|| plan.tensor_named(name)).flatten() {
@@ -190,6 +205,9 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
             )
         }
         Item::Tensor(own) => (own.type_text(), tensor::tensor(own, frame)),
+        Item::Recorded(own) => {
+            (recorded::type_text(own), recorded::detail(own, frame, VALUES_READ))
+        }
         Item::Op(op) => (
             op.attr.op_type.clone(),
             [tensor::findings(&op.findings, width), tensor::op(op, width)].concat(),

@@ -135,6 +135,7 @@ fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
         let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
         lines.extend(pair(expr.kind.name(), text, PLAIN, width));
         lines.extend(pair("gives", graph.outputs_text(id), PLAIN, width));
+        lines.extend(expr.source.iter().flat_map(|source| pair("source", source, PLAIN, width)));
         lines.extend(
             expr.op().iter().flat_map(|(_, rule)| pair("factors", rule.to_string(), PLAIN, width)),
         );

@@ -1,0 +1,79 @@
+//! `shardscope diff`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Answer, Context, Outcome};
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::formats::Touched;
+use crate::record::{self, Capture, Step};
+use crate::view::style::{BAD, GOOD};
+use crate::view::text::pair;
+use crate::workspace::Needs;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The config that predicts the job, or another capture
+    expected: PathBuf,
+    /// The folder that the job's Capture wrote
+    capture: PathBuf,
+    /// The one step to compare [default: each, until one differs]
+    #[arg(long)]
+    step: Option<usize>,
+}
+
+pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) -> Outcome {
+    let (touched, mut answer) = (Touched::default(), Answer::default());
+    let capture = Capture::list(&capture, &touched)?;
+    let mut numbers: Vec<_> =
+        step.map_or_else(|| capture.steps.keys().copied().collect(), |step| vec![step]);
+    let compare: Box<dyn Fn(&Step) -> Result<Vec<Diagnostic>>> = if Capture::is_one(&expected) {
+        let other = Capture::list(&expected, &touched)?;
+        numbers.retain(|number| other.steps.contains_key(number));
+        Box::new(move |step| {
+            let other = other.read(step.number)?;
+            Ok([record::against_capture(step, &other)?, other.faults()?].concat())
+        })
+    } else {
+        let snapshot = context.load(expected, Needs::Both)?;
+        answer.problems.extend(snapshot.problems.clone().into_iter().filter(Diagnostic::is_error));
+        Box::new(move |step| snapshot.compare(step, true))
+    };
+    if numbers.is_empty() {
+        return Err(
+            Diagnostic::new(Code::BadArgument, "the captures have no such step in common").into()
+        );
+    }
+    let (mut steps, mut first_difference) = (Vec::new(), None);
+    for number in numbers {
+        let step = capture.read(number)?;
+        let findings = [step.faults()?, compare(&step)?].concat();
+        let (differs, is_partial) = (
+            findings.iter().any(Diagnostic::is_error),
+            findings.iter().any(|own| own.code == Code::NotCompared),
+        );
+        let (verdict, style) = match (differs, is_partial) {
+            (true, _) => ("differs", BAD),
+            (false, true) => ("no difference in what could be compared", GOOD),
+            (false, false) => ("no difference", GOOD),
+        };
+        let text =
+            format!("{verdict}, on {} ({})", words::count(step.mesh.ranks(), "rank"), step.mesh);
+        answer.text.extend(pair(&format!("step {number}"), text, style, context.format.width));
+        // Why something is not compared is said once.
+        let reason =
+            |own: &Diagnostic| own.message.split_once(": ").map(|(_, rest)| rest.to_owned());
+        let known: Vec<_> = answer.problems.clone().into_iter().map(|own| reason(&own)).collect();
+        answer.problems.extend(
+            findings.into_iter().filter(|own| own.is_error() || !known.contains(&reason(own))),
+        );
+        steps.push(number);
+        if differs {
+            first_difference = Some(number);
+            break;
+        }
+    }
+    answer.json = json!({"steps": steps, "first_difference": first_difference});
+    Ok(answer)
+}

@@ -1,0 +1,177 @@
+//! Ops that reach along a dim in ways that factors cannot describe, so that it must stay whole.
+
+use candle_core::{DType as Stored, Tensor};
+
+use super::binary::broadcast;
+use super::parts::bounds;
+use super::{Call, Computed, Kernel, Op};
+use crate::device::DType;
+use crate::diagnostic::Result;
+use crate::graph::rule::FactorKind::{Free, Reduced, Whole};
+use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
+use crate::layout::{Reduce, python_index};
+
+pub const OPS: &[Op] = &[
+    Op {
+        name: "conv2d",
+        parameters: &["input", "weight", "stride", "padding", "dilation", "groups"],
+        rule: conv2d,
+        run: convolve,
+    },
+    Op {
+        name: "cumsum",
+        parameters: &["input", "dim"],
+        rule: |call| {
+            let (input, mut rule) = (call.tensor("input")?, Rule::default());
+            let dims = rule.free_except(&input.fact.shape, &[call.dim("dim", &input)?], Whole);
+            rule.takes(&input, &dims, Linearity::Scales)?;
+            Ok(rule.gives(
+                if input.fact.dtype.is_float() { input.fact.dtype } else { DType::I64 },
+                &dims,
+            ))
+        },
+        // candle sums up no integers, and f64 holds all that occur.
+        run: |k| {
+            Ok(vec![
+                k.value("input", Stored::F64)?
+                    .contiguous()?
+                    .cumsum(k.input_dim("dim")?)?
+                    .to_dtype(k.result_type())?,
+            ])
+        },
+    },
+    // `input[..., a, b, ...]`, with the first of `indices` on `dim`.
+    Op { name: "index", parameters: &["input", "indices", "dim"], rule: index, run: look_up },
+    // `input` with a slice of it replaced by `src`.
+    Op {
+        name: "slice_scatter",
+        parameters: &["input", "src", "dim", "start", "end"],
+        rule: |call| {
+            let (input, mut rule) = (call.tensor("input")?, Rule::default());
+            let along = call.dim("dim", &input)?;
+            let ((start, end, _), dims) = (
+                bounds(call, input.fact.shape[along])?,
+                rule.free_except(&input.fact.shape, &[along], Whole),
+            );
+            let mut part = dims.clone();
+            part[along] = rule.dim(end - start, Whole);
+            rule.takes(&input, &dims, Linearity::Adds)?;
+            rule.takes(&call.tensor("src")?, &part, Linearity::Adds)?;
+            Ok(rule.gives(input.fact.dtype, &dims))
+        },
+        run: |k| {
+            let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+            let (start, end, _) = bounds(k, x.dim(dim)?)?;
+            let parts = [
+                x.narrow(dim, 0, start)?,
+                k.value("src", x.dtype())?,
+                x.narrow(dim, end, x.dim(dim)? - end)?,
+            ];
+            Ok(vec![Tensor::cat(
+                &parts.iter().filter(|part| part.elem_count() > 0).collect::<Vec<_>>(),
+                dim,
+            )?])
+        },
+    },
+];
+
+/// Stride, padding, dilation and groups. Each is the same on both sides of the window.
+fn settings(call: &Call) -> Result<[usize; 4]> {
+    let setting =
+        |name, default| match call.get(name).map(|_| call.sizes(name)).transpose()?.as_deref() {
+            None => Ok(default),
+            Some([first, others @ ..])
+                if others.iter().all(|other| other == first)
+                    && (default..1 << 24).contains(first) =>
+            {
+                Ok(*first)
+            }
+            Some(_) => Err(bad_operands(format!("`{name}` must be one size for both dims"))),
+        };
+    Ok([
+        setting("stride", 1)?,
+        setting("padding", 0)?,
+        setting("dilation", 1)?,
+        setting("groups", 1)?,
+    ])
+}
+
+fn conv2d(call: &Call) -> Result<Rule> {
+    let ((input, [batch, channels, height, width]), (weight, [outputs, each, rows, columns])) =
+        (call.sized("input")?, call.sized("weight")?);
+    let ([stride, padding, dilation, groups], mut rule) = (settings(call)?, Rule::default());
+    let places = |size: usize, window: usize| {
+        Some(
+            (size + 2 * padding).checked_sub(window.checked_sub(1)?.checked_mul(dilation)? + 1)?
+                / stride
+                + 1,
+        )
+    };
+    let fits = each.checked_mul(groups) == Some(channels) && outputs.is_multiple_of(groups);
+    let (down, across) =
+        places(height, rows).zip(places(width, columns)).filter(|_| fits).ok_or_else(|| {
+            bad_operands(format!("{} does not fit a window of {}", input.fact, weight.fact))
+        })?;
+    let (batch, outputs) =
+        (rule.dim(batch, Free), rule.dim(outputs, if groups == 1 { Free } else { Whole }));
+    let channels = rule.dim(channels, if groups == 1 { Reduced(Reduce::Sum) } else { Whole });
+    let [height, width, own, rows, columns, down, across] =
+        [height, width, each, rows, columns, down, across].map(|size| rule.dim(size, Whole));
+    rule.takes(&input, &[batch.clone(), channels.clone(), height, width], Linearity::Scales)?;
+    rule.takes(
+        &weight,
+        &[outputs.clone(), if groups == 1 { channels } else { own }, rows, columns],
+        Linearity::Scales,
+    )?;
+    Ok(rule.gives(input.fact.dtype, &[batch, outputs, down, across]))
+}
+
+fn convolve(k: &Kernel) -> Computed {
+    let (x, [stride, padding, dilation, groups]) = (k.shard("input")?.contiguous()?, settings(k)?);
+    if x.elem_count() == 0 {
+        return Ok(vec![k.filled(0, 0.0)?]);
+    }
+    Ok(vec![x.conv2d(&k.shard("weight")?.contiguous()?, padding, stride, dilation, groups)?])
+}
+
+fn index(call: &Call) -> Result<Rule> {
+    let (input, indices, mut rule) =
+        (call.tensor("input")?, call.tensors("indices")?, Rule::default());
+    let indexed: Vec<_> = (call.dim("dim", &input)?..).take(indices.len()).collect();
+    let is_index = |dtype: DType| !dtype.is_float() && dtype != DType::Bool;
+    if indexed[0] + indices.len() > input.fact.shape.len()
+        || !indices.iter().all(|own| is_index(own.fact.dtype))
+    {
+        return Err(bad_operands("`indices` must be integer tensors, at most one for each dim"));
+    }
+    let mut dims = rule.free_except(&input.fact.shape, &indexed, Whole);
+    let picked: Vec<Dim> = rule
+        .free(&indices.iter().fold(Vec::new(), |shape, own| broadcast(&shape, &own.fact.shape)));
+    rule.takes(&input, &dims, Linearity::Scales)?;
+    indices.iter().try_for_each(|own| rule.broadcasts(own, &picked, Linearity::None))?;
+    dims.splice(indexed[0]..indexed[0] + indices.len(), picked);
+    Ok(rule.gives(input.fact.dtype, &dims))
+}
+
+fn look_up(k: &Kernel) -> Computed {
+    let (x, first, indices) = (k.shard("input")?, k.input_dim("dim")?, &k.site.operands[1..]);
+    let shape = indices.iter().fold(Vec::new(), |shape, own| broadcast(&shape, own.dims()));
+    let mut flat = vec![0u32; shape.iter().product()];
+    for (own, &len) in indices.iter().zip(&x.dims()[first..]) {
+        for (place, index) in
+            flat.iter_mut().zip(own.broadcast_as(&shape[..])?.flatten_all()?.to_vec1::<i64>()?)
+        {
+            *place = *place * len as u32
+                + python_index(index, len)
+                    .ok_or(format!("index {index} lies outside a dim of {len}"))?
+                    as u32;
+        }
+    }
+    let (before, after) = (&x.dims()[..first], &x.dims()[first + indices.len()..]);
+    let merged = x.flatten(first, first + indices.len() - 1)?.contiguous()?;
+    Ok(vec![
+        merged
+            .index_select(&Tensor::new(flat, x.device())?, first)?
+            .reshape([before, &shape, after].concat())?,
+    ])
+}

@@ -1,0 +1,187 @@
+//! The mesh and plan as Python, for `parallelize_module` and `fully_shard`.
+
+use indexmap::IndexMap;
+
+use super::style::{Style, StyleKind};
+use super::{Plan, TensorKind};
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::graph::Action;
+use crate::layout::{AxisNotation, DP, Framework, PP, TP};
+
+const TEMPLATE: &str = include_str!("../../assets/python/plan_template.py");
+const MARKS: [&str; 2] = ["# The plan.\n", "# End of the plan.\n"];
+
+fn refused(message: impl Into<String>, help: &str) -> Diagnostic {
+    Diagnostic::new(Code::Unsupported, message).help(help)
+}
+
+/// A Python string with nothing but printable ASCII in its source.
+fn quoted(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.to_string(),
+        _ => format!("\\U{:08x}", c as u32),
+    };
+    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
+}
+
+fn dict<K: AsRef<str>>(
+    declaration: &str,
+    entries: impl IntoIterator<Item = (K, String)>,
+) -> String {
+    let lines: String = entries
+        .into_iter()
+        .map(|(key, value)| format!("\n    {}: {value},", quoted(key.as_ref())))
+        .collect();
+    format!("{declaration} = {{{lines}{}}}\n", if lines.is_empty() { "" } else { "\n" })
+}
+
+fn placement(notation: AxisNotation) -> String {
+    match notation {
+        AxisNotation::Replicate => "Replicate()".to_owned(),
+        AxisNotation::Partial(reduce) => format!("Partial({})", quoted(reduce.name())),
+        AxisNotation::Shard(dim) => format!("Shard({dim})"),
+    }
+}
+
+fn python(style: &Style) -> String {
+    let cut = [("input_layouts", style.input), ("output_layouts", style.output)];
+    let (hook_in, hook_out) = (style.input_hook(false), style.output_hook());
+    let hooks = [
+        ("input", style.input),
+        ("desired_input", hook_in.and_then(|own| own.wanted)),
+        ("output", style.output),
+        ("desired_output", hook_out.and_then(|own| own.wanted)),
+    ];
+    let (class, layouts, local) = match style.kind {
+        StyleKind::Colwise => ("tp.ColwiseParallel", &cut[..], style.local_output),
+        StyleKind::Rowwise => ("tp.RowwiseParallel", &cut[..], style.local_output),
+        StyleKind::SequenceParallel => ("tp.SequenceParallel", &[][..], style.local_output),
+        StyleKind::ReducedGradients => ("ReducedGradients", &[][..], None),
+        StyleKind::Hooks => ("Relayout", &hooks[..], hook_out.or(hook_in).map(|own| own.is_local)),
+    };
+    let arguments = layouts
+        .iter()
+        .filter_map(|&(key, own)| Some(format!("{key}={}", placement(own?))))
+        .chain(style.sequence_dim.map(|dim| format!("sequence_dim={dim}")))
+        .chain(local.map(|on| format!("use_local_output={}", if on { "True" } else { "False" })));
+    format!("{class}({})", words::join(arguments, ", "))
+}
+
+impl Plan {
+    pub fn to_python(&self) -> Result<String> {
+        self.check_exportable()?;
+        let (graph, mesh) = (&self.graph, &self.topology.mesh);
+        let modules: IndexMap<_, _> = graph
+            .exprs()
+            .filter_map(|(id, expr)| match &expr.action {
+                Action::Module { path, .. } if mesh.find(TP).is_some() => {
+                    Some((path.as_str(), (self.styled.get(&id).map(|own| &own.style), expr.layer)))
+                }
+                Action::Module { path, .. } => Some((path.as_str(), (None, expr.layer))),
+                _ => None,
+            })
+            .collect();
+        let mut families = IndexMap::<_, Vec<_>>::new();
+        modules.iter().for_each(|(&path, (style, _))| {
+            families.entry(words::unnumbered(path)).or_default().push((path, *style))
+        });
+        let mut styles = Vec::new();
+        for (glob, members) in &families {
+            // A `*` would match a sibling that has a name instead of a number, too.
+            let parent = glob.rsplit_once('*').map_or("", |(parent, _)| parent);
+            let has_named_sibling = !parent.is_empty()
+                && families
+                    .keys()
+                    .any(|own| own.strip_prefix(parent).is_some_and(|rest| !rest.starts_with('*')));
+            match members.iter().all(|(_, style)| *style == members[0].1) && !has_named_sibling {
+                true => styles.extend(members[0].1.map(|style| (glob.as_str(), python(style)))),
+                false => styles.extend(
+                    members.iter().filter_map(|&(path, style)| Some((path, python(style?)))),
+                ),
+            }
+        }
+        let ties = graph.weights.iter().filter(|_| self.reties).filter_map(|own| {
+            Some((&graph.producer(own.node).name, quoted(own.tied_to.as_ref()?)))
+        });
+        let is_layer = |path: &str| {
+            words::unnumbered(path).split_once('*').is_some_and(|(_, rest)| rest.is_empty())
+        };
+        let layers = modules
+            .iter()
+            .filter(|(path, _)| is_layer(path))
+            .map(|(path, (_, layer))| (path, self.stage_of_layer(*layer).to_string()));
+        let sharded = self.fsdp.iter().map(|&axis| self.grid.name(axis));
+        let replicated =
+            sharded.clone().any(|name| name != DP).then_some(DP).filter(|_| mesh.size_of(DP) > 1);
+        let fsdp: String =
+            replicated.into_iter().chain(sharded).map(|name| quoted(name) + ",").collect();
+        let own = [
+            dict(
+                "MESH: dict[str, int]",
+                mesh.axes().map(|axis| (mesh.name(axis), mesh.size(axis).to_string())),
+            ),
+            dict("PLAN: dict[str, tp.ParallelStyle]", styles),
+            dict("TIES: dict[str, str]", ties),
+            format!("FSDP_AXES: tuple[str, ...] = ({fsdp})\n"),
+            dict("LAYER_STAGES: dict[str, int]", layers),
+        ];
+        let [(head, _), (_, tail)] =
+            MARKS.map(|mark| TEMPLATE.split_once(mark).unwrap_or_default());
+        Ok([head, &own.concat(), tail].concat())
+    }
+
+    fn check_exportable(&self) -> Result<()> {
+        let by_hand = self
+            .tensors
+            .iter()
+            .filter(|own| matches!(own.kind, TensorKind::Weight | TensorKind::Activation))
+            .find_map(|own| Some((&own.attr.name, &own.written.as_ref()?.at)));
+        let fused = self
+            .styled
+            .iter()
+            .filter(|(_, own)| !own.segments.is_empty())
+            .min_by_key(|(id, _)| **id);
+        let is_idle = |&axis: &_| {
+            self.grid.size(axis) > 1
+                && ![DP, TP, PP].contains(&self.grid.name(axis))
+                && !self.fsdp.contains(&axis)
+        };
+        if self.topology.framework != Framework::Torch {
+            Err(refused(
+                format!(
+                    "this plan was judged under {}'s rules, not PyTorch's",
+                    self.topology.framework
+                ),
+                "set framework = \"torch\"",
+            ))
+        } else if let Some((name, at)) = by_hand {
+            Err(refused(
+                format!("{name} is laid out directly, which parallelize_module cannot do"),
+                "give its module a style instead",
+            )
+            .at(at))
+        } else if let Some((&id, own)) = fused {
+            Err(refused(
+                format!(
+                    "{} is cut by segments, which PyTorch's styles cannot do",
+                    self.graph.expr(id).name
+                ),
+                "split the fused weight into a module for each part",
+            )
+            .at(&own.at))
+        } else if self.fsdp.len() > 1 {
+            Err(refused(
+                "fully_shard cuts weights over one axis",
+                "merge the axes of `fsdp` into one",
+            ))
+        } else if let Some(axis) = self.grid.axes().find(is_idle) {
+            Err(refused(
+                format!("parallelize_module has no use for the axis `{}`", self.grid.name(axis)),
+                "export a mesh of dp, tp, pp and the axis of `fsdp`",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The files that `shardscope_capture.py` writes: `step7/rank3.json` and its safetensors.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use candle_core::{Device, Tensor};
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::{Recorded, Values};
+use crate::diagnostic::{Code, Diagnostic, Location, Result, Subject, words};
+use crate::formats::{self, Touched};
+use crate::layout::{Framework, Mesh, Notation, PP, Placement, Sharding};
+use crate::models::Checkpoint;
+
+pub const CAPTURE_HELPER: &str = include_str!("../../assets/python/shardscope_capture.py");
+const VERSION: u64 = 1;
+pub(super) const BATCH: &str = "batch/";
+pub(super) const OUTPUT: &str = "output/";
+
+/// A folder of steps, which are read when they are asked for.
+#[derive(Debug)]
+pub struct Capture {
+    /// Each step's JSON files. There is at least one step.
+    pub steps: BTreeMap<usize, Vec<PathBuf>>,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub number: usize,
+    pub mesh: Mesh,
+    pub(super) folder: PathBuf,
+    pub(super) ranks: BTreeMap<usize, Rank>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Rank {
+    rank: usize,
+    mesh: IndexMap<String, usize>,
+    pub parameters: IndexMap<String, Described>,
+    /// The batch's fields, and then the modules' outputs in the order in which they were made.
+    pub tensors: IndexMap<String, Described>,
+    #[serde(skip)]
+    pub file: PathBuf,
+    #[serde(skip)]
+    values: Checkpoint,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Described {
+    pub dtype: String,
+    /// The whole shape of a DTensor, and otherwise the local one.
+    pub shape: Vec<usize>,
+    /// By mesh axis, for a DTensor.
+    pub placements: Option<HashMap<String, String>>,
+    /// Of a parameter's local values, and of their squares. They are null if any is not finite.
+    pub sums: Option<[f64; 2]>,
+}
+
+fn bad(file: &Path, message: impl Into<String>) -> Diagnostic {
+    Diagnostic::new(Code::BadCapture, message).at(&Location::file(file))
+}
+
+fn numbered(path: &Path, prefix: &str) -> Option<usize> {
+    path.file_stem()?.to_str()?.strip_prefix(prefix)?.parse().ok()
+}
+
+impl Capture {
+    /// Whether `folder` is one, or has nothing in it yet.
+    pub fn is_one(folder: &Path) -> bool {
+        folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+            || Self::list(folder, &Touched::default()).is_ok()
+    }
+
+    pub fn list(folder: &Path, touched: &Touched) -> Result<Self> {
+        let within = |folder: &Path, pattern| {
+            touched.add_listing(
+                &Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern),
+            )
+        };
+        let step = |path: PathBuf| {
+            let files: Vec<_> = within(&path, "rank*.json")
+                .into_iter()
+                .filter(|file| numbered(file, "rank").is_some())
+                .collect();
+            Some((numbered(&path, "step")?, files)).filter(|(_, files)| !files.is_empty())
+        };
+        let steps: BTreeMap<_, _> = within(folder, "step*").into_iter().filter_map(step).collect();
+        match steps.is_empty() {
+            true => Err(bad(folder, "no step has been captured here yet").help(
+                "`shardscope export --helper` prints the Python module that writes captures",
+            )),
+            false => Ok(Self { steps }),
+        }
+    }
+
+    pub fn read(&self, number: usize) -> Result<Step> {
+        let files = self.steps.get(&number).map_or(&[][..], Vec::as_slice);
+        let ranks = files
+            .iter()
+            .map(|file| Rank::read(file).map(|own| (own.rank, own)))
+            .collect::<Result<BTreeMap<_, _>>>()?;
+        let first = ranks.values().next().ok_or_else(|| {
+            Diagnostic::new(Code::BadArgument, format!("step {number} was not captured"))
+                .help(format!("these were: {}", words::join(self.steps.keys().take(20), ", ")))
+        })?;
+        let mesh = Mesh::new(first.mesh.clone().into_iter().collect())
+            .map_err(|error| bad(&first.file, error.message))?;
+        if let Some(other) =
+            ranks.values().find(|own| !own.mesh.iter().eq(&first.mesh) || own.rank >= mesh.ranks())
+        {
+            return Err(bad(
+                &other.file,
+                format!("this rank is not of rank {}'s mesh, {mesh}", first.rank),
+            )
+            .help("give each job a folder of its own"));
+        }
+        Ok(Step { number, mesh, folder: first.file.with_file_name(""), ranks })
+    }
+}
+
+impl Rank {
+    fn read(file: &Path) -> Result<Self> {
+        let json = formats::read_json(file, Code::BadCapture)?;
+        match json.get("version").and_then(serde_json::Value::as_u64) {
+            Some(VERSION) => {}
+            Some(other) => {
+                return Err(bad(
+                    file,
+                    format!("this program reads captures of version {VERSION}, not {other}"),
+                )
+                .help("upgrade shardscope"));
+            }
+            None => return Err(bad(file, "this is no capture: it has no version")),
+        }
+        let mut own: Self = serde_json::from_value(json.into())
+            .map_err(|error| bad(file, format!("this capture is damaged: {error}")))?;
+        if numbered(file, "rank") != Some(own.rank) {
+            return Err(bad(file, format!("this file holds rank {}", own.rank)));
+        }
+        let data = file.with_extension("safetensors");
+        own.values.add_safetensors(&data).map_err(|error| {
+            bad(&data, format!("this capture is half written: {}", error.message))
+                .help("copy it again, or record the step again")
+        })?;
+        match own.tensors.keys().find(|key| !own.values.tensors.contains_key(*key)) {
+            Some(key) => Err(bad(&data, format!("this capture is half written: it lacks {key}"))),
+            None => Ok(Self { file: file.to_owned(), ..own }),
+        }
+    }
+
+    /// The keys that start with `prefix`, each beside the rest of it.
+    pub fn named<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a str)> {
+        self.tensors.keys().filter_map(move |key| Some((key, key.strip_prefix(prefix)?)))
+    }
+
+    /// It sets a parameter apart from a checkpoint's tensor of the same name.
+    fn label(&self, key: &str) -> String {
+        if self.parameters.contains_key(key) { format!("parameter/{key}") } else { key.to_owned() }
+    }
+
+    pub fn batch_hash(&self) -> Result<u64> {
+        let mut hasher = DefaultHasher::new();
+        for (key, _) in self.named(BATCH) {
+            self.values.tensors[key].with_bytes(key, |_, bytes| bytes.hash(&mut hasher))?;
+        }
+        Ok(hasher.finish())
+    }
+
+    pub fn value(&self, key: &str) -> Result<Option<Tensor>> {
+        self.values.tensors.get(key).map(|own| own.read(key, &Device::Cpu)).transpose()
+    }
+}
+
+impl Step {
+    /// A plain tensor counts as replicated.
+    pub(super) fn sharding(&self, rank: &Rank, name: &str, tensor: &Described) -> Result<Sharding> {
+        let placement = Placement::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, PP));
+        let (grid, given) = (placement.grid(), tensor.placements.iter().flatten());
+        if let Some((axis, _)) =
+            given.clone().find(|(axis, own)| grid.find(axis).is_none() && *own != "R")
+        {
+            return Err(bad(
+                &rank.file,
+                format!("{name} is cut over `{axis}`, which is no axis of the mesh {}", self.mesh),
+            )
+            .help("pass the job's whole mesh to Capture"));
+        }
+        let on = |axis| {
+            given.clone().find(|(name, _)| *name == grid.name(axis)).map_or("R", |(_, own)| own)
+        };
+        Notation::placements(&words::join(grid.axes().map(on), ","))
+            .and_then(|notation| {
+                Sharding::resolve(&tensor.shape, placement.clone(), &notation, Framework::Torch)
+            })
+            .map_err(|error| bad(&rank.file, format!("{name}: {}", error.message)))
+    }
+
+    pub(super) fn finding(
+        &self,
+        code: Code,
+        rank: &Rank,
+        key: &str,
+        message: String,
+    ) -> Diagnostic {
+        Diagnostic::new(code, format!("step {}: {message}", self.number))
+            .at(&Location::file(&rank.file))
+            .about(Subject::Recorded(rank.label(key)))
+    }
+
+    /// Its tensors, each with those of `findings` that are about it.
+    pub fn tensors(&self, findings: &[Diagnostic]) -> Result<Vec<Recorded>> {
+        let mut all = IndexMap::<&String, Recorded>::new();
+        for (rank, (name, own)) in self.ranks.values().flat_map(|rank| {
+            rank.tensors.iter().chain(&rank.parameters).map(move |own| (rank, own))
+        }) {
+            if !all.contains_key(name) {
+                // Nothing says how a plain activation's pieces make a whole.
+                let has_layout = own.placements.is_some() || rank.parameters.contains_key(name);
+                let subject = Some(Subject::Recorded(rank.label(name)));
+                all.insert(
+                    name,
+                    Recorded {
+                        name: rank.label(name),
+                        dtype: own.dtype.clone(),
+                        shape: own.shape.clone(),
+                        sharding: has_layout.then(|| self.sharding(rank, name, own)).transpose()?,
+                        findings: findings
+                            .iter()
+                            .filter(|own| own.subject == subject)
+                            .cloned()
+                            .collect(),
+                        values: Values::Captured { step: self.number, ranks: BTreeMap::new() },
+                    },
+                );
+            }
+            if let Values::Captured { ranks, .. } = &mut all[name].values {
+                ranks.extend(rank.values.tensors.get(name).map(|own| (rank.rank, own.clone())));
+            }
+        }
+        Ok(all.into_values().collect())
+    }
+}

@@ -1,0 +1,62 @@
+//! What a real job wrote, checkpoints and captures, held against itself and against the plan.
+
+mod capture;
+mod chunks;
+mod diff;
+mod peers;
+
+use std::collections::BTreeMap;
+
+pub use capture::{CAPTURE_HELPER, Capture, Step};
+pub use chunks::{add_statistics, survey};
+pub use diff::{Prediction, against_capture, against_prediction};
+
+use crate::config::Section;
+use crate::diagnostic::{Diagnostic, Located, Problems, Result};
+use crate::layout::Sharding;
+use crate::models::StoredTensor;
+
+/// `[job]`.
+#[derive(Clone, Debug, Default)]
+pub struct RecordConfig {
+    pub checkpoint: Option<Located<String>>,
+    pub capture: Option<Located<String>>,
+}
+
+impl RecordConfig {
+    pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
+        let section = root.section("job", &["checkpoint", "capture"], problems)?;
+        Ok(Self { checkpoint: section.get("checkpoint")?, capture: section.get("capture")? })
+    }
+}
+
+/// One tensor of a checkpoint or a capture.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    pub name: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    /// `None` where no layout explains its pieces.
+    pub sharding: Option<Sharding>,
+    pub findings: Vec<Diagnostic>,
+    pub values: Values,
+}
+
+#[derive(Clone, Debug)]
+pub enum Values {
+    Saved(StoredTensor),
+    /// What each rank held at a step. A capture keeps none of a parameter's values.
+    Captured {
+        step: usize,
+        ranks: BTreeMap<usize, StoredTensor>,
+    },
+}
+
+/// One finding for each code, however many tensors have it.
+pub fn summarised(findings: impl IntoIterator<Item = Diagnostic>) -> Vec<Diagnostic> {
+    let mut groups = indexmap::IndexMap::<_, (Diagnostic, usize)>::new();
+    for finding in findings {
+        groups.entry(finding.code).or_insert((finding, 0)).1 += 1;
+    }
+    groups.into_values().map(|(first, count)| first.times(count, "tensor")).collect()
+}

@@ -1,0 +1,125 @@
+//! The checkpoint and the capture that a config names, and what the config predicts for a capture.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use candle_core::{Device, Tensor};
+
+use super::{Request, Snapshot};
+use crate::config::resolve_path;
+use crate::data::Cursor;
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Severity};
+use crate::exec::Run;
+use crate::formats::Touched;
+use crate::models::Checkpoint;
+use crate::plan::Plan;
+use crate::record::{self, Capture, Prediction, RecordConfig, Recorded, Step};
+
+/// The newest step of the config's capture.
+pub(super) fn newest_step(
+    config: &RecordConfig,
+    folder: &Path,
+    touched: &Touched,
+    problems: &mut Problems,
+) -> Option<Step> {
+    let listed = Capture::list(&resolve_path(folder, config.capture.as_ref()?), touched);
+    let capture = problems.keep(listed.map_err(|waiting| waiting.severity(Severity::Note)))?;
+    let (&number, files) = capture.steps.last_key_value()?;
+    files.iter().for_each(|file| _ = touched.add(file));
+    problems.keep(capture.read(number))
+}
+
+pub fn open_checkpoint(
+    path: &Path,
+    plan: &Plan,
+    touched: &Touched,
+) -> Result<(Vec<Recorded>, Vec<Diagnostic>)> {
+    Ok(record::survey(
+        &Checkpoint::open(&Checkpoint::files(path, touched)?)?,
+        plan,
+        &Location::file(path),
+    ))
+}
+
+impl Snapshot {
+    pub(super) fn add_records(
+        &mut self,
+        config: &RecordConfig,
+        step: Option<Step>,
+        touched: &Touched,
+    ) {
+        let mut problems = std::mem::take(&mut self.problems);
+        if let Some(step) = step {
+            let mut findings = problems.keep(step.faults()).unwrap_or_default();
+            if !self.tasks().is_empty() || !self.plan.graph.class.is_empty() {
+                findings.extend(problems.keep(self.compare(&step, false)).unwrap_or_default());
+            }
+            self.recorded.extend(problems.keep(step.tensors(&findings)).unwrap_or_default());
+            problems.extend(findings);
+        }
+        let path = config.checkpoint.as_ref().map(|path| resolve_path(&self.planner.folder, path));
+        if let Some((tensors, faults)) =
+            path.and_then(|path| problems.keep(open_checkpoint(&path, &self.plan, touched)))
+        {
+            problems.extend(
+                faults
+                    .into_iter()
+                    .chain(record::summarised(tensors.iter().flat_map(|own| own.findings.clone()))),
+            );
+            self.recorded.extend(tensors);
+        }
+        self.problems = problems.sorted();
+    }
+
+    /// How `step` differs from the prediction. Its outputs are compared only if the model `may_run`.
+    pub fn compare(&self, step: &Step, may_run: bool) -> Result<Vec<Diagnostic>> {
+        record::against_prediction(
+            step,
+            &self.plan,
+            &AtStep { snapshot: self, step: step.number, may_run },
+        )
+    }
+}
+
+struct AtStep<'a> {
+    snapshot: &'a Snapshot,
+    /// Counted across epochs.
+    step: usize,
+    may_run: bool,
+}
+
+impl AtStep<'_> {
+    fn cursor(&self, rank: usize) -> Result<Cursor> {
+        let loader = self.snapshot.loader.as_ref().map_err(Clone::clone)?;
+        let steps = if loader.is_endless() { usize::MAX } else { loader.steps().max(1) };
+        Ok(Cursor { epoch: self.step / steps, step: self.step % steps, micro: 0, rank })
+    }
+}
+
+impl Prediction for AtStep<'_> {
+    fn batch(&self, rank: usize) -> Result<Option<HashMap<String, Tensor>>> {
+        let loader = self.snapshot.loader.as_ref().map_err(Clone::clone)?;
+        if loader.tasks.is_empty() {
+            return Ok(None);
+        }
+        let batch = loader.batch(self.cursor(rank)?, &crate::device::Device::cpu())?;
+        batch
+            .fields
+            .iter()
+            .map(|field| Ok((field.name.clone(), field.tensor.to_computed(&Device::Cpu)?)))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+
+    fn run(&self, rank: usize) -> Result<Run> {
+        if !self.may_run {
+            return Err(Diagnostic::new(
+                Code::NotCompared,
+                "only `shardscope diff` runs the model for that",
+            ));
+        }
+        let request = Request { cursor: self.cursor(rank)?, inputs: None };
+        let share = self.snapshot.shares(&request, &mut Problems::default())?.swap_remove(0);
+        Ok(Run::new(self.snapshot.prepare(share)?.pass, 0))
+    }
+}
