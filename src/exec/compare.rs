@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use candle_core::{DType, Result, Tensor};
+use rayon::prelude::*;
 
 use super::{Pass, mesh};
 use crate::diagnostic::{Code, Diagnostic, Subject, words};
@@ -14,6 +15,7 @@ use crate::plan::StepId;
 pub const TOLERANCE: f64 = 1e-3;
 /// A result near zero is judged as if it were this share of its operands, which may have cancelled.
 const CANCELLATION: f64 = 1e-2;
+const BLOCK: usize = 1 << 14;
 
 /// The first step at which the sharded run departs from the whole one.
 #[derive(Clone, Debug)]
@@ -80,10 +82,10 @@ fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
     tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1()
 }
 
-pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
+/// The largest error, and the sums of the squares of the errors and of the wanted values.
+fn errors_of(own: &[f32], wanted: &[f32]) -> (f32, f64, f64) {
     let (mut largest, mut errors, mut squares) = (0f32, 0f64, 0f64);
-    let (own, wanted) = (floats(got)?, floats(want)?);
-    for (&got, &want) in own.iter().zip(&wanted) {
+    for (&got, &want) in own.iter().zip(wanted) {
         // The same infinity, or a NaN in both, is no difference.
         let error =
             if got == want || (got.is_nan() && want.is_nan()) { 0.0 } else { (got - want).abs() };
@@ -92,6 +94,17 @@ pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Di
         errors += f64::from(error).powi(2);
         squares += if want.is_finite() { f64::from(want).powi(2) } else { 0.0 };
     }
+    (largest, errors, squares)
+}
+
+pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
+    let (own, wanted) = rayon::join(|| floats(got), || floats(want));
+    let (own, wanted) = (own?, wanted?);
+    let blocks = own.par_chunks(BLOCK).zip(wanted.par_chunks(BLOCK));
+    // Collected first, so that the sums do not depend on the threads.
+    let blocks: Vec<_> = blocks.map(|(own, wanted)| errors_of(own, wanted)).collect();
+    let (largest, errors, mut squares) =
+        blocks.into_iter().fold((0f32, 0.0, 0.0), |a, b| (a.0.max(b.0), a.1 + b.1, a.2 + b.2));
     let mut relative = if errors == 0.0 { 0.0 } else { (errors / squares).sqrt() };
     if !got.dtype().is_float() {
         relative = if errors == 0.0 { 0.0 } else { relative.max(1.0) };
