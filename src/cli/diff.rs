@@ -12,6 +12,8 @@ use crate::view::style::{BAD, GOOD};
 use crate::view::text::pair;
 use crate::workspace::Needs;
 
+type Comparison = Box<dyn Fn(&Step) -> Result<Vec<Diagnostic>>>;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The config that predicts the job, or another capture
@@ -28,7 +30,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     let capture = Capture::list(&capture, &touched)?;
     let mut numbers: Vec<_> =
         step.map_or_else(|| capture.steps.keys().copied().collect(), |step| vec![step]);
-    let compare: Box<dyn Fn(&Step) -> Result<Vec<Diagnostic>>> = if Capture::is_one(&expected) {
+    let compare: Comparison = if Capture::is_one(&expected) {
         let other = Capture::list(&expected, &touched)?;
         numbers.retain(|number| other.steps.contains_key(number));
         Box::new(move |step| {

@@ -48,6 +48,7 @@ fn an_export_takes_a_plan_and_keeps_its_source_lines() {
     let plan = project.json("plan run.toml").json;
     // The table, tied to the head; the patches, qkv, the norm and the MLP.
     assert_eq!(plan["params"], 80 + 40 + 216 + 16 + 108 + 104);
+    assert_eq!(project.json("trace run.toml").json["class"], "Mixer");
     assert_eq!(plan["collectives"]["all_reduce"], 1);
     let run = project.json("run run.toml --inputs model.inputs.json");
     assert_eq!((run.status, &run.json["divergence"]), (0, &Value::Null));

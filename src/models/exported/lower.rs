@@ -62,7 +62,9 @@ impl Module for Lowering<'_> {
         let nodes = &self.exported.program.graph_module.graph.nodes;
         let root = nodes
             .iter()
-            .find_map(|node| node.metadata.nn_module_stack.split(';').next()?.rsplit_once(','));
+            .filter_map(|node| node.metadata.nn_module_stack.split(';').next()?.rsplit_once(','))
+            // PyTorch's own passes add nodes with a placeholder for a stack.
+            .find(|(_, class)| !class.starts_with("_empty_nn_module_stack"));
         root.and_then(|(_, class)| class.rsplit('.').next())
             .filter(|class| !class.is_empty())
             .unwrap_or("Exported")
