@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::diagnostic::{Code, Diagnostic, Problems, words};
+use crate::diagnostic::{Code, Diagnostic, Problems, grouped, words};
 use crate::exec::Statistics;
 use crate::formats::Touched;
 use crate::models::elements;
@@ -59,7 +59,7 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
         tensors.iter_mut().map(|own| stats.then(|| read(own)).flatten()).collect();
     let problems: Problems = faults
         .into_iter()
-        .chain(record::summarised(tensors.iter().flat_map(|own| own.findings.clone())))
+        .chain(grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor"))
         .collect();
     let (all, width) = (tensors.iter().zip(&statistics), context.format.width);
     let mut answer = Answer { problems, ..Answer::default() };

@@ -192,3 +192,19 @@ impl IntoIterator for Problems {
         self.0.into_iter()
     }
 }
+
+/// One finding for each code on each line, however many tensors or ops have it.
+pub(crate) fn grouped(
+    findings: impl IntoIterator<Item = Diagnostic>,
+    noun: &str,
+) -> Vec<Diagnostic> {
+    let mut groups: indexmap::IndexMap<_, (Diagnostic, usize)> = Default::default();
+    for finding in findings {
+        let place = finding
+            .location
+            .as_ref()
+            .map(|at| (at.line, at.excerpt.as_ref().map(|e| e.span.clone())));
+        groups.entry((finding.code, place)).or_insert((finding, 0)).1 += 1;
+    }
+    groups.into_values().map(|(first, count)| first.times(count, noun)).collect()
+}

@@ -210,18 +210,5 @@ impl Plan {
     }
 }
 
-/// One finding for each code on each line, however many tensors or ops the line matches.
-fn report(findings: impl Iterator<Item = Diagnostic>, noun: &str, problems: &mut Problems) {
-    let mut groups: indexmap::IndexMap<_, (Diagnostic, usize)> = Default::default();
-    for finding in findings {
-        let place = finding
-            .location
-            .as_ref()
-            .map(|at| (at.line, at.excerpt.as_ref().map(|e| e.span.clone())));
-        groups.entry((finding.code, place)).or_insert((finding, 0)).1 += 1;
-    }
-    problems.extend(groups.into_values().map(|(first, count)| first.times(count, noun)));
-}
-
 #[cfg(test)]
 mod tests;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::config::{OpEntry, OperandEntry};
-use super::{Plan, PlanConfig, report};
-use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, words};
+use super::{Plan, PlanConfig};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprId, Node};
 use crate::layout::{DimsMapping, Layout, Marked, OpAttr, OpOperand, PP, Placement};
 
@@ -74,7 +74,7 @@ impl Plan {
                 ));
             }
         }
-        report(self.ops.iter().flat_map(|op| op.findings.clone()), "op", problems);
+        problems.extend(grouped(self.ops.iter().flat_map(|op| op.findings.clone()), "op"));
     }
 
     fn blank_op(&self, name: &str, op_type: &str, id: usize, layer: usize) -> PlannedOp {

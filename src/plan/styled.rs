@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::Plan;
 use super::style::{Style, StyleKind};
-use super::{Plan, report};
-use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject};
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject, grouped};
 use crate::graph::{Action, ExprId, ExprKind, FactorKind, Graph, Node, Rule};
 use crate::layout::{AxisLayout, Role, TP};
 
@@ -70,7 +70,7 @@ impl Plan {
                 }
             }
         }
-        report(faults.iter().map(|(_, fault)| fault.clone()), "module", problems);
+        problems.extend(grouped(faults.iter().map(|(_, fault)| fault.clone()), "module"));
         self.bad_styles = faults;
         weights
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::flow::ValueId;
-use super::{InputLayout, Plan, PlanConfig, report};
+use super::{InputLayout, Plan, PlanConfig};
 use crate::device::DType;
-use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprKind, Graph, Node};
 use crate::layout::{
     AxisLayout, DimsMapping, Framework, Layout, Marked, Notation, Placement, Role, Sharding, TP,
@@ -172,7 +172,7 @@ impl Plan {
             findings.extend(tensor.findings.clone());
             self.tensors.push(Arc::new(tensor));
         }
-        report(findings.into_iter(), "tensor", problems);
+        problems.extend(grouped(findings, "tensor"));
         problems.extend(ties.iter().filter_map(|(one, other)| {
             self.judge_tie(
                 self.by_node.get(one)?,

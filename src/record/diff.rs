@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use candle_core::{DType, Tensor};
 
+use super::Step;
 use super::capture::{BATCH, Described, OUTPUT, Rank};
-use super::{Step, summarised};
 use crate::device::failed;
-use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
 use crate::exec::{self, Run, Side, Statistics};
 use crate::layout::{DP, Mesh, Sharding};
 use crate::plan::Plan;
@@ -137,7 +137,7 @@ impl Step {
                 }
             }
         }
-        Ok(summarised(found.into_values()).pop())
+        Ok(grouped(found.into_values(), "tensor").pop())
     }
 
     /// The rank's first output to differ, and how many came before it.

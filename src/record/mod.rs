@@ -51,12 +51,3 @@ pub enum Values {
         ranks: BTreeMap<usize, StoredTensor>,
     },
 }
-
-/// One finding for each code, however many tensors have it.
-pub fn summarised(findings: impl IntoIterator<Item = Diagnostic>) -> Vec<Diagnostic> {
-    let mut groups = indexmap::IndexMap::<_, (Diagnostic, usize)>::new();
-    for finding in findings {
-        groups.entry(finding.code).or_insert((finding, 0)).1 += 1;
-    }
-    groups.into_values().map(|(first, count)| first.times(count, "tensor")).collect()
-}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Step;
 use super::capture::{BATCH, Described, Rank};
 use super::diff::first_difference;
-use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
 use crate::layout::{DP, PP, Role, TP};
 
 /// Replicas are equal to the bit, but their sums may be taken in another order.
@@ -130,7 +130,7 @@ impl Step {
                 }
             }
         }
-        Ok(super::summarised(drifted.into_values()).pop())
+        Ok(grouped(drifted.into_values(), "tensor").pop())
     }
 
     fn non_finite(&self) -> Option<Diagnostic> {

@@ -8,7 +8,7 @@ use candle_core::{Device, Tensor};
 use super::{Request, Snapshot};
 use crate::config::resolve_path;
 use crate::data::Cursor;
-use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Severity};
+use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Severity, grouped};
 use crate::exec::Run;
 use crate::formats::Touched;
 use crate::models::Checkpoint;
@@ -64,7 +64,7 @@ impl Snapshot {
             problems.extend(
                 faults
                     .into_iter()
-                    .chain(record::summarised(tensors.iter().flat_map(|own| own.findings.clone()))),
+                    .chain(grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor")),
             );
             self.recorded.extend(tensors);
         }
