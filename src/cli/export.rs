@@ -42,9 +42,7 @@ pub fn run(Arguments { config, save, .. }: Arguments, context: &Context) -> Outc
     let text = match save {
         None => python.lines().map(|text| line(text, PLAIN)).collect(),
         Some(path) => {
-            formats::write_new(&path, |file| {
-                std::fs::write(file, &python).map_err(|error| formats::unwritable(&path, &error))
-            })?;
+            formats::write_new_text(&path, &python)?;
             vec![line(format!("wrote {}", path.display()), PLAIN)]
         }
     };

@@ -2,11 +2,13 @@
 
 mod batch;
 mod check;
+mod completions;
 mod diff;
 mod doctor;
 mod explain;
 mod export;
 mod find;
+mod init;
 mod layout;
 mod output;
 mod plan;
@@ -19,6 +21,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::FalseyValueParser;
 use clap::{Parser, Subcommand};
 
 use self::output::{Answer, Format, Outcome};
@@ -47,10 +50,18 @@ struct Arguments {
     /// Print one JSON object instead of text
     #[arg(long, global = true)]
     json: bool,
+    /// Draw lines and symbols in ASCII
+    #[arg(long, global = true, env = "SHARDSCOPE_ASCII", value_parser = FalseyValueParser::new())]
+    ascii: bool,
+    /// Leave the mouse to the terminal, for selecting text; M changes this in the panes
+    #[arg(long, env = "SHARDSCOPE_NO_MOUSE", value_parser = FalseyValueParser::new())]
+    no_mouse: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented config for a data file and a model
+    Init(init::Arguments),
     /// Run every check, on all of the data and the plan
     Check(check::Arguments),
     /// Print a data file's rows
@@ -77,6 +88,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Report the driver, GPUs and terminal, and test and time stacking on the GPU
     Doctor(doctor::Arguments),
+    /// Print a completion script for a shell
+    Completions(completions::Arguments),
 }
 
 /// What every command is given besides its own arguments.
@@ -112,11 +125,12 @@ impl Context {
 
 /// Runs the `shardscope` command on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { path, command, set, device, json } = Arguments::parse();
+    let Arguments { path, command, set, device, json, ascii, no_mouse } = Arguments::parse();
     // Every shard of a dataset stays open, and the usual limit is 1,024 files.
     rlimit::increase_nofile_limit(1 << 16).ok();
-    let context = Context { overrides: set, device, format: Format::new(json) };
+    let context = Context { overrides: set, device, format: Format::new(json, ascii) };
     let outcome = match command {
+        Some(Command::Init(arguments)) => init::run(arguments, &context),
         Some(Command::Check(arguments)) => check::run(arguments, &context),
         Some(Command::Rows(arguments)) => rows::run(arguments, &context),
         Some(Command::Batch(arguments)) => batch::run(arguments, &context),
@@ -130,13 +144,14 @@ pub fn main() -> ExitCode {
         Some(Command::Export(arguments)) => export::run(arguments, &context),
         Some(Command::Explain(arguments)) => explain::run(arguments, &context),
         Some(Command::Doctor(arguments)) => doctor::run(arguments, &context),
-        None => return open(path, &context),
+        Some(Command::Completions(arguments)) => completions::run(arguments),
+        None => return open(path, !no_mouse, &context),
     };
     context.format.print(outcome)
 }
 
 /// The panes, or where there is no terminal for them, the report of `check`.
-fn open(path: Option<PathBuf>, context: &Context) -> ExitCode {
+fn open(path: Option<PathBuf>, has_mouse: bool, context: &Context) -> ExitCode {
     let (path, demo) = match path.ok_or_else(Demo::unpack) {
         Ok(path) => (path, None),
         Err(Ok(demo)) => (demo.config(), Some(demo)),
@@ -148,17 +163,19 @@ fn open(path: Option<PathBuf>, context: &Context) -> ExitCode {
     {
         context.format.print(check::run(check::Arguments { config: path }, context))
     } else {
-        match tui::run(context.workspace(path), demo.is_some()) {
+        let options =
+            tui::Options { is_demo: demo.is_some(), has_mouse, look: context.format.look };
+        match tui::run(context.workspace(path), options) {
             Ok(Ok(status)) => status.into(),
             Ok(Err(reason)) => context.format.print(Err(reason.into())),
             Err(error) => {
-                eprintln!("shardscope: the terminal failed: {error}");
+                output::remark(&format!("shardscope: the terminal failed: {error}"));
                 output::COULD_NOT_RUN.into()
             }
         }
     };
     if let Some(folder) = demo.and_then(Demo::close) {
-        eprintln!("Your changes to the demo are kept in {}", printable(&folder.to_string_lossy()));
+        output::remark(&format!("Your changes to the demo are kept in {}", folder.display()));
     }
     status
 }

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::layout::{Sharding, Syntax};
+use crate::view::look::Look;
 use crate::view::problem;
-use crate::view::text::Line;
+use crate::view::text::{Line, printable};
 
 const ERRORS_FOUND: u8 = 1;
 pub const COULD_NOT_RUN: u8 = 2;
@@ -30,18 +31,22 @@ pub struct Answer {
 pub struct Format {
     pub json: bool,
     pub width: usize,
-    colour: bool,
+    pub look: Look,
 }
 
 impl Format {
-    pub fn new(json: bool) -> Self {
+    pub fn new(json: bool, ascii: bool) -> Self {
         let terminal = io::stdout().is_terminal();
         let columns = terminal
             .then(crossterm::terminal::window_size)
             .and_then(Result::ok)
             .map(|size| size.columns.into());
-        let colour = terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { json, width: columns.filter(|&columns| columns >= 40).unwrap_or(120), colour }
+
+        Self {
+            json,
+            width: columns.filter(|&columns| columns >= 40).unwrap_or(120),
+            look: Look::new(ascii),
+        }
     }
 
     pub fn print(self, outcome: Outcome) -> ExitCode {
@@ -54,13 +59,12 @@ impl Format {
             Ok(answer) => self.write_text(answer, io::stdout().lock()),
             Err(problems) if self.json => write_json(Answer { problems, ..Answer::default() }),
             Err(problems) => {
-                let format = Self { colour: self.colour && io::stderr().is_terminal(), ..self };
-                format.write_text(Answer { problems, ..Answer::default() }, io::stderr().lock())
+                self.write_text(Answer { problems, ..Answer::default() }, io::stderr().lock())
             }
         };
         match written {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                eprintln!("shardscope: cannot write the answer: {error}");
+                remark(&format!("shardscope: cannot write the answer: {error}"));
                 COULD_NOT_RUN.into()
             }
             _ => status.into(),
@@ -70,25 +74,34 @@ impl Format {
     fn write_text(
         self,
         Answer { mut text, problems, .. }: Answer,
-        to: impl Write,
+        to: impl Write + IsTerminal,
     ) -> io::Result<()> {
         for problem in problems.sorted() {
             text.extend((!text.is_empty()).then(Line::default));
             text.extend(problem::in_full(&problem, self.width));
         }
-        let mut to = io::BufWriter::new(to);
+        let (in_colour, mut to) = (self.look.colour && to.is_terminal(), io::BufWriter::new(to));
         for line in text {
-            if self.colour {
+            if in_colour {
                 line.spans.iter().try_for_each(|span| {
-                    write!(to, "{}", span.style.into_crossterm().apply(&span.content))
+                    write!(
+                        to,
+                        "{}",
+                        span.style.into_crossterm().apply(self.look.text(&span.content))
+                    )
                 })?;
             } else {
-                to.write_all(line.to_string().trim_end().as_bytes())?;
+                to.write_all(self.look.text(line.to_string().trim_end()).as_bytes())?;
             }
             writeln!(to)?;
         }
         to.flush()
     }
+}
+
+/// A line on standard error. `eprintln!` would panic if that is a closed pipe.
+pub fn remark(text: &str) {
+    writeln!(io::stderr(), "{}", printable(text)).ok();
 }
 
 fn write_json(Answer { mut json, problems, .. }: Answer) -> io::Result<()> {

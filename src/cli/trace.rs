@@ -45,10 +45,7 @@ pub fn run(Arguments { config, all, attrs, save }: Arguments, context: &Context)
             )
             .into());
         }
-        let text = plan.graph.to_file()?;
-        formats::write_new(&path, |file| {
-            std::fs::write(file, text).map_err(|error| formats::unwritable(&path, &error))
-        })?;
+        formats::write_new_text(&path, &plan.graph.to_file()?)?;
         answer.text.push(line(format!("wrote {}", path.display()), PLAIN));
         return Ok(answer);
     }

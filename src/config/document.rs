@@ -7,12 +7,14 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::settings::Offered;
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
 
 #[derive(Clone, Debug)]
 pub struct Value {
     pub kind: Kind,
     pub at: Location,
+    pub(super) offered: Offered,
 }
 
 #[derive(Clone, Debug)]
@@ -34,9 +36,13 @@ pub struct Entry {
 }
 
 impl Value {
+    pub(super) fn new(kind: Kind, at: Location) -> Self {
+        Self { kind, at, offered: Offered::default() }
+    }
+
     /// An empty table, for overrides to fill.
     pub fn empty(at: Location) -> Self {
-        Self { kind: Kind::Table(Vec::new()), at }
+        Self::new(Kind::Table(Vec::new()), at)
     }
 }
 
@@ -48,7 +54,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Value> {
             .help("mend the marked place; text needs quotes, and brackets must be closed")
     })?;
     let kind = table_kind(table.get_ref(), &|span| lines.locate(span))?;
-    Ok(Value { kind, at: Location::file(path) })
+    Ok(Value::new(kind, Location::file(path)))
 }
 
 type Locate<'a> = &'a dyn Fn(Range<usize>) -> Location;
@@ -77,7 +83,7 @@ pub(super) fn convert(value: &Spanned<DeValue>, locate: Locate) -> Result<Value>
         }
         DeValue::Table(table) => table_kind(table, locate)?,
     };
-    Ok(Value { kind, at })
+    Ok(Value::new(kind, at))
 }
 
 struct Lines {

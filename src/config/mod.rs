@@ -3,10 +3,12 @@
 mod document;
 mod overrides;
 mod read;
+mod settings;
 
 pub use document::{Entry, Kind, Value, parse};
 pub use overrides::Override;
 pub use read::{FromValue, Section, resolve_path};
+pub use settings::{Setting, key_part, quoted};
 
 #[cfg(test)]
 mod tests;

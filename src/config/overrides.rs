@@ -1,12 +1,14 @@
-//! `--set KEY=VALUE`.
+//! `--set KEY=VALUE`, and the what-ifs of the panes.
 
+use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
 use toml::de::DeValue;
 
 use super::document::{Entry, Kind, Value, convert};
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
+use super::key_part;
+use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 
 const MAX_KEY_PARTS: usize = 32;
 
@@ -20,17 +22,14 @@ impl FromStr for Override {
     type Err = Diagnostic;
 
     fn from_str(argument: &str) -> Result<Self> {
-        let at = Location::file(Path::new("--set")).quoting(argument, 0..argument.len());
-        let parts = argument.split_once('=').map(|(key, text)| (split_key(key), text.trim()));
-        let Some((key, text)) = parts.filter(|(key, _)| key.len() <= MAX_KEY_PARTS) else {
-            return Err(Diagnostic::new(Code::BadArgument, "expected KEY=VALUE"));
-        };
-        // The shell has usually eaten the quotes, so what is not a TOML value is text.
-        let value = match DeValue::parse(text) {
-            Ok(value) => convert(&value, &|_| at.clone())?,
-            Err(_) => Value { kind: Kind::Text(text.to_owned()), at },
-        };
-        Ok(Self { key, value })
+        Self::parse(argument, "--set")
+    }
+}
+
+/// As it was written.
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.value.at.excerpt.as_ref().map_or("", |excerpt| &excerpt.text))
     }
 }
 
@@ -49,10 +48,29 @@ fn split_key(key: &str) -> Vec<String> {
 }
 
 impl Override {
+    /// Diagnostics give `source` where they would give a file.
+    pub fn parse(argument: &str, source: &str) -> Result<Self> {
+        let at = Location::file(Path::new(source)).quoting(argument, 0..argument.len());
+        let parts = argument.split_once('=').map(|(key, text)| (split_key(key), text.trim()));
+        let Some((key, text)) = parts.filter(|(key, _)| key.len() <= MAX_KEY_PARTS) else {
+            return Err(Diagnostic::new(Code::BadArgument, "expected KEY=VALUE"));
+        };
+        // The shell has usually eaten the quotes, so what is not a TOML value is text.
+        let value = match DeValue::parse(text) {
+            Ok(value) => convert(&value, &|_| at.clone())?,
+            Err(_) => Value::new(Kind::Text(text.to_owned()), at),
+        };
+        Ok(Self { key, value })
+    }
+
+    pub fn key(&self) -> String {
+        words::join(self.key.iter().map(|part| key_part(part)), ".")
+    }
+
     pub fn new(key: &[&str], kind: Kind, at: &Location) -> Self {
         Self {
             key: key.iter().map(|&part| part.to_owned()).collect(),
-            value: Value { kind, at: at.clone() },
+            value: Value::new(kind, at.clone()),
         }
     }
 

@@ -13,6 +13,9 @@ pub trait FromValue: Sized {
 pub struct Section<'a> {
     entries: &'a [Entry],
     pub at: &'a Location,
+    /// The nearest table that the config has, and the way from there to this one.
+    table: &'a Value,
+    prefix: String,
 }
 
 impl<'a> Section<'a> {
@@ -52,7 +55,11 @@ impl<'a> Section<'a> {
                     .context(format!("`{key}`"))
                     .help(format!("write it as {key} = {{ {} = ... }}", known[0]))
             }),
-            None => Ok(Self { entries: &[], at: self.at }),
+            None => {
+                let prefix = format!("{}{key}.", self.prefix);
+                self.table.offered.keys().extend(known.iter().map(|own| format!("{prefix}{own}")));
+                Ok(Self { entries: &[], at: self.at, table: self.table, prefix })
+            }
         }
     }
 
@@ -77,7 +84,8 @@ impl Value {
                     .help(words::suggest(&entry.key, known.iter().copied())),
             );
         }
-        Ok(Section { entries, at: &self.at })
+        self.offered.keys().extend(known.iter().map(|&own| own.to_owned()));
+        Ok(Section { entries, at: &self.at, table: self, prefix: String::new() })
     }
 
     pub fn entries(&self) -> Result<&[Entry]> {

@@ -139,6 +139,10 @@ pub fn write_new(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<
     file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path, &error.error))
 }
 
+pub fn write_new_text(path: &Path, text: &str) -> Result<()> {
+    write_new(path, |file| std::fs::write(file, text).map_err(|error| unwritable(path, &error)))
+}
+
 /// Opens a regular file. A pipe or a device could block for ever, or never end.
 pub fn open(path: &Path) -> Result<File> {
     let open = || match path.metadata()?.is_file() {

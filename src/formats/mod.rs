@@ -10,7 +10,7 @@ mod repo;
 pub use archive::Archive;
 pub use file::{
     Opened, Stamp, has_ending, json_reason, open, read_bytes, read_json, read_text,
-    temporary_beside, unwritable, write_new,
+    temporary_beside, unwritable, write_new, write_new_text,
 };
 pub use mapped::Mapped;
 pub use repo::{Repo, Touched};

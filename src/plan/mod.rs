@@ -188,6 +188,15 @@ impl Plan {
         written.chain(self.bad_styles.iter().map(|(id, fault)| (*id, fault))).chain(inferred)
     }
 
+    /// The entry that lays out `name`, or else the nearest module around it.
+    pub fn line_of(&self, name: &str) -> Option<&Location> {
+        let around = std::iter::successors(Some(name), |own| Some(own.rsplit_once('.')?.0));
+        let (weight, last) = (format!("{name}.weight"), |name| {
+            self.entries.iter().rfind(|entry| entry.key.matches(name)).map(TensorEntry::at)
+        });
+        around.chain([&weight[..]]).find_map(last)
+    }
+
     /// Stages that do not fit the layers have been reported with the topology.
     fn stage_of_layer(&self, layer: usize) -> usize {
         self.topology.stages.of_layer(layer as i64).unwrap_or(0)

@@ -1,32 +1,38 @@
 //! The state of the panes.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
-use crossterm::event::KeyEvent;
+use crossterm::event::Event;
 use ratatui::layout::Size;
 
+use super::canvas::Targets;
 use super::changes::Changes;
 use super::debug::{self, Debugger};
-use super::keys::{Direction, Prompt};
+use super::demo::Tour;
+use super::input::Hold;
+use super::keys::{Direction, Group};
 use super::panes::Pane;
+use super::prompt::Prompt;
 use super::search::{Pick, PickQuery, Picked};
 use super::work::{BatchPage, BatchQuery, RowsPage, RowsQuery};
+use crate::config::Override;
 use crate::data::{Batch, Cursor, Loader};
-use crate::diagnostic::{Diagnostic, Problems, Subject};
+use crate::diagnostic::{Diagnostic, Location, Problems, Subject};
 use crate::formats::Stamp;
 use crate::plan::Mark;
 use crate::view::outline::Outline;
-use crate::workspace::{Audit, Audited, Snapshot};
+use crate::workspace::{Audit, Audited, Origin, Snapshot};
 
 /// Numbers the loads, because a slow one can finish after its successor.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Generation(pub u64);
 
 pub enum Message {
-    Key(KeyEvent),
-    Resized(Size),
+    Input(Vec<Event>, Option<Hold>),
+    /// The process was stopped, and the screen is no longer as it was left.
+    Continued,
     Quit(u8),
     FilesChanged,
     Loaded(Generation, Result<Shown, Problems>, Vec<Stamp>),
@@ -37,6 +43,17 @@ pub enum Message {
     Rows(RowsPage),
     Batch(Box<BatchPage>),
     Ran(Box<debug::Page>),
+}
+
+/// What only the owner of the terminal can do.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Edit(Location),
+    Copy(String),
+    Suspend,
+    Repaint,
+    /// The status to end with, or why the app cannot run.
+    Exit(Result<u8, Diagnostic>),
 }
 
 /// The last config that could be read, and its answers.
@@ -51,9 +68,10 @@ pub struct Shown {
 pub enum Overlay {
     #[default]
     None,
-    /// Whether it lists the Graph pane's own keys.
-    Help(bool),
-    Prompt(Prompt, String),
+    Help(Group),
+    /// The demo's, with the selected scenario.
+    Menu(usize),
+    Prompt(Prompt),
 }
 
 /// What the user has picked. Things go by name, so that a reload keeps them picked.
@@ -83,13 +101,22 @@ pub struct Selection {
     pub all_exprs: bool,
     pub problem: usize,
     pub detail_scroll: usize,
+    /// The details take the room of the list.
+    pub is_zoomed: bool,
 }
 
 #[derive(Default)]
 pub struct App {
-    pub path: PathBuf,
-    pub is_demo: bool,
+    pub origin: Origin,
+    /// Overrides that were typed at the prompt.
+    pub what_ifs: Vec<Override>,
+    pub history: Vec<String>,
+    /// `None` outside the demo.
+    pub tour: Option<Tour>,
     pub size: Size,
+    pub has_mouse: bool,
+    /// Those of the last drawing.
+    pub targets: Targets,
     pub pane: Pane,
     /// Where Esc returns to after a jump.
     pub came_from: Option<Pane>,
@@ -97,8 +124,7 @@ pub struct App {
     pub selection: Selection,
     /// A line that stays until the next key.
     pub notice: Option<String>,
-    /// The status to end with, or why the app cannot run.
-    pub exit: Option<Result<u8, Diagnostic>>,
+    pub effects: Vec<Effect>,
 
     pub wanted: Generation,
     /// The newest load that has finished, well or badly.
@@ -118,6 +144,10 @@ pub struct App {
 }
 
 impl App {
+    pub fn reload(&mut self) {
+        self.wanted.0 += 1;
+    }
+
     pub fn snapshot(&self) -> Option<&Snapshot> {
         self.shown.as_ref().map(|shown| &*shown.snapshot)
     }

@@ -55,9 +55,15 @@ impl Changes {
         Self { names, tensors_and_ops, costs, cost_changes, ..Self::default() }
     }
 
+    /// For a reload that the user did not cause.
+    pub fn forget(&mut self) {
+        *self = Self::default();
+    }
+
     /// Compares the last page from before a reload with the first from after it.
     pub fn compare_rows(&mut self, old: &RowsPage, new: &RowsPage) {
-        if ![new.query.generation, Generation::default()].contains(&old.query.generation)
+        if self.tensors_and_ops.is_some()
+            && ![new.query.generation, Generation::default()].contains(&old.query.generation)
             && old.query.task == new.query.task
         {
             let differs = |(row, entry): &(&usize, _)| {
@@ -69,7 +75,7 @@ impl Changes {
 
     pub fn compare_batches(&mut self, old: &BatchPage, new: &BatchPage) {
         let (Ok(before), Ok(after)) = (&old.batch, &new.batch) else { return };
-        if old.query.generation != new.query.generation {
+        if self.tensors_and_ops.is_some() && old.query.generation != new.query.generation {
             let same_values = before.rows == after.rows && old.source == new.source;
             let same = |a: &BatchField, b: &BatchField| {
                 (&a.name, a.tensor.shape(), &a.plan, a.meets_schema)

@@ -1,12 +1,18 @@
 //! The panes. [`app::App`] is the state, `update` changes it, `draw` only reads it, and
 //! [`runtime::Runtime`] does all that takes time, on other threads.
 
+mod act;
 mod app;
+mod canvas;
 mod changes;
 mod debug;
+mod demo;
 mod draw;
+mod editor;
+mod input;
 mod keys;
 mod panes;
+mod prompt;
 mod runtime;
 mod search;
 mod terminal;
@@ -14,53 +20,57 @@ mod update;
 mod work;
 
 use std::io;
-
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use crossterm::event::{self, Event, KeyEventKind};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-
-use self::app::Message;
+use self::app::Effect;
+use self::input::Signals;
 use self::runtime::Runtime;
+use self::terminal::Session;
+use crate::view::look::Look;
 use crate::workspace::Workspace;
 
 /// How often the progress of a run, or of a pass over the data, is redrawn.
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
 
-/// Gives the exit status, or why the app could not run.
-pub fn run(workspace: Workspace, is_demo: bool) -> io::Result<crate::Result<u8>> {
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-    let mut terminal = terminal::Session::enter()?;
-    let mut runtime = Runtime::start(workspace, is_demo, terminal.size()?);
-    let (on_signal, on_input) = (runtime.sender(), runtime.sender());
-    std::thread::spawn(move || {
-        signals.forever().try_for_each(|signal| on_signal.send(Message::Quit(128 + signal as u8)))
-    });
-    std::thread::spawn(move || read_input(&on_input));
-    loop {
-        if let Some(ending) = runtime.app.exit.take() {
-            return Ok(ending);
-        }
-        terminal.draw(|frame| draw::draw(&runtime.app, frame))?;
-        runtime.step(
-            (runtime.app.progress().is_some() || runtime.app.is_running()).then_some(PROGRESS_TICK),
-        );
-    }
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// The config lies among the demo's other scenarios.
+    pub is_demo: bool,
+    pub has_mouse: bool,
+    pub look: Look,
 }
 
-fn read_input(to: &Sender<Message>) {
-    while let Ok(event) = event::read() {
-        let message = match event {
-            Event::Key(key) if key.kind != KeyEventKind::Release => Message::Key(key),
-            Event::Resize(width, height) => Message::Resized((width, height).into()),
-            _ => continue,
-        };
-        if to.send(message).is_err() {
-            return;
-        }
+/// Gives the exit status, or why the app could not run.
+pub fn run(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>> {
+    let mut runtime = Runtime::start(workspace, crossterm::terminal::size()?.into());
+    runtime.app.has_mouse = options.has_mouse;
+    if options.is_demo {
+        demo::begin(&mut runtime.app);
     }
-    to.send(Message::Quit(128 + SIGHUP as u8)).ok();
+    let signals = Signals::forward(runtime.sender())?;
+    let mut session = Session::enter()?;
+    input::forward(runtime.sender());
+    loop {
+        let app = &mut runtime.app;
+        for effect in std::mem::take(&mut app.effects) {
+            match effect {
+                Effect::Exit(ending) => return Ok(ending),
+                Effect::Copy(text) => terminal::copy(&text)?,
+                Effect::Edit(place) => {
+                    let outcome =
+                        session.lend(|| signals.ignoring_keys(|| editor::open(&place)))?;
+                    app.notice = outcome.err();
+                }
+                Effect::Suspend => session.lend(terminal::suspend)??,
+                Effect::Repaint => session.lend(|| ())?,
+            }
+            app.size = session.size()?;
+        }
+        session.capture_mouse(app.has_mouse)?;
+        app.targets = session.paint(|buffer| draw::draw(app, buffer, options.look))?;
+        let is_busy = app.progress().is_some() || app.is_running();
+        runtime.step(is_busy.then_some(PROGRESS_TICK));
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use ratatui::layout::Size;
 
 use super::app::{App, Generation, Message, Shown};
 use super::debug;
+use super::input::Hold;
 use super::search::{PickQuery, Running};
 use super::update::update;
 use super::work::{BatchBuilder, BatchQuery, RowsQuery};
@@ -21,6 +22,8 @@ pub struct Runtime {
     workspace: Arc<Workspace>,
     sender: Sender<Message>,
     inbox: Receiver<Message>,
+    /// The reader of the keys waits until their effects have been carried out.
+    hold: Option<Hold>,
     watcher: Option<Watcher>,
     loading: Generation,
     audits: Worker<Generation, Audit>,
@@ -32,16 +35,16 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn start(workspace: Workspace, is_demo: bool, size: Size) -> Self {
+    pub fn start(workspace: Workspace, size: Size) -> Self {
         let (sender, inbox) = mpsc::channel();
         let on_change = sender.clone();
         let watcher = Watcher::start(move || drop(on_change.send(Message::FilesChanged)));
-        let (path, watch_fault) =
-            (workspace.origin.path().to_owned(), watcher.as_ref().err().cloned());
+        let (origin, watch_fault) = (workspace.origin.clone(), watcher.as_ref().err().cloned());
         let (mut builder, mut runner) = (BatchBuilder::default(), debug::Runner::default());
         let mut runtime = Self {
-            app: App { path, is_demo, size, watch_fault, wanted: Generation(1), ..App::default() },
+            app: App { origin, size, watch_fault, wanted: Generation(1), ..App::default() },
             workspace: Arc::new(workspace),
+            hold: None,
             watcher: watcher.ok(),
             loading: Generation::default(),
             audits: Worker::start(&sender, |generation, audit: Audit, reply| {
@@ -90,13 +93,17 @@ impl Runtime {
 
     /// Waits for a message, handles all that have come, and asks for whatever is now needed.
     pub fn step(&mut self, patience: Option<Duration>) {
+        self.hold = None;
         let first = self.inbox.recv_timeout(patience.unwrap_or(Duration::MAX)).ok();
         for mut message in first.into_iter().chain(self.inbox.try_iter()) {
-            if let (Message::Loaded(generation, _, stamps), Some(watcher)) =
-                (&mut message, &self.watcher)
-                && *generation == self.app.wanted
-            {
-                watcher.watch(std::mem::take(stamps));
+            match (&mut message, &self.watcher) {
+                (Message::Loaded(generation, _, stamps), Some(watcher))
+                    if *generation == self.app.wanted =>
+                {
+                    watcher.watch(std::mem::take(stamps))
+                }
+                (Message::Input(_, hold), _) => self.hold = hold.take(),
+                _ => {}
             }
             update(&mut self.app, message);
         }
@@ -135,7 +142,8 @@ impl Runtime {
     /// Each load has a thread of its own, so that a download cannot hold up a later one.
     fn load(&self, generation: Generation) {
         let (workspace, sender, is_first) =
-            (self.workspace.clone(), self.sender(), self.app.shown.is_none());
+            (self.workspace.clone(), self.sender(), generation == Generation(1));
+        let (origin, what_ifs) = (self.app.origin.clone(), self.app.what_ifs.clone());
         let show = |generation, snapshot: Snapshot| Shown {
             generation,
             outline: Arc::new(Outline::new(&snapshot.plan)),
@@ -145,7 +153,7 @@ impl Runtime {
             if let Some(head) = is_first.then(|| workspace.preview()).flatten() {
                 sender.send(Message::Previewed(show(Generation::default(), head))).ok();
             }
-            let loaded = workspace.load(Needs::All);
+            let loaded = workspace.load_variant(&origin, &what_ifs, Needs::All);
             let shown = loaded.outcome.map(|snapshot| show(generation, snapshot));
             sender.send(Message::Loaded(generation, shown, loaded.stamps)).ok();
         });

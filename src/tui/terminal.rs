@@ -1,21 +1,31 @@
 //! Taking over the terminal, and giving it back however the program ends.
 
 use std::io::{self, BufWriter, Stdout};
-use std::ops::{Deref, DerefMut};
 
+use crossterm::clipboard::CopyToClipboard;
+use crossterm::style::Print;
 use crossterm::terminal::{
-    EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
+    Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Size;
+use rustix::process::{Signal, kill_current_process_group};
 
 use crate::diagnostic::guard;
 
 const PANICKED: i32 = 101;
+/// Buttons and the wheel. crossterm's own command adds every motion, which would wake us when idle.
+const CAPTURE_MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
+const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1000l";
 
 type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
-pub struct Session(Terminal);
+pub struct Session {
+    terminal: Terminal,
+    has_mouse: bool,
+}
 
 impl Session {
     pub fn enter() -> io::Result<Self> {
@@ -28,38 +38,63 @@ impl Session {
                 std::process::exit(PANICKED);
             }
         }));
-        let session = Self(Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
-            64 << 10,
-            io::stdout(),
-        )))?);
-        enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen)?;
-        Ok(session)
+        Ok(Self { terminal: take_over()?, has_mouse: false })
     }
+
+    /// Gives the terminal back for as long as `work` takes. All of it is painted again afterwards.
+    pub fn lend<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
+        self.terminal.show_cursor()?;
+        restore();
+        let outcome = work();
+        (self.terminal, self.has_mouse) = (take_over()?, false);
+        Ok(outcome)
+    }
+
+    pub fn size(&self) -> io::Result<Size> {
+        self.terminal.size()
+    }
+
+    pub fn capture_mouse(&mut self, wanted: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.has_mouse, wanted) != wanted {
+            execute!(io::stdout(), Print(if wanted { CAPTURE_MOUSE } else { RELEASE_MOUSE }))?;
+        }
+        Ok(())
+    }
+
+    pub fn paint<T: Default>(&mut self, draw: impl FnOnce(&mut Buffer) -> T) -> io::Result<T> {
+        let mut drawn = T::default();
+        self.terminal.draw(|frame| drawn = draw(frame.buffer_mut()))?;
+        Ok(drawn)
+    }
+}
+
+fn take_over() -> io::Result<Terminal> {
+    let output = BufWriter::with_capacity(64 << 10, io::stdout());
+    let terminal = Terminal::new(CrosstermBackend::new(output))?;
+    enable_raw_mode()?;
+    execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))
+        .inspect_err(|_| restore())?;
+    Ok(terminal)
 }
 
 /// Errors are let go: the terminal may be gone already.
 fn restore() {
+    execute!(io::stdout(), Print(RELEASE_MOUSE), LeaveAlternateScreen, cursor::Show).ok();
     disable_raw_mode().ok();
-    execute!(io::stdout(), LeaveAlternateScreen, cursor::Show).ok();
+}
+
+/// OSC 52 goes to the terminal's own clipboard, so it works over SSH.
+pub fn copy(text: &str) -> io::Result<()> {
+    execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))
+}
+
+/// What Ctrl-z does outside raw mode. Where no shell could resume us, the kernel ignores it.
+pub fn suspend() -> io::Result<()> {
+    Ok(kill_current_process_group(Signal::TSTP)?)
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         restore();
-    }
-}
-
-impl Deref for Session {
-    type Target = Terminal;
-
-    fn deref(&self) -> &Terminal {
-        &self.0
-    }
-}
-
-impl DerefMut for Session {
-    fn deref_mut(&mut self) -> &mut Terminal {
-        &mut self.0
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::app::{App, Generation};
 use super::panes;
-use crate::data::{Batch, BuildKey, Cursor};
+use crate::data::{Batch, BuildKey, Cursor, Row};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Diagnostic, Result};
 
@@ -30,6 +30,8 @@ pub struct RowsPage {
     pub query: RowsQuery,
     pub entries: BTreeMap<usize, RowEntry>,
     pub detail: Vec<Line>,
+    /// The selected row, to copy.
+    pub row: Option<Row>,
 }
 
 #[derive(PartialEq)]
@@ -41,7 +43,7 @@ pub struct RowEntry {
 
 impl RowsQuery {
     pub fn of(app: &App) -> Option<Self> {
-        let (listed, [list, detail]) = (panes::data::listed(app)?, panes::data::areas(app.size));
+        let (listed, [list, detail]) = (panes::data::listed(app)?, panes::data::areas(app));
         Some(Self {
             generation: app.shown.as_ref()?.generation,
             task: listed.task.index,
@@ -66,12 +68,11 @@ impl RowsQuery {
             Err(error) => RowEntry { preview: vec![span(error.message, BAD)], fingerprint: 0 },
         };
         let entries = self.rows.iter().map(|&row| (row, entry(row))).collect();
-        let detail = if self.row < task.file.len() {
-            rows::stages(task, self.row, self.detail_width)
-        } else {
-            Vec::new()
+        let (detail, row) = match self.row < task.file.len() {
+            true => (rows::stages(task, self.row, self.detail_width), task.file.row(self.row).ok()),
+            false => (Vec::new(), None),
         };
-        RowsPage { query: self, entries, detail }
+        RowsPage { query: self, entries, detail, row }
     }
 }
 

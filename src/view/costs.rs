@@ -69,11 +69,8 @@ pub fn memory(
         )
     };
     let part = |(index, (name, bytes)): (usize, (&str, usize))| {
-        let label = if index == 3 {
-            format!("{} {name} (estimate)", FILLS[index])
-        } else {
-            format!("{} {name}", FILLS[index])
-        };
+        let caveat = if width < 60 { " (est.)" } else { " (estimate)" };
+        let label = format!("{} {name}{}", FILLS[index], if index == 3 { caveat } else { "" });
         let before = earlier.map(|earlier| earlier.parts()[index].1);
         vec![
             span(label, style::part(index)),
@@ -82,18 +79,19 @@ pub fn memory(
         ]
     };
     let mut rows: Vec<_> = own.parts().into_iter().enumerate().map(part).collect();
-    let label = limit
-        .map_or("  in all".to_owned(), |limit| format!("  in all, of │{}", words::bytes(limit)));
+    let label =
+        limit.map_or("in all".to_owned(), |limit| format!("in all, of │{}", words::bytes(limit)));
     rows.push(vec![
         span(label, STRONG),
         total(&own),
         change(own.total(), earlier.map(|usage| usage.total()), words::bytes),
     ]);
     let scale = own.total().max(limit.unwrap_or(0));
-    let mut lines = vec![line(
-        format!("Memory on rank {rank}, which holds {}", words::count(own.params, "parameter")),
+    let mut lines = paragraph(
+        &format!("Memory on rank {rank}, which holds {}", words::count(own.params, "parameter")),
         STRONG,
-    )];
+        width,
+    );
     lines.extend(with_bars(rows, width, |index, room| match own.parts().get(index) {
         Some(&(_, bytes)) => {
             vec![span(FILLS[index].repeat(cells(bytes, scale, room)), style::part(index))]

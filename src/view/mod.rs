@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod costs;
+pub mod look;
 pub mod outline;
 mod overview;
 pub mod picture;

@@ -20,10 +20,18 @@ pub fn one_line(problem: &Diagnostic, width: usize) -> Line {
     vec![head, place, span(message, PLAIN)].into()
 }
 
+/// For a place that already says which row or line it is about.
+pub fn in_brief(problem: &Diagnostic, width: usize) -> Vec<Line> {
+    let help = problem.help.iter().map(|help| format!("; {help}"));
+    let text: String = [problem.message.clone()].into_iter().chain(help).collect();
+    [vec![head(problem).into()], paragraph(&text, PLAIN, width)].concat()
+}
+
 /// The message, the line that it is about, and the way out.
 pub fn in_full(problem: &Diagnostic, width: usize) -> Vec<Line> {
     let narrow = width < NARROW;
-    let mut lines = match narrow {
+    let longest = problem.message.split(' ').map(str::len).max().unwrap_or(0);
+    let mut lines = match narrow || head(problem).width() + longest > width {
         true => [vec![head(problem).into()], paragraph(&problem.message, STRONG, width)].concat(),
         false => hanging(head(problem), &problem.message, STRONG, width),
     };

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::style::{ACCENT, FAINT, PLAIN, STRONG};
 use super::text::{Line, Span, clip, hanging, line, pair, paragraph, span};
-use super::{problem, tensor, tokens};
+use super::{problem, tokens};
 use crate::data::{Row, Task};
 
 /// A row can be megabytes long, and a screen is not.
@@ -66,7 +66,7 @@ pub fn columns(row: &Row, width: usize) -> Vec<Line> {
     row.iter().take(MAX_COLUMNS).flat_map(column).collect()
 }
 
-/// One row at each stage: as it is in the file, as formatted, as tokens, and as fields.
+/// One row at each stage. Its tokens come first, since a long row would push them off the screen.
 pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
     let raw = task.file.row(row).map(|raw| columns(&raw, width)).unwrap_or_default();
     let built = match task.build(row) {
@@ -75,38 +75,30 @@ pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
             return [problem::in_full(&error, width), vec![Line::default()], raw].concat();
         }
     };
-    let mut lines = tensor::findings(&built.findings, width);
-    lines.push(line("In the file", STRONG));
-    lines.extend(raw);
     let (sequence, tokenizer) = (&built.sequence, task.recipe.tokenizer.as_deref());
-    if let Some(formatted) = &built.formatted {
-        lines.extend([Line::default(), line("Formatted", STRONG)]);
-        lines.extend(
-            formatted[..formatted.floor_char_boundary(MAX_CELLS)]
-                .lines()
-                .flat_map(|part| paragraph(part, PLAIN, width)),
-        );
-    }
+    let findings = built.findings.iter().flat_map(|finding| problem::in_brief(finding, width));
+    let mut stages = vec![findings.collect()];
     if !sequence.ids.is_empty() {
-        lines.extend([
-            Line::default(),
-            [span("Tokens", STRONG)].into_iter().chain(tokens::legend(sequence)).collect(),
-        ]);
-        lines.extend(tokens::text(sequence, tokenizer, width));
+        let heading: Line =
+            [span("Tokens", STRONG)].into_iter().chain(tokens::legend(sequence)).collect();
+        let heading = match heading.width() > width {
+            true => tokens::legend(sequence).into_iter().skip(1).collect(),
+            false => heading,
+        };
+        stages.push([vec![heading], tokens::text(sequence, tokenizer, width)].concat());
     }
-    if let Some(cloze) = &built.cloze {
-        lines.push(Line::default());
-        lines.extend(tokens::cloze(cloze, sequence, tokenizer, width));
+    stages.extend(built.cloze.iter().map(|own| tokens::cloze(own, sequence, tokenizer, width)));
+    if let Some(formatted) = &built.formatted {
+        let parts = formatted[..formatted.floor_char_boundary(MAX_CELLS)].lines();
+        let text = parts.flat_map(|part| paragraph(part, PLAIN, width));
+        stages.push([line("Formatted", STRONG)].into_iter().chain(text).collect());
     }
+    stages.push([vec![line("In the file", STRONG)], raw].concat());
     if !built.instance.is_empty() {
-        lines.extend([Line::default(), line("Fields, before padding", STRONG)]);
-        lines.extend(
-            built
-                .instance
-                .tensors()
-                .into_iter()
-                .flat_map(|(name, tensor)| pair(&name, tensor.to_string(), PLAIN, width)),
-        );
+        let tensors = built.instance.tensors().into_iter();
+        let fields = tensors.flat_map(|(name, own)| pair(&name, own.to_string(), PLAIN, width));
+        stages.push([line("Fields, before padding", STRONG)].into_iter().chain(fields).collect());
     }
-    lines
+    stages.retain(|stage| !stage.is_empty());
+    stages.join(&Line::default())
 }

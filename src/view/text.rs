@@ -62,6 +62,19 @@ pub fn clip_start(text: &str, width: usize) -> String {
     std::iter::once('…').chain(end.into_iter().rev()).collect()
 }
 
+/// A dotted name without its middle: `12…q_proj.weight`. Its numbers and its end tell it apart.
+pub fn abridge(name: &str, width: usize) -> String {
+    let parts: Vec<_> = name.split('.').collect();
+    let number = parts.iter().position(|part| part.parse::<usize>().is_ok());
+    let from = |first: usize| match number.filter(|&number| number < first) {
+        _ if first == 0 => name.to_owned(),
+        Some(number) => format!("{}…{}", parts[number], parts[first..].join(".")),
+        None => format!("…{}", parts[first..].join(".")),
+    };
+    let fitting = (0..parts.len()).take(32).map(from).find(|short| short.width() <= width);
+    clip(&fitting.unwrap_or_else(|| from(parts.len() - 1)), width)
+}
+
 /// Exactly `width` cells.
 pub fn fit(text: &str, width: usize) -> String {
     let clipped = clip(text, width);
@@ -130,5 +143,14 @@ mod tests {
             ["東京都", "東京…", "東… "]
         );
         assert_eq!(clip_start("model.norm.weight", 8), "….weight");
+    }
+
+    #[test]
+    fn an_abridged_name_keeps_its_layer_and_its_end() {
+        let shown = [30, 16, 12, 6].map(|width| abridge("model.layers.12.mlp.up_proj", width));
+        assert_eq!(
+            shown,
+            ["model.layers.12.mlp.up_proj", "…12.mlp.up_proj", "12…up_proj", "12…up…"]
+        );
     }
 }

@@ -83,15 +83,9 @@ impl Audit {
                     .into_iter()
                     .filter(|problem| !self.snapshot.explains(problem)),
             );
-            if loader.steps() > 0 {
-                let first = problems.keep(loader.batch(Cursor::default(), &Device::cpu()));
-                problems = self
-                    .snapshot
-                    .with_batch(problems, first.iter().flat_map(|batch| &*batch.problems));
-            }
         }
         Some(Audited {
-            problems: problems.sorted(),
+            problems: self.snapshot.with_first_batch(problems),
             histograms: surveys.iter().map(|survey| survey.histogram(HISTOGRAM_BUCKETS)).collect(),
         })
     }
@@ -100,6 +94,12 @@ impl Audit {
 impl Snapshot {
     pub fn tasks(&self) -> &[Task] {
         self.loader.as_ref().map_or(&[], |loader| &loader.tasks)
+    }
+
+    pub fn with_first_batch(&self, mut known: Problems) -> Problems {
+        let loader = self.loader.as_ref().ok().filter(|loader| loader.steps() > 0);
+        let first = loader.and_then(|own| known.keep(own.batch(Cursor::default(), &Device::cpu())));
+        self.with_batch(known, first.iter().flat_map(|batch| &*batch.problems))
     }
 
     /// Adds those of a batch's problems that `known` does not already speak of.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Kind, Override, Value};
+use crate::config::{self, Kind, Override, Setting, Value};
 use crate::data::{DataConfig, Dataset};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
@@ -35,13 +35,19 @@ const KEYS: &[&str] = &[
 ];
 
 /// What the user pointed the program at.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     Config(PathBuf),
     Data(PathBuf),
     Model(PathBuf),
     Checkpoint(PathBuf),
     Capture(PathBuf),
+}
+
+impl Default for Origin {
+    fn default() -> Self {
+        Self::Config(PathBuf::new())
+    }
 }
 
 impl Origin {
@@ -112,18 +118,19 @@ pub struct Config {
     pub plan: PlanConfig,
     pub run: RunConfig,
     pub records: RecordConfig,
+    pub settings: Vec<Setting>,
 }
 
 impl Config {
     /// A value that cannot be read fails the whole config: answers from a default would mislead.
-    pub fn load(
+    pub fn load<'a>(
         origin: &Origin,
-        overrides: &[Override],
+        overrides: impl IntoIterator<Item = &'a Override>,
         touched: &Touched,
         problems: &mut Problems,
     ) -> Result<Self> {
         let mut document = origin.document(touched)?;
-        overrides.iter().try_for_each(|change| change.apply(&mut document))?;
+        overrides.into_iter().try_for_each(|change| change.apply(&mut document))?;
         let root = document.section(KEYS, problems)?;
         if let Some(version) =
             root.get::<Located<i64>>("version")?.filter(|version| version.value != VERSION)
@@ -147,6 +154,7 @@ impl Config {
             run: RunConfig::read(&root, problems)?,
             records: RecordConfig::read(&root, problems)?,
             folder,
+            settings: document.settings(),
         })
     }
 }

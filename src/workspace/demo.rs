@@ -19,6 +19,7 @@ impl Demo {
         })
     }
 
+    /// The first scenario.
     pub fn config(&self) -> PathBuf {
         self.0.path().join("run.toml")
     }

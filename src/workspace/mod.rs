@@ -7,6 +7,7 @@ mod demo;
 mod device;
 pub mod doctor;
 mod feed;
+mod init;
 mod memo;
 mod passes;
 mod planner;
@@ -19,6 +20,7 @@ pub use audit::{Audit, Audited};
 pub use config::Origin;
 pub use demo::Demo;
 pub use device::Gpus;
+pub use init::Draft;
 pub use passes::{Prepared, Request};
 pub use records::open_checkpoint;
 pub use watch::Watcher;
@@ -28,12 +30,12 @@ use self::config::Config;
 use self::memo::Memo;
 use self::passes::WeightsKey;
 use self::planner::Planner;
-use crate::config::Override;
+use crate::config::{Override, Setting};
 use crate::data::{
     BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
 };
 use crate::device::{DType, DeviceChoice};
-use crate::diagnostic::{Code, Problems, Result, Severity};
+use crate::diagnostic::{Code, Location, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
 
@@ -74,6 +76,7 @@ pub struct Snapshot {
     pub plan: Arc<Plan>,
     /// The tensors of the newest captured step, and of the checkpoint.
     pub recorded: Vec<Recorded>,
+    pub settings: Vec<Setting>,
     planner: Planner,
     weights: Arc<Memo<WeightsKey, Weights>>,
     pub device: DeviceChoice,
@@ -118,10 +121,16 @@ impl Workspace {
     }
 
     pub fn load(&self, needs: Needs) -> Loaded {
+        self.load_variant(&self.origin, &[], needs)
+    }
+
+    /// Loads another config, or this one with more overrides, out of the same caches.
+    pub fn load_variant(&self, origin: &Origin, more: &[Override], needs: Needs) -> Loaded {
         let (touched, mut problems) = (Touched::default(), Problems::default());
-        let config = Config::load(&self.origin, &self.overrides, &touched, &mut problems);
+        let config =
+            Config::load(origin, self.overrides.iter().chain(more), &touched, &mut problems);
         let outcome = match problems.keep(config) {
-            Some(config) => Ok(self.answer(config, needs, &touched, problems)),
+            Some(config) => Ok(self.answer(origin, config, needs, &touched, problems)),
             None => Err(problems.sorted()),
         };
         Loaded { outcome, stamps: touched.into_stamps() }
@@ -139,6 +148,7 @@ impl Workspace {
             planner: Planner::new(config, None, &topology),
             plan: Plan::empty(topology).into(),
             recorded: Vec::new(),
+            settings: Vec::new(),
             weights: self.weights.clone(),
             device: DeviceChoice::Cpu,
             gpus: self.gpus.clone(),
@@ -149,6 +159,7 @@ impl Workspace {
 
     fn answer(
         &self,
+        origin: &Origin,
         mut config: Config,
         needs: Needs,
         touched: &Touched,
@@ -157,7 +168,7 @@ impl Workspace {
         config.data.tasks.retain(|_| needs != Needs::Plan);
         let records = if needs == Needs::All { config.records.clone() } else { Default::default() };
         let step = records::newest_step(&records, &config.folder, touched, &mut problems);
-        if let (Origin::Capture(_), Some(step)) = (&self.origin, &step) {
+        if let (Origin::Capture(_), Some(step)) = (origin, &step) {
             config.topology = config.topology.with_mesh(step.mesh.clone());
         }
         let found = config.model.as_ref().and_then(|model| {
@@ -171,7 +182,8 @@ impl Workspace {
         let (loader, tokenizer_explained) =
             self.load_data(&config, found.as_ref(), topology.clone(), touched, &mut problems);
         let (device, gpus) = (self.device.unwrap_or(config.device), self.gpus.clone());
-        let names_model = config.model.is_some();
+        let (names_model, settings) =
+            (config.model.is_some(), std::mem::take(&mut config.settings));
         let planner =
             Planner::new(config, found.as_ref().map(|found| found.model.clone()), &topology);
         let graph = match found {
@@ -188,6 +200,7 @@ impl Workspace {
             loader,
             plan,
             recorded,
+            settings,
             planner,
             weights,
             device,
@@ -232,6 +245,15 @@ impl Snapshot {
     /// Looks for the GPU, the first time that one is wanted. Loading never does.
     pub fn choose_device(&self) -> device::Chosen {
         self.gpus.choose(self.device)
+    }
+
+    /// The line that sets `key`, or else the nearest table around it.
+    pub fn line_of(&self, key: &str) -> Option<&Location> {
+        let is_around = |own: &&Setting| {
+            key.strip_prefix(&own.key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let written = self.settings.iter().filter(is_around).filter_map(|own| own.at.as_ref());
+        written.rev().find(|at| at.line.is_some())
     }
 
     pub fn tokenizer(&self) -> Option<&Tokenizer> {

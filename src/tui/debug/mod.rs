@@ -189,28 +189,12 @@ pub fn receive(app: &mut App, page: Page) {
     }
 }
 
-/// The prompt's `break`, `slice` and `save`. `None` for any other word.
-pub fn command(app: &mut App, word: &str, rest: &str) -> Option<Result<String, String>> {
-    let outcome = match word {
-        "break" => breakpoint(app, rest).map(|own| {
-            let is_set = toggle(&mut app.debugger.breakpoints, own);
-            format!("the breakpoint on {rest} is {}", if is_set { "set" } else { "removed" })
-        }),
-        "slice" => {
-            app.debugger.slice = rest.to_owned();
-            Ok(String::new())
-        }
-        "save" if app.ran().is_none() => {
-            Err("nothing has been run yet: u runs to the selected expr".to_owned())
-        }
-        "save" => {
-            app.debugger.save_to = Some(rest.into());
-            Ok(String::new())
-        }
-        _ => return None,
-    };
+/// Says what it did.
+pub fn toggle_breakpoint(app: &mut App, text: &str) -> Result<String, String> {
+    let own = breakpoint(app, text)?;
+    let now = if toggle(&mut app.debugger.breakpoints, own) { "set" } else { "removed" };
     app.pane = Pane::Graph;
-    Some(outcome)
+    Ok(format!("the breakpoint on {text} is {now}"))
 }
 
 fn breakpoint(app: &App, text: &str) -> Result<Breakpoint, String> {
@@ -219,7 +203,7 @@ fn breakpoint(app: &App, text: &str) -> Result<Breakpoint, String> {
         "nan" | "inf" => Ok(Breakpoint::NonFinite),
         "divergence" => Ok(Breakpoint::Divergence),
         _ => {
-            let glob = Glob::new(text.to_owned(), &Location::file(&app.path))
+            let glob = Glob::new(text.to_owned(), &Location::file(app.origin.path()))
                 .map_err(|error| error.message)?;
             let matches = app.snapshot().is_some_and(|own| {
                 own.plan.graph.exprs().any(|(_, expr)| glob.matches(&expr.name))

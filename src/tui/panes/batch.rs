@@ -1,12 +1,13 @@
 //! Batch: the fields of the selected rank's batch, and the values of one of them.
 
-use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::{List, bands, boxed, inner, jump, placeholder};
+use super::{List, body, boxed, data, inner, jump, placeholder};
+use crate::config::key_part;
 use crate::data::{Batch, Task};
-use crate::diagnostic::{Subject, words};
+use crate::diagnostic::{Location, Subject, words};
 use crate::tui::app::{App, moved};
+use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
 use crate::view::style::FAINT;
 use crate::view::text::{Line, clip, line};
@@ -33,32 +34,33 @@ fn slot_label(app: &App, cells: [&dyn std::fmt::Display; 3]) -> Line {
 }
 
 pub fn values_width(app: &App) -> usize {
-    List::width(bands(app.size)[1]).saturating_sub(slot_label(app, [&""; 3]).width())
+    List::width(body(app)).saturating_sub(slot_label(app, [&""; 3]).width())
 }
 
-pub fn draw(app: &App, frame: &mut Frame) {
-    let (Some(page), body) = (&app.batch, bands(app.size)[1]) else {
-        return placeholder(frame, "Batch", "Building the batch.");
+pub fn draw(app: &App, canvas: &mut Canvas) {
+    let (Some(page), body) = (&app.batch, body(app)) else {
+        return placeholder(app, canvas, "Batch", "Building the batch.");
     };
     let width = inner(body).width.into();
     let batch = match &page.batch {
         Ok(batch) if !batch.fields.is_empty() => batch,
         Ok(batch) if batch.rows.is_empty() => {
             return placeholder(
-                frame,
+                app,
+                canvas,
                 "An empty batch",
                 "Only rank 0 loads data. This rank just counts the steps.",
             );
         }
         Ok(batch) => {
             return boxed(
-                frame,
+                canvas,
                 body,
                 "No field could be stacked",
                 tensor::findings(batch.problems.iter(), width),
             );
         }
-        Err(error) => return boxed(frame, body, "No batch", problem::in_full(error, width)),
+        Err(error) => return boxed(canvas, body, "No batch", problem::in_full(error, width)),
     };
     let fields_height =
         Constraint::Length((batch.fields.len().min(usize::from(body.height) / 3) + 3) as u16);
@@ -73,7 +75,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
     let [top, bottom, text, times] =
         Layout::vertical([fields_height, Constraint::Fill(1), text_height, Constraint::Length(1)])
             .areas(body);
-    frame.render_widget(line(format!(" {}", view::batch::times(batch)), FAINT), times);
+    canvas.render(line(format!(" {}", view::batch::times(batch)), FAINT), times);
     let task = app.snapshot().and_then(|snapshot| snapshot.tasks().get(batch.task));
 
     let left_out = batch.rows.len() - batch.slots.iter().map(|slot| slot.rows.len()).sum::<usize>();
@@ -93,7 +95,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
     );
     if app.selection.by_position && !batch.inputs.is_empty() {
         return boxed(
-            frame,
+            canvas,
             Rect { height: body.height - 1, ..body },
             &title,
             view::batch::inputs(batch),
@@ -101,7 +103,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
     }
     let slot = moved(page.query.slot, 0, batch.slots.len());
     let uid = batch.uids.as_ref().map(|uids| format!(", uid {}", uids[slot])).unwrap_or_default();
-    boxed(frame, text, &format!("slot {slot}{uid}"), page.text.clone());
+    boxed(canvas, text, &format!("slot {slot}{uid}"), page.text.clone());
     let (lines, selected) = (
         view::batch::fields(batch, List::width(top)),
         Some(field_index(batch, &app.selection.field)),
@@ -111,8 +113,9 @@ pub fn draw(app: &App, frame: &mut Frame) {
         heading: lines.first().cloned(),
         count: batch.fields.len(),
         selected,
+        click: Some(Action::Field),
     };
-    fields.draw(frame, top, |index| {
+    fields.draw(canvas, top, |index| {
         (lines[index + 1].clone(), app.changes.fields.contains(&batch.fields[index].name))
     });
 
@@ -120,7 +123,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
     let values = match &page.values {
         Ok(values) => values,
         Err(error) => {
-            return boxed(frame, bottom, &field.name, problem::in_full(error, width));
+            return boxed(canvas, bottom, &field.name, problem::in_full(error, width));
         }
     };
     let flattened = if field.tensor.shape().len() > 2 { "; each slot flattened" } else { "" };
@@ -134,10 +137,8 @@ pub fn draw(app: &App, frame: &mut Frame) {
     };
     let heading = Some(with_values(slot_label(app, [&"slot", &"row", &"line"]), values.first()));
     let selected = app.selection.slot.map(|slot| moved(slot, 0, batch.slots.len()));
-    List { title: &title, heading, count: batch.slots.len(), selected }.draw(
-        frame,
-        bottom,
-        |slot| {
+    List { title: &title, heading, count: batch.slots.len(), selected, click: Some(Action::Slot) }
+        .draw(canvas, bottom, |slot| {
             let rows = &batch.slots[slot].rows;
             let file_line = task
                 .filter(|task| rows[0] < task.file.len())
@@ -154,8 +155,28 @@ pub fn draw(app: &App, frame: &mut Frame) {
                 ),
                 false,
             )
-        },
-    );
+        });
+}
+
+/// The selected slot's row, or the selected field's table, or else `[loader]`.
+pub(super) fn source(app: &App) -> Option<Location> {
+    let (batch, snapshot) = (app.batch()?, app.snapshot()?);
+    match app.selection.slot {
+        Some(slot) => {
+            let slot = batch.slots.get(moved(slot, 0, batch.slots.len()))?;
+            Some(data::row_source(snapshot.tasks().get(batch.task)?, slot.rows[0]))
+        }
+        None => {
+            field_source(app, &batch.fields.get(field_index(batch, &app.selection.field))?.name)
+        }
+    }
+}
+
+pub(super) fn field_source(app: &App, name: &str) -> Option<Location> {
+    let snapshot = app.snapshot()?;
+    let own = format!("fields.{}", key_part(name));
+    let has_table = snapshot.settings.iter().any(|setting| setting.key == own);
+    snapshot.line_of(if has_table { &own } else { "loader" }).cloned()
 }
 
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
@@ -165,11 +186,14 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
     match (action, selection.slot) {
         (Action::Lines(by), Some(slot)) => selection.slot = Some(moved(slot, by, slots)),
         (Action::Lines(by), None) => {
-            selection
-                .field
-                .clone_from(&batch.fields.get(moved(index, by, batch.fields.len()))?.name);
+            return act(app, Action::Field(moved(index, by, batch.fields.len())));
+        }
+        (Action::Field(index), _) => {
+            (selection.field, selection.slot) = (batch.fields.get(index)?.name.clone(), None);
             selection.subject = Some(Subject::Field(selection.field.clone()));
         }
+        (Action::Slot(slot), own) if own == Some(slot) => return act(app, Action::Open),
+        (Action::Slot(slot), _) => selection.slot = Some(slot),
         (Action::Sideways(by), _) => {
             selection.column = moved(
                 selection.column,

@@ -1,13 +1,13 @@
 //! Data: a task's rows and their lengths, and the selected row at each stage.
 
-use ratatui::Frame;
-use ratatui::layout::{Constraint, Direction, Layout, Rect, Size};
+use ratatui::layout::{Constraint, Direction, Layout, Rect};
 use ratatui::widgets::Sparkline;
 
 use super::{Detail, List, inner, outline, placeholder, split};
 use crate::data::Task;
-use crate::diagnostic::words;
+use crate::diagnostic::{Location, words};
 use crate::tui::app::{App, moved};
+use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
 use crate::tui::search::{Pick, PickQuery};
 use crate::tui::work::RowsPage;
@@ -30,8 +30,8 @@ impl Listed<'_> {
     }
 }
 
-pub fn areas(size: Size) -> [Rect; 2] {
-    split(size, 42, Direction::Horizontal)
+pub fn areas(app: &App) -> [Rect; 2] {
+    split(app, 42, Direction::Horizontal)
 }
 
 pub fn task(app: &App) -> Option<&Task> {
@@ -60,7 +60,7 @@ fn page<'a>(app: &'a App, task: &Task) -> Option<&'a RowsPage> {
     app.rows.as_ref().filter(|page| page.query.task == task.index)
 }
 
-fn title(app: &App, task: &Task, has_dealt: bool) -> String {
+fn title(app: &App, task: &Task, has_dealt: bool, room: usize) -> String {
     let (name, rows) = (&task.config.name, words::count(task.file.len(), "row"));
     match (&app.selection.pick, found(app)) {
         _ if app.is_preview() => format!("{name}: the first {rows}, so far"),
@@ -71,24 +71,30 @@ fn title(app: &App, task: &Task, has_dealt: bool) -> String {
             format!("\"{text}\" in {} of {rows}", words::thousands(found.len()))
         }
         (Some(_), None) => format!("{name}: searching {rows}"),
-        _ => format!("{name}: {rows}{}", if has_dealt { ", • in this batch" } else { "" }),
+        _ => {
+            let legends = [", • in this batch", ", • dealt"].into_iter().filter(|_| has_dealt);
+            let mut titles = legends.map(|legend| format!("{name}: {rows}{legend}"));
+            titles.find(|title| title.chars().count() <= room).unwrap_or(format!("{name}: {rows}"))
+        }
     }
 }
 
-pub fn draw(app: &App, frame: &mut Frame) {
+pub fn draw(app: &App, canvas: &mut Canvas) {
     let Some(listed) = listed(app) else {
         let failure = app.snapshot().and_then(|snapshot| snapshot.loader.as_ref().err());
         let none = "There is no data. Add a [[task]] with the path of a data file to the config.";
-        return placeholder(frame, "Rows", failure.map_or(none, |error| &error.message));
+        return placeholder(app, canvas, "Rows", failure.map_or(none, |error| &error.message));
     };
-    let (task, mut area) = (listed.task, areas(app.size)[0]);
+    let (task, mut area) = (listed.task, areas(app)[0]);
     let histogram =
         app.audited.as_ref().and_then(|audited| audited.histograms.get(task.index)?.as_ref());
-    if let Some((counts, longest)) = histogram.filter(|_| area.height > 3 * HISTOGRAM_HEIGHT) {
+    if let Some((counts, longest)) =
+        histogram.filter(|_| area.height > 3 * HISTOGRAM_HEIGHT && !area.is_empty())
+    {
         let [list, below] =
             Layout::vertical([Constraint::Fill(1), Constraint::Length(HISTOGRAM_HEIGHT)])
                 .areas(area);
-        outline(frame, below, &format!("rows of 0 to {}", words::count(*longest, "token")));
+        outline(canvas, below, &format!("lengths, 0 to {}", words::count(*longest, "token")));
         // A bucket that holds anything must show, however small it is beside the others.
         let (cells, floor) = (
             usize::from(inner(below).width),
@@ -103,37 +109,31 @@ pub fn draw(app: &App, frame: &mut Frame) {
                 .filter(|&count| count > 0)
                 .map_or(0, |count| count.max(floor))
         };
-        frame.render_widget(
-            Sparkline::default().data((0..cells).map(bar)).style(ACCENT),
-            inner(below),
-        );
+        canvas.render(Sparkline::default().data((0..cells).map(bar)).style(ACCENT), inner(below));
         area = list;
     }
     let dealt =
         app.batch().filter(|batch| batch.task == task.index).map_or(&[][..], |batch| &batch.rows);
-    let (title, digits) =
-        (title(app, task, !dealt.is_empty()), task.file.len().saturating_sub(1).to_string().len());
+    let (title, digits) = (
+        title(app, task, !dealt.is_empty(), List::width(area)),
+        task.file.len().saturating_sub(1).to_string().len(),
+    );
     let (page, matches) =
         (page(app, task), found(app).filter(|_| listed.only.is_none()).unwrap_or_default());
-    List { title: &title, heading: None, count: listed.count, selected: Some(listed.selected) }
-        .draw(frame, area, |index| {
-            let row = listed.row(index);
-            let mut line = line(
-                format!("{row:>digits$}"),
-                if matches.binary_search(&(row as u32)).is_ok() {
-                    NOTICE.reversed()
-                } else {
-                    FAINT
-                },
-            );
-            line.push_span(span(if dealt.contains(&row) { "• " } else { "  " }, ACCENT));
-            line.extend(
-                page.and_then(|page| page.entries.get(&row))
-                    .into_iter()
-                    .flat_map(|entry| entry.preview.clone()),
-            );
-            (line, app.changes.rows.contains(&row))
-        });
+    List::new(&title, listed.count, Some(listed.selected)).draw(canvas, area, |index| {
+        let row = listed.row(index);
+        let mut line = line(
+            format!("{row:>digits$}"),
+            if matches.binary_search(&(row as u32)).is_ok() { NOTICE.reversed() } else { FAINT },
+        );
+        line.push_span(span(if dealt.contains(&row) { "• " } else { "  " }, ACCENT));
+        line.extend(
+            page.and_then(|page| page.entries.get(&row))
+                .into_iter()
+                .flat_map(|entry| entry.preview.clone()),
+        );
+        (line, app.changes.rows.contains(&row))
+    });
 }
 
 pub(super) fn detail(app: &App) -> Option<Detail> {
@@ -143,7 +143,18 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
         format!("row {}, {}", page.query.row, task.file.location(page.query.row).short())
     });
     let lines = page.map(|page| page.detail.clone()).unwrap_or_default();
-    Some(Detail { area: areas(app.size)[1], title: title.unwrap_or("row".to_owned()), lines })
+    Some(Detail { area: areas(app)[1], title: title.unwrap_or("row".to_owned()), lines })
+}
+
+pub(super) fn source(app: &App) -> Option<Location> {
+    let listed = listed(app)?;
+    Some(row_source(listed.task, listed.row(listed.selected)))
+}
+
+/// The row's line, or where it has none, the task's.
+pub(super) fn row_source(task: &Task, row: usize) -> Location {
+    let own = (row < task.file.len()).then(|| task.file.location(row));
+    own.filter(|at| at.line.is_some()).unwrap_or_else(|| task.config.path.at.clone())
 }
 
 /// The next or previous row that was found, going round at the ends. With 0, the selected one counts.

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use ratatui::Frame;
 use ratatui::layout::{Direction, Rect};
 
 use super::{Detail, List, Pane, jump_to, placeholder, split, tensor_frame};
 use crate::data::{Batch, BatchField};
-use crate::diagnostic::{Subject, words};
+use crate::diagnostic::{Location, Subject, words};
 use crate::plan::{Plan, PlannedOp, PlannedTensor, TensorKind};
 use crate::record::{Recorded, Values};
 use crate::tui::app::{App, moved};
+use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
 use crate::view::style::{ACCENT, FAINT, PLAIN};
-use crate::view::text::{Line, Span, clip_start, fit, span};
+use crate::view::text::{Line, Span, abridge, fit, span};
 use crate::view::{batch, costs, recorded, tensor};
 
 /// A recorded tensor is read while the pane is drawn, so it must be small.
 const VALUES_READ: usize = 1 << 20;
+
+const ROOMY_NAME: usize = 32;
 
 enum Item<'a> {
     Memory(&'a Plan),
@@ -67,6 +69,17 @@ impl Item<'_> {
                 TensorKind::Declared => "tensor",
             },
         }
+    }
+
+    /// Its kind and its name. In a narrow list, most items are weights, and that goes without saying.
+    fn label(&self, width: usize) -> (String, String) {
+        let (kind, name) = match self.kind() {
+            kind if width >= ROOMY_NAME => (format!("{kind:7}"), self.name()),
+            "weight" | "cost" | "saved" => (String::new(), self.name().trim_end_matches(".weight")),
+            kind => (format!("{kind} "), self.name()),
+        };
+        let name = abridge(name, width.saturating_sub(kind.len()));
+        (kind, name)
     }
 
     fn badge(&self) -> [Span; 2] {
@@ -134,13 +147,14 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
 }
 
 fn areas(app: &App) -> [Rect; 2] {
-    split(app.size, 42, Direction::Horizontal)
+    split(app, 42, Direction::Horizontal)
 }
 
-pub fn draw(app: &App, frame: &mut Frame) {
+pub fn draw(app: &App, canvas: &mut Canvas) {
     let Some((items, selected)) = items(app) else {
         return placeholder(
-            frame,
+            app,
+            canvas,
             "Tensors",
             "There are no tensors. Name a model under [model], or give a [[task]] a builder.",
         );
@@ -148,31 +162,22 @@ pub fn draw(app: &App, frame: &mut Frame) {
     let area = areas(app)[0];
     let width = List::width(area);
     let widest = app.shown.as_ref().map_or(0, |shown| shown.outline.widths[1]);
-    let kind_width = if width < 48 { 1 } else { 6 };
+
     let layout_width = widest.max(9).min(width / 3);
-    let name_width = width.saturating_sub(kind_width + layout_width + 4);
+    let name_width = width.saturating_sub(layout_width + 3);
     let title = words::count(items.iter().filter(|item| item.kind() != "cost").count(), "tensor");
-    List { title: &title, heading: None, count: items.len(), selected: Some(selected) }.draw(
-        frame,
-        area,
-        |index| {
-            let (item, [layout, mark]) = (&items[index], items[index].badge());
-            let name = fit(&clip_start(item.name(), name_width), name_width + 1);
-            let layout = span(fit(&layout.content, layout_width) + " ", layout.style);
-            let changed =
-                if let Item::Field(..) = item { &app.changes.fields } else { &app.changes.names };
-            (
-                vec![
-                    span(format!("{:kind_width$.kind_width$} ", item.kind()), FAINT),
-                    span(name, PLAIN),
-                    layout,
-                    mark,
-                ]
-                .into(),
-                changed.contains(item.name()),
-            )
-        },
-    );
+    List::new(&title, items.len(), Some(selected)).draw(canvas, area, |index| {
+        let (item, [layout, mark]) = (&items[index], items[index].badge());
+        let (kind, name) = item.label(name_width);
+        let name = fit(&name, (name_width + 1).saturating_sub(kind.len()));
+        let layout = span(fit(&layout.content, layout_width) + " ", layout.style);
+        let changed =
+            if let Item::Field(..) = item { &app.changes.fields } else { &app.changes.names };
+        (
+            vec![span(kind, FAINT), span(name, PLAIN), layout, mark].into(),
+            changed.contains(item.name()),
+        )
+    });
 }
 
 pub(super) fn detail(app: &App) -> Option<Detail> {
@@ -213,7 +218,39 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
             [tensor::findings(&op.findings, width), tensor::op(op, width)].concat(),
         ),
     };
-    Some(Detail { area, title: format!("{} {}  {about}", item.kind(), item.name()), lines })
+    let (kind, room) = (item.kind(), width.saturating_sub(about.len() + 2));
+    let name = match room.checked_sub(kind.len() + 1 + item.name().len()) {
+        Some(_) => format!("{kind} {}", item.name()),
+        None => abridge(item.name(), room),
+    };
+    Some(Detail { area, title: format!("{name}  {about}"), lines })
+}
+
+/// Everything in the list, by name.
+pub fn subjects(app: &App) -> Vec<(String, Subject)> {
+    let items = items(app).into_iter().flat_map(|(items, _)| items);
+    items.map(|item| (item.name().to_owned(), item.subject())).collect()
+}
+
+pub(super) fn selected_name(app: &App) -> Option<String> {
+    items(app).map(|(items, selected)| items[selected].name().to_owned())
+}
+
+pub(super) fn source(app: &App) -> Option<Location> {
+    let ((items, selected), snapshot) = (items(app)?, app.snapshot()?);
+    let first_of = |keys: &[&str]| keys.iter().find_map(|key| snapshot.line_of(key));
+    match &items[selected] {
+        Item::Field(_, field) => return super::batch::field_source(app, &field.name),
+        Item::Memory(_) => first_of(&["memory", "parallel", "mesh"]),
+        Item::Collectives(_) => first_of(&["plan", "parallel", "mesh"]),
+        Item::Tensor(own) if own.kind == TensorKind::Input && own.written.is_none() => {
+            return super::batch::field_source(app, &own.attr.name);
+        }
+        Item::Tensor(own) => snapshot.plan.line_of(&own.attr.name).or(first_of(&["plan"])),
+        Item::Op(op) => first_of(&[&format!("ops.{}", crate::config::key_part(&op.name))]),
+        Item::Recorded(_) => first_of(&["job"]),
+    }
+    .cloned()
 }
 
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {

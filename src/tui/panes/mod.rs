@@ -3,26 +3,30 @@
 pub mod batch;
 pub mod data;
 pub mod graph;
-mod layout;
+pub mod layout;
+mod list;
 mod problems;
 
-use ratatui::Frame;
-use ratatui::layout::{Constraint, Direction, Layout, Margin, Rect, Size};
+use ratatui::layout::{Constraint, Direction, Layout, Margin, Rect};
 use ratatui::widgets::{Block, Paragraph};
 
+pub use list::List;
+
 use super::app::App;
+use super::canvas::Canvas;
+use super::draw::bands;
 use super::keys::Action;
-use crate::diagnostic::Subject;
+use crate::diagnostic::{Location, Subject, words};
 use crate::plan::Mark;
-use crate::view::style::{ACCENT, FAINT, NOTICE, PLAIN, STRONG};
+use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
 use crate::view::tensor;
-use crate::view::text::{Line, clip_start, line, paragraph, span, window};
+use crate::view::text::{Line, clip_start, line, paragraph, printable, span};
 use crate::workspace::Snapshot;
 
 /// Below this, the header takes two lines and some panes put their details under the list.
-const WIDE: u16 = 120;
-/// The cells before each item of a list, for the cursor and the mark of a change.
-const GUTTER: usize = 2;
+pub const WIDE: u16 = 120;
+/// Below this, all of them do.
+const NARROW: u16 = 70;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Pane {
@@ -44,24 +48,34 @@ struct Detail {
 impl Pane {
     pub const ALL: [Self; 5] = [Self::Data, Self::Batch, Self::Layout, Self::Graph, Self::Problems];
 
-    pub fn draw(self, app: &App, frame: &mut Frame) {
+    pub fn draw(self, app: &App, canvas: &mut Canvas) {
         match self {
-            Self::Data => data::draw(app, frame),
-            Self::Batch => batch::draw(app, frame),
-            Self::Layout => layout::draw(app, frame),
-            Self::Graph => graph::draw(app, frame),
-            Self::Problems => problems::draw(app, frame),
+            Self::Data => data::draw(app, canvas),
+            Self::Batch => batch::draw(app, canvas),
+            Self::Layout => layout::draw(app, canvas),
+            Self::Graph => graph::draw(app, canvas),
+            Self::Problems => problems::draw(app, canvas),
         }
         if let Some(detail) = self.detail(app) {
             let (overflow, area) = (detail.overflow(), detail.area);
+            canvas.targets.details = area;
             let scroll = app.selection.detail_scroll.min(overflow);
-            boxed(frame, area, &detail.title, detail.lines.into_iter().skip(scroll).collect());
-            if overflow > 0 {
-                let hint =
-                    line(if scroll < overflow { " J more " } else { " K back " }, ACCENT.not_dim())
-                        .right_aligned();
-                frame.render_widget(hint, Rect { y: area.bottom() - 1, height: 1, ..inner(area) });
-            }
+            boxed(canvas, area, &detail.title, detail.lines.into_iter().skip(scroll).collect());
+            let scrolling = if scroll < overflow { " J more " } else { " K back " };
+            let zooming = match app.selection.is_zoomed {
+                _ if self == Self::Problems => "",
+                true => " z shows the list ",
+                false if overflow > 0 => " z zoom ",
+                false => "",
+            };
+            let hint = line(
+                [if overflow > 0 { scrolling } else { "" }, zooming].concat(),
+                ACCENT.not_dim(),
+            );
+            canvas.render(
+                hint.right_aligned(),
+                Rect { y: area.bottom() - 1, height: 1, ..inner(area) },
+            );
         }
     }
 
@@ -78,6 +92,37 @@ impl Pane {
     /// How many lines of the details do not fit.
     pub fn detail_overflow(self, app: &App) -> usize {
         self.detail(app).map_or(0, |detail| detail.overflow())
+    }
+
+    /// The line of a file that lies behind the selection.
+    pub fn source(self, app: &App) -> Option<Location> {
+        match self {
+            Self::Data => data::source(app),
+            Self::Batch => batch::source(app),
+            Self::Layout => layout::source(app),
+            Self::Graph => graph::source(app),
+            Self::Problems => problems::selected(app)?.location.map(|at| *at),
+        }
+    }
+
+    /// The selection, in the form that is most use elsewhere.
+    pub fn selected_text(self, app: &App) -> Option<String> {
+        let text = match self {
+            Self::Data => serde_json::to_string(app.rows.as_ref()?.row.as_ref()?).ok()?,
+            Self::Batch => words::list(&app.batch()?.rows),
+            Self::Layout => layout::selected_name(app)?,
+            Self::Graph => graph::selected(app).map(|(plan, spot)| plan.mark(spot).name)?,
+            Self::Problems => problems::selected(app)?.to_string(),
+        };
+        Some(printable(&text))
+    }
+
+    pub fn detail_text(self, app: &App) -> Option<String> {
+        let lines = match self {
+            Self::Batch => app.batch.as_ref()?.values.clone().ok()?,
+            _ => self.detail(app)?.lines,
+        };
+        Some(words::join(lines.iter().map(|line| line.to_string().trim_end().to_owned()), "\n"))
     }
 
     pub fn act(self, app: &mut App, action: Action) {
@@ -143,6 +188,7 @@ pub fn show(app: &mut App, pane: Pane) {
         }
         _ => {}
     }
+    app.selection.is_zoomed &= pane == app.pane;
     (app.pane, app.came_from) = (pane, None);
 }
 
@@ -167,23 +213,25 @@ pub fn jump(app: &mut App, subject: Subject) {
     jump_to(app, pane);
 }
 
-fn jump_to(app: &mut App, pane: Pane) {
+pub fn jump_to(app: &mut App, pane: Pane) {
     let from = app.pane;
     show(app, pane);
     app.came_from = Some(from);
 }
 
-/// The header, the body and the footer.
-pub fn bands(size: Size) -> [Rect; 3] {
-    let header = Constraint::Length(if size.width < WIDE { 2 } else { 1 });
-    Layout::vertical([header, Constraint::Fill(1), Constraint::Length(2)]).areas(Rect::from(size))
+fn body(app: &App) -> Rect {
+    bands(app)[1]
 }
 
 /// A list of `percent` of the body, and the details. On a narrow screen they go `narrow`.
-fn split(size: Size, percent: u16, narrow: Direction) -> [Rect; 2] {
-    let direction = if size.width < WIDE { narrow } else { Direction::Horizontal };
-    Layout::new(direction, [Constraint::Percentage(percent), Constraint::Fill(1)])
-        .areas(bands(size)[1])
+fn split(app: &App, percent: u16, narrow: Direction) -> [Rect; 2] {
+    let percent = if app.selection.is_zoomed { 0 } else { percent };
+    let direction = match app.size.width {
+        ..NARROW => Direction::Vertical,
+        NARROW..WIDE => narrow,
+        _ => Direction::Horizontal,
+    };
+    Layout::new(direction, [Constraint::Percentage(percent), Constraint::Fill(1)]).areas(body(app))
 }
 
 /// The part of a box that text goes in.
@@ -191,65 +239,23 @@ pub fn inner(area: Rect) -> Rect {
     area.inner(Margin::new(2, 1))
 }
 
-fn outline(frame: &mut Frame, area: Rect, title: &str) {
+fn outline(canvas: &mut Canvas, area: Rect, title: &str) {
     let title = span(
         format!(" {} ", clip_start(title, usize::from(area.width).saturating_sub(4))),
         STRONG.not_dim(),
     );
-    frame.render_widget(Block::bordered().border_style(FAINT).title(title), area);
+    canvas.render(Block::bordered().border_style(FAINT).title(title), area);
 }
 
-pub fn boxed(frame: &mut Frame, area: Rect, title: &str, lines: Vec<Line>) {
-    outline(frame, area, title);
-    frame.render_widget(Paragraph::new(lines), inner(area));
+pub fn boxed(canvas: &mut Canvas, area: Rect, title: &str, lines: Vec<Line>) {
+    outline(canvas, area, title);
+    canvas.render(Paragraph::new(lines), inner(area));
 }
 
 /// Fills the body with the reason why there is nothing to show.
-pub fn placeholder(frame: &mut Frame, title: &str, reason: &str) {
-    let body = bands(frame.area().as_size())[1];
-    boxed(frame, body, title, paragraph(reason, PLAIN, inner(body).width.into()));
-}
-
-/// A list of which only the items on screen are made.
-struct List<'a> {
-    title: &'a str,
-    heading: Option<Line>,
-    count: usize,
-    selected: Option<usize>,
-}
-
-impl List<'_> {
-    /// The cells that an item may take.
-    fn width(area: Rect) -> usize {
-        usize::from(area.width).saturating_sub(GUTTER + 3)
-    }
-
-    /// `item` gives a line, and whether the last reload changed it.
-    fn draw(self, frame: &mut Frame, area: Rect, item: impl Fn(usize) -> (Line, bool)) {
-        let within = area.inner(Margin::new(1, 1));
-        let heading = self
-            .heading
-            .map(|heading| [span(" ".repeat(GUTTER), PLAIN)].into_iter().chain(heading).collect());
-        let room = usize::from(within.height).saturating_sub(heading.iter().len());
-        let row = |index| {
-            let ((content, changed), selected) = (item(index), self.selected == Some(index));
-            let gutter = [
-                span(if selected { "❯" } else { " " }, ACCENT),
-                span(if changed { "*" } else { " " }, NOTICE),
-            ];
-            gutter.into_iter().chain(content).collect::<Line>().style(if selected {
-                STRONG
-            } else {
-                PLAIN
-            })
-        };
-        let rows = window(self.selected.unwrap_or(0), room, self.count).map(row);
-        outline(frame, area, self.title);
-        frame.render_widget(
-            Paragraph::new(heading.into_iter().chain(rows).collect::<Vec<_>>()),
-            within,
-        );
-    }
+pub fn placeholder(app: &App, canvas: &mut Canvas, title: &str, reason: &str) {
+    let body = body(app);
+    boxed(canvas, body, title, paragraph(reason, PLAIN, inner(body).width.into()));
 }
 
 /// The room for a tensor's details in `area`, leaving lines for the notations under the picture.

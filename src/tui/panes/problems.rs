@@ -1,21 +1,21 @@
 //! Problems: every diagnostic, with its source line.
 
-use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::{Detail, List, bands, inner, jump, placeholder};
-use crate::diagnostic::Subject;
+use super::{Detail, List, body, inner, jump, placeholder};
+use crate::diagnostic::{Diagnostic, Subject};
 use crate::tui::app::{App, moved};
+use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
 use crate::view::problem;
 
 fn areas(app: &App, problems: usize) -> [Rect; 2] {
-    let body = bands(app.size)[1];
+    let body = body(app);
     let list = (problems + 2).min(usize::from(body.height) / 2);
     Layout::vertical([Constraint::Length(list as u16), Constraint::Fill(1)]).areas(body)
 }
 
-pub fn draw(app: &App, frame: &mut Frame) {
+pub fn draw(app: &App, canvas: &mut Canvas) {
     let problems = app.problems();
     if problems.is_empty() {
         let verdict = if app.audited.is_none() {
@@ -23,25 +23,27 @@ pub fn draw(app: &App, frame: &mut Frame) {
         } else {
             "None found."
         };
-        return placeholder(frame, "Problems", verdict);
+        return placeholder(app, canvas, "Problems", verdict);
     }
     let (count, area) = (problems.len(), areas(app, problems.len())[0]);
     let (title, selected) =
         (problem::tally(&problems).to_string(), Some(moved(app.selection.problem, 0, count)));
-    List { title: &title, heading: None, count, selected }
-        .draw(frame, area, |index| (problem::one_line(&problems[index], List::width(area)), false));
+    List::new(&title, count, selected).draw(canvas, area, |index| {
+        (problem::one_line(&problems[index], List::width(area)), false)
+    });
+}
+
+pub(super) fn selected(app: &App) -> Option<Diagnostic> {
+    let problems = app.problems();
+    problems.get(moved(app.selection.problem, 0, problems.len())).cloned()
 }
 
 pub(super) fn detail(app: &App) -> Option<Detail> {
-    let problems = app.problems();
-    let (selected, area) = (
-        problems.get(moved(app.selection.problem, 0, problems.len()))?,
-        areas(app, problems.len())[1],
-    );
+    let (selected, area) = (selected(app)?, areas(app, app.problems().len())[1]);
     Some(Detail {
         area,
         title: selected.code().to_owned(),
-        lines: problem::in_full(selected, inner(area).width.into()),
+        lines: problem::in_full(&selected, inner(area).width.into()),
     })
 }
 

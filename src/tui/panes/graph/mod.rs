@@ -5,18 +5,18 @@ mod find;
 
 use std::sync::Arc;
 
-use ratatui::Frame;
 use ratatui::layout::{Direction, Rect};
 
 pub(super) use detail::detail;
 pub use find::next_match;
 
 use super::{List, Pane, jump_to, placeholder, split};
-use crate::diagnostic::{Subject, words};
+use crate::diagnostic::{Location, Subject, words};
 use crate::exec::debugger::{Breakpoint, Target};
 use crate::graph::{Action as ExprAction, ExprId, Graph};
 use crate::plan::{Mark, Plan, Spot, is_plumbing};
 use crate::tui::app::{App, Selection, moved};
+use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
 use crate::view::outline::{self, Entry, Filter, Outline};
 use crate::view::style::{ACCENT, BAD, GOOD, PLAIN};
@@ -79,6 +79,25 @@ pub fn selected(app: &App) -> Option<(Arc<Plan>, Spot)> {
     tree(app).map(|tree| (tree.plan.clone(), tree.entries[tree.selected].spot()))
 }
 
+/// Those of the modules, and then of the ops.
+pub fn names(app: &App) -> Vec<&str> {
+    let Some(graph) = shown(app).map(|(plan, _)| &plan.graph) else { return Vec::new() };
+    let (modules, ops): (Vec<_>, Vec<_>) = graph
+        .exprs()
+        .filter(|&(id, _)| !is_plumbing(graph, id))
+        .partition(|&(id, _)| is_module(graph, id));
+    modules.into_iter().chain(ops).map(|(_, expr)| &expr.name[..]).collect()
+}
+
+/// The line that a finding on the selected expr blames, or else the entry that lays it out.
+pub(super) fn source(app: &App) -> Option<Location> {
+    let (plan, spot) = selected(app)?;
+    let findings = plan.marks().filter(|(id, _)| *id == spot.expr);
+    let blamed = findings.filter_map(|(_, finding)| finding.location.as_deref()).next();
+    let entry = || plan.line_of(&plan.graph.expr(spot.expr).name);
+    blamed.or_else(entry).or_else(|| app.snapshot()?.line_of("plan")).cloned()
+}
+
 /// Unfolds whatever hides a spot, and selects it.
 pub fn reveal(app: &mut App, mark: Mark) {
     let Some(graph) = shown(app).map(|(plan, _)| plan.graph.clone()) else { return };
@@ -92,13 +111,14 @@ pub fn reveal(app: &mut App, mark: Mark) {
 }
 
 pub fn areas(app: &App) -> [Rect; 2] {
-    split(app.size, if app.debugger.goal.is_some() { 50 } else { 58 }, Direction::Vertical)
+    split(app, if app.debugger.goal.is_some() { 50 } else { 58 }, Direction::Vertical)
 }
 
-pub fn draw(app: &App, frame: &mut Frame) {
+pub fn draw(app: &App, canvas: &mut Canvas) {
     let Some(Tree { plan, outline, entries, selected }) = tree(app) else {
         return placeholder(
-            frame,
+            app,
+            canvas,
             "Exprs",
             "No model is traced. Set `path` under [model] to a model's folder or hub name.",
         );
@@ -143,8 +163,7 @@ pub fn draw(app: &App, frame: &mut Frame) {
         }
         (line, app.changes.names.contains(&graph.expr(entry.expr).name))
     };
-    List { title: &title, heading: None, count: entries.len(), selected: Some(selected) }
-        .draw(frame, area, row);
+    List::new(&title, entries.len(), Some(selected)).draw(canvas, area, row);
 }
 
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {

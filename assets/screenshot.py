@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Draw the README's picture from the real program, or any other screen to look at it.
+
+    screenshot.py [--size 118x30] [--keys "Space 3 j"] [--light] [--out FILE] [ARGUMENT]...
+
+Needs tmux, DejaVu Sans Mono, and `pip install pillow rich`. Keys go by tmux's names.
+"""
+
+import argparse
+import shlex
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+from rich.cells import cell_len
+from rich.color import Color
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+HERE = Path(__file__).resolve().parent
+CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 18, 15, 12
+DARK, LIGHT = ((222, 222, 222), (18, 18, 22)), ((20, 20, 20), (255, 255, 255))
+
+Rgb = tuple[int, int, int]
+
+
+def capture(command: list[str], size: str, keys: list[str]) -> str:
+    """The screen after the keys, with its escape sequences."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def tmux(*words: str) -> str:
+            server = ["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/socket"]
+            return subprocess.check_output([*server, *words], encoding="utf-8")
+
+        def settled() -> str:
+            screens = [""]
+            while not screens[-1].strip() or screens[-3:] != screens[-1:] * 3:
+                time.sleep(0.25)
+                screens.append(tmux("capture-pane", "-p", "-e"))
+            return screens[-1]
+
+        width, height = size.split("x")
+        tmux("new-session", "-d", "-x", width, "-y", height, shlex.join(command))
+        try:
+            screen = settled()
+            for key in keys:
+                tmux("send-keys", key)
+                screen = settled()
+            return screen
+        finally:
+            tmux("kill-server")
+
+
+def colours(style: Style, theme: tuple[Rgb, Rgb]) -> tuple[Rgb, Rgb]:
+    def rgb(colour: Color | None, default: Rgb) -> Rgb:
+        return default if colour is None or colour.is_default else colour.get_truecolor()
+
+    ink, paper = rgb(style.color, theme[0]), rgb(style.bgcolor, theme[1])
+    if style.dim:
+        red, green, blue = ((3 * own + 2 * under) // 5 for own, under in zip(ink, paper, strict=True))
+        ink = (red, green, blue)
+    return (paper, ink) if style.reverse else (ink, paper)
+
+
+def draw(screen: str, theme: tuple[Rgb, Rgb]) -> Image.Image:
+    fonts = [ImageFont.truetype(f"DejaVuSansMono{face}.ttf", FONT_SIZE) for face in ("", "-Bold")]
+    lines, console = Text.from_ansi(screen.removesuffix("\n")).split(allow_blank=True), Console()
+    size = max(line.cell_len for line in lines) * CELL_WIDTH, len(lines) * CELL_HEIGHT
+    image = Image.new("RGB", (size[0] + 2 * MARGIN, size[1] + 2 * MARGIN), theme[1])
+    pen = ImageDraw.Draw(image)
+    for row, line in enumerate(lines):
+        left, top = MARGIN, MARGIN + row * CELL_HEIGHT
+        for offset, letter in enumerate(line.plain):
+            style = line.get_style_at_offset(console, offset)
+            (ink, paper), right = colours(style, theme), left + cell_len(letter) * CELL_WIDTH
+            pen.rectangle((left, top, right, top + CELL_HEIGHT), fill=paper)
+            pen.text((left, top), letter, font=fonts[bool(style.bold)], fill=ink)
+            for is_ruled, drop in ((style.strike, 10), (style.underline, 16)):
+                if is_ruled:
+                    pen.line((left, top + drop, right, top + drop), fill=ink)
+            left = right
+    return image
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
+    parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/shardscope")
+    parser.add_argument("--size", default="124x27")
+    parser.add_argument("--keys", default="4 Down Down")
+    parser.add_argument("--light", action="store_true")
+    parser.add_argument("--out", type=Path, default=HERE / "screenshot.png")
+    parser.add_argument("arguments", nargs="*", default=[str(HERE.parent / "demo_data/silent.toml")])
+    args = parser.parse_args()
+    screen = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
+    draw(screen, LIGHT if args.light else DARK).quantize(128).save(args.out, optimize=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+//! `shardscope init`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Answer, Context, Outcome, parse};
+use crate::diagnostic::words;
+use crate::formats;
+use crate::layout::Mesh;
+use crate::view::style::{ACCENT, PLAIN};
+use crate::view::text::{Line, pair};
+use crate::workspace::{Draft, Needs, Origin, Workspace};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: shardscope init train.jsonl HuggingFaceTB/SmolLM2-135M-Instruct")]
+pub struct Arguments {
+    /// A data file, a folder of them, or a glob
+    data: PathBuf,
+    /// A model's folder or hub name, or a .pt2 file
+    model: PathBuf,
+    /// The mesh, as in dp=2,tp=4 [default: dp=2, and the largest tp up to 8 that the model allows]
+    #[arg(long, value_parser = parse::<Mesh>)]
+    mesh: Option<Mesh>,
+    /// The new file to write
+    #[arg(long, value_name = "FILE", default_value = "run.toml")]
+    save: PathBuf,
+}
+
+pub fn run(Arguments { data, model, mesh, save }: Arguments, context: &Context) -> Outcome {
+    let draft = Draft::new(data, model, mesh.as_ref())?;
+    formats::write_new_text(&save, &draft.to_toml(&save))?;
+    let workspace = Workspace::new(Origin::Config(save.clone()), Vec::new(), None);
+    let snapshot = workspace.load(Needs::Both).outcome?;
+    let (choice, path) = (&draft.choice, save.to_string_lossy());
+    let mesh = words::join(draft.mesh.iter().map(|(name, size)| format!("{name}={size}")), ",");
+    let quoted = shlex::try_quote(&path).unwrap_or_default();
+    let plan = draft.has_plan.then_some("standard");
+    let facts = [
+        ("wrote", path.to_string()),
+        ("builder", format!("{}, since {}", choice.builder, choice.reason)),
+        ("mesh", mesh.clone()),
+        ("plan", plan.unwrap_or("none").to_owned()),
+    ];
+    let width = context.format.width;
+    let mut text: Vec<_> =
+        facts.into_iter().flat_map(|(label, fact)| pair(label, fact, PLAIN, width)).collect();
+    text.push(Line::default());
+    text.extend(pair("the panes", format!("shardscope {quoted}"), ACCENT, width));
+    text.extend(pair("every check", format!("shardscope check {quoted}"), ACCENT, width));
+    let json = json!({"file": path, "builder": choice.builder, "mesh": mesh, "plan": plan});
+    Ok(Answer { text, json, problems: snapshot.with_first_batch(snapshot.problems.clone()) })
+}

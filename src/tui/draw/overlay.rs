@@ -1,0 +1,98 @@
+//! What lies over the panes: the help, the demo's menu, and the prompt's completions.
+
+use ratatui::layout::{Constraint, Rect};
+use ratatui::widgets::Clear;
+
+use crate::diagnostic::words;
+use crate::tui::app::{App, Overlay};
+use crate::tui::canvas::Canvas;
+use crate::tui::demo::SCENARIOS;
+use crate::tui::keys::{Action, Group};
+use crate::tui::panes::{self, List};
+use crate::tui::prompt::Prompt;
+use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
+use crate::view::text::{Line, clip_start, fit, line, paragraph, span, table};
+
+const MOST_CANDIDATES: usize = 9;
+
+pub fn draw(app: &App, canvas: &mut Canvas, body: Rect, footer: Rect) {
+    match &app.overlay {
+        Overlay::None => {}
+        Overlay::Help(group) => help(app, canvas, *group),
+        Overlay::Menu(selected) => menu(canvas, *selected),
+        Overlay::Prompt(prompt) => candidates(prompt, canvas, body, footer),
+    }
+}
+
+/// Clears a place in the middle of the screen.
+fn centre(canvas: &mut Canvas, width: usize, height: usize) -> Rect {
+    let [width, height] = [width, height].map(|cells| Constraint::Length(cells as u16));
+    let area = canvas.area().centered(width, height);
+    canvas.render(Clear, area);
+    area
+}
+
+/// Every group of keys if they all fit, and otherwise the one.
+fn help(app: &App, canvas: &mut Canvas, shown: Group) {
+    let page = |group: Group| {
+        let keys = group.bindings().iter();
+        let rows = keys.map(|own| vec![span(fit(own.shown, 16), ACCENT), span(own.meaning, PLAIN)]);
+        [vec![line(group.title(), STRONG)], table(rows.collect()), vec![Line::default()]].concat()
+    };
+    let all: Vec<_> = Group::of(app).into_iter().flat_map(page).collect();
+    let (mut lines, title) = match all.len() + 4 <= app.size.height.into() {
+        true => (all, "Keys (any key closes this)"),
+        false => (page(shown), "Keys (? shows more; any other key closes this)"),
+    };
+    lines.push(line("S(d) cut on dim d   R replicated   P partial, one for each mesh axis", FAINT));
+    lines.push(line("_S(d,n) cut on dim d after another axis has cut it n ways", FAINT));
+    let width = lines.iter().map(Line::width).max().unwrap_or(0) + 4;
+    let area = centre(canvas, width, lines.len() + 2);
+    panes::boxed(canvas, area, title, lines);
+}
+
+fn menu(canvas: &mut Canvas, selected: usize) {
+    let area = centre(canvas, 80, SCENARIOS.len() + 8);
+    let (within, count) = (panes::inner(area), SCENARIOS.len());
+    let about = "See what each rank gets and holds, and where a sharding plan goes wrong.";
+    let mut lines = paragraph(about, PLAIN, within.width.into());
+    lines.resize(count + 5, Line::default());
+    let keys = [("Space", "take the tour"), ("↑↓ Enter", "pick one"), ("Esc", "look around")];
+    let key = |(key, meaning)| [span(key, ACCENT.bold()), span(format!(" {meaning}    "), PLAIN)];
+    lines.push(keys.into_iter().flat_map(key).collect());
+    panes::boxed(canvas, area, "shardscope", lines);
+    canvas.targets = Default::default();
+    let list = Rect { y: within.y + 2, height: count as u16 + 2, ..within }.intersection(within);
+    let title = "The demo's scenarios";
+    List { click: Some(Action::Scenario), ..List::new(title, count, Some(selected)) }.draw(
+        canvas,
+        list,
+        |index| {
+            let own = &SCENARIOS[index];
+            (vec![span(fit(own.title, 52), PLAIN), span(own.file, FAINT)].into(), false)
+        },
+    );
+}
+
+fn candidates(prompt: &Prompt, canvas: &mut Canvas, body: Rect, footer: Rect) {
+    let count = prompt.candidates.len();
+    let (bottom, height) = (footer.bottom() - 2, count.min(MOST_CANDIDATES) as u16 + 2);
+    let y = bottom.saturating_sub(height).max(body.y);
+    let area = Rect { y, height: bottom - y, ..body };
+    if count == 0 {
+        return;
+    }
+    canvas.render(Clear, area);
+    let widest = prompt.candidates.iter().take(100).map(|own| own.text.len()).max().unwrap_or(0);
+    let is_bare = prompt.candidates.iter().all(|own| own.about.is_empty());
+    let room = List::width(area) / if is_bare { 1 } else { 2 };
+    let title = words::count(count, "completion");
+    List::new(&title, count, prompt.chosen).draw(canvas, area, |index| {
+        let own = &prompt.candidates[index];
+        let text = fit(
+            &clip_start(&own.text, List::width(area)),
+            own.text.len().max(widest.min(room).min(24)),
+        );
+        (vec![span(text, PLAIN), span(format!("  {}", own.about), FAINT)].into(), false)
+    });
+}

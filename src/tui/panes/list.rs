@@ -1,0 +1,61 @@
+//! A list of which only the items on screen are made.
+
+use ratatui::layout::{Margin, Rect};
+use ratatui::widgets::Paragraph;
+
+use super::outline;
+use crate::tui::canvas::Canvas;
+use crate::tui::keys::Action;
+use crate::view::style::{ACCENT, NOTICE, PLAIN, STRONG};
+use crate::view::text::{Line, span, window};
+
+/// The cells before each item, for the cursor and the mark of a change.
+const GUTTER: usize = 2;
+
+pub struct List<'a> {
+    pub title: &'a str,
+    pub heading: Option<Line>,
+    pub count: usize,
+    pub selected: Option<usize>,
+    /// What a click on an item does, unless it is to move there, or to open the selected one.
+    pub click: Option<fn(usize) -> Action>,
+}
+
+impl<'a> List<'a> {
+    pub fn new(title: &'a str, count: usize, selected: Option<usize>) -> Self {
+        Self { title, heading: None, count, selected, click: None }
+    }
+
+    /// The cells that an item may take.
+    pub fn width(area: Rect) -> usize {
+        usize::from(area.width).saturating_sub(GUTTER + 3)
+    }
+
+    /// `item` gives a line, and whether the last reload changed it.
+    pub fn draw(self, canvas: &mut Canvas, area: Rect, item: impl Fn(usize) -> (Line, bool)) {
+        if area.is_empty() {
+            return;
+        }
+        let (within, here) = (area.inner(Margin::new(1, 1)), self.selected.unwrap_or(0));
+        let indented = |line| [span(" ".repeat(GUTTER), PLAIN)].into_iter().chain(line).collect();
+        let mut lines: Vec<Line> = self.heading.into_iter().map(indented).collect();
+        let room = usize::from(within.height).saturating_sub(lines.len());
+        for index in window(here, room, self.count) {
+            let ((content, changed), selected) = (item(index), self.selected == Some(index));
+            let action = match self.click {
+                Some(click) => click(index),
+                None if selected => Action::Open,
+                None => Action::Lines(index as isize - here as isize),
+            };
+            canvas.on_click(Rect { y: within.y + lines.len() as u16, height: 1, ..within }, action);
+            let gutter = [
+                span(if selected { "❯" } else { " " }, ACCENT),
+                span(if changed { "*" } else { " " }, NOTICE),
+            ];
+            let line: Line = gutter.into_iter().chain(content).collect();
+            lines.push(line.style(if selected { STRONG } else { PLAIN }));
+        }
+        outline(canvas, area, self.title);
+        canvas.render(Paragraph::new(lines), within);
+    }
+}

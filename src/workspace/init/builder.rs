@@ -1,0 +1,70 @@
+//! Which builder suits a file, going by its first rows.
+
+use serde_json::Value;
+
+use crate::data::Row;
+
+#[derive(Debug, PartialEq)]
+pub struct Choice {
+    pub builder: &'static str,
+    /// A builder input, and the column that it is read from, where their names differ.
+    pub column: Option<(&'static str, String)>,
+    pub reason: String,
+}
+
+/// Sets of columns that a builder reads under their own names, and what they must hold.
+type Form = (&'static str, &'static [&'static str], fn(&Value) -> bool);
+const FORMS: [Form; 7] = [
+    ("chat", &["messages"], is_conversation),
+    ("chat", &["conversations"], is_conversation),
+    ("chat", &["prompt", "completion"], is_conversation),
+    ("chat", &["instruction", "output"], Value::is_string),
+    ("text", &["prompt", "completion"], is_text),
+    ("text", &["text"], is_text),
+    ("glm", &["text_a"], is_text),
+];
+
+fn is_conversation(value: &Value) -> bool {
+    value[0]["role"].is_string() || value[0]["from"].is_string()
+}
+
+fn is_text(value: &Value) -> bool {
+    value.is_string() || value[0].is_u64()
+}
+
+/// `None` if no column holds text, messages or numbers.
+pub fn choose(rows: &[Row]) -> Option<Choice> {
+    let cells = || rows.iter().flatten();
+    let column = |name: Option<&str>, holds: fn(&Value) -> bool| {
+        let is_named = |own: &str| name.is_none_or(|name| own.eq_ignore_ascii_case(name));
+        cells().find(|(own, value)| is_named(own) && holds(value)).map(|(own, _)| own.clone())
+    };
+    let by_form = FORMS.iter().find_map(|&(builder, names, holds)| {
+        let found: Option<Vec<_>> = names.iter().map(|name| column(Some(name), holds)).collect();
+        let reason = format!("the rows have `{}`", found?.join("` and `"));
+        Some(Choice { builder, column: None, reason })
+    });
+    let mapped = |builder, input, column: String, why: &str| Choice {
+        builder,
+        reason: format!("`{column}` {why}"),
+        column: Some((input, column)),
+    };
+    let numbers = |reason: &str| Choice { builder: "tensors", column: None, reason: reason.into() };
+    let is_labelled = column(Some("labels"), Value::is_array).is_some();
+    let token_ids = column(Some("input_ids"), is_text).map(|ids| match is_labelled {
+        true => numbers("the rows have their own `input_ids` and `labels`"),
+        false => mapped("text", "text", ids, "holds token ids"),
+    });
+    let longest = cells().filter_map(|(name, value)| Some((value.as_str()?, name)));
+    let longest = longest.max_by_key(|(text, _)| text.len());
+    let has_numbers = column(None, |value| value.is_number() || value.is_array()).is_some();
+    // Beside numbers, a lone word is an id or a class, or a number in a CSV file.
+    let prose = longest.filter(|(text, _)| !has_numbers || text.contains(' ') || text.len() > 64);
+    by_form
+        .or_else(|| {
+            Some(mapped("chat", "messages", column(None, is_conversation)?, "holds messages"))
+        })
+        .or(token_ids)
+        .or_else(|| Some(mapped("text", "text", prose?.1.clone(), "has the longest text")))
+        .or_else(|| has_numbers.then(|| numbers("the rows hold numbers")))
+}
