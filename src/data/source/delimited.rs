@@ -1,6 +1,7 @@
 //! CSV and TSV: the header, the columns' types, and what is odd about them.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::{Number, Value};
@@ -42,9 +43,14 @@ struct Scan {
     strays: Option<(usize, usize)>,
 }
 
-/// `007` is a code, not a number.
+/// `007` is a code, not a number. `+1` and `.5` are numbers, though JSON has neither.
 fn number(cell: &str) -> Option<Number> {
-    cell.trim().parse().ok()
+    let cell = cell.trim();
+    if let [b'0', b'0'..=b'9', ..] = cell.trim_start_matches(['+', '-']).as_bytes() {
+        return None;
+    }
+    let integer = cell.parse().ok().and_then(Number::from_i128);
+    integer.or_else(|| Number::from_f64(cell.parse().ok()?))
 }
 
 impl Column {
@@ -69,11 +75,25 @@ impl Column {
 }
 
 impl Scan {
-    fn add(&mut self, record: &Record, offset: u64, line: usize, width: usize) {
+    fn run(text: &Text, dialect: Dialect, has_header: bool, may_have_title: bool) -> Result<Self> {
+        let numbered =
+            || (0..dialect.width).map(|index| Column::named(index.to_string())).collect();
+        let mut scan = Self { columns: (!has_header).then(numbered), ..Self::default() };
+        dialect
+            .for_each(text, |record, offset, line| scan.add(&record, offset, line, may_have_title))
+            .map_err(|error| bad_file(text.path(), error))?;
+        match scan.columns {
+            // Every line had one cell, so the first was the header after all.
+            None if may_have_title => Self::run(text, dialect, has_header, false),
+            _ => Ok(scan),
+        }
+    }
+
+    fn add(&mut self, record: &Record, offset: u64, line: usize, may_have_title: bool) {
         match &mut self.columns {
             _ if record.is_blank() => {}
             // A title has one cell, though a spreadsheet pads it with empty ones.
-            None if width > 1 && record.filled() == 1 && !record.cells[0].is_empty() => {
+            None if may_have_title && record.filled() == 1 && !record.cells[0].is_empty() => {
                 self.titles.push(line)
             }
             None => {
@@ -96,7 +116,7 @@ impl Scan {
         }
     }
 
-    fn notes(&self, path: &Path, has_header: bool) -> Vec<Diagnostic> {
+    fn notes(&self, path: &Path, options: ReadOptions) -> Vec<Diagnostic> {
         let note = |code, line, message: String| {
             Diagnostic::new(code, message).at(&Location::line(path, line))
         };
@@ -123,7 +143,7 @@ impl Scan {
             column.name.len() > SENTENCE
                 || (number(&column.name).is_some() && column.first_text.is_none())
         };
-        let headless = (has_header && columns().any(is_data)).then(|| {
+        let headless = (!options.no_header && columns().any(is_data)).then(|| {
             note(
                 Code::NoHeader,
                 1,
@@ -131,26 +151,32 @@ impl Scan {
             )
             .help("set header = false in the task, or pass --no-header")
         });
-        let mixed =
-            columns().filter(|column| column.number_like >= 3 * column.texts).filter_map(
-                |column| {
-                    let (cell, line) = column.first_text.as_ref()?;
-                    let message = format!(
-                        "column `{}` looks numeric, but is text because of `{cell}`",
-                        column.name
-                    );
-                    Some(note(Code::MixedColumn, *line, message).help(
-                        "remove rows of totals or units, and write numbers with a decimal point",
-                    ))
-                },
-            );
+        let looks_numeric =
+            |column: &&Column| !options.all_text && column.number_like >= column.texts;
+        let mixed = columns().filter(looks_numeric).filter_map(|column| {
+            let (name, (cell, line)) = (&column.name, column.first_text.as_ref()?);
+            let message = format!("column `{name}` looks numeric, but is text because of `{cell}`");
+            let help = "remove rows of totals or units, and write numbers plainly: -1234.5";
+            Some(note(Code::MixedColumn, *line, message).help(help))
+        });
         [title, strays, headless].into_iter().flatten().chain(mixed.take(8)).collect()
+    }
+}
+
+/// A column with no name, or with that of an earlier one, gets its position added.
+fn name_uniquely(columns: &mut [Column]) {
+    let mut taken = HashSet::new();
+    for (position, column) in columns.iter_mut().enumerate() {
+        while !column.is_unused() && (column.name.is_empty() || !taken.insert(column.name.clone()))
+        {
+            column.name += &format!("_{position}");
+        }
     }
 }
 
 impl Delimited {
     pub fn open(text: Text, is_tsv: bool, options: ReadOptions) -> Result<Self> {
-        let (head, has_header) = (text.head(), !options.no_header);
+        let head = text.head();
         let first_line =
             head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
         if str::from_utf8(first_line).is_err_and(|error| error.error_len().is_some())
@@ -165,22 +191,10 @@ impl Delimited {
                 .help("save the file with LF or CRLF"));
         }
         let dialect = Dialect::detect(&String::from_utf8_lossy(&head), is_tsv, options.separator);
-        let numbered =
-            || (0..dialect.width).map(|index| Column::named(index.to_string())).collect();
-        let mut scan = Scan { columns: (!has_header).then(numbered), ..Scan::default() };
-        dialect
-            .for_each(&text, |record, offset, line| scan.add(&record, offset, line, dialect.width))
-            .map_err(|error| bad_file(text.path(), error))?;
-        let (notes, mut columns) =
-            (scan.notes(text.path(), has_header), scan.columns.unwrap_or_default());
-        let mut taken = std::collections::HashSet::new();
-        for (position, column) in
-            columns.iter_mut().enumerate().filter(|(_, column)| !column.is_unused())
-        {
-            if column.name.is_empty() || !taken.insert(column.name.clone()) {
-                column.name += &format!("_{position}");
-            }
-        }
+        let scan = Scan::run(&text, dialect, !options.no_header, dialect.width > 1)?;
+        let notes = scan.notes(text.path(), options);
+        let mut columns = scan.columns.unwrap_or_default();
+        name_uniquely(&mut columns);
         let end = text.end;
         Ok(Self {
             spans: scan.index.over(text, end),

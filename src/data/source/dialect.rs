@@ -86,10 +86,12 @@ impl Dialect {
     /// The first record of `text`.
     pub fn record(self, text: &str) -> Record<'_> {
         let is_full_row = |line: &str| line.split(self.separator).count() == self.width;
-        // Two stray quotes can pair up by chance, over lines that are each a row in their own right.
+        // TSV is often written with no quoting, and then two quotes can pair up by chance, over lines
+        // that are each a row. In CSV, such lines are more likely a text with commas in it.
         let is_chance = |record: &Record| {
             let mut lines = text[..record.len].lines();
-            self.width > 1 && lines.clone().nth(1).is_some() && lines.all(is_full_row)
+            let spans_lines = lines.clone().nth(1).is_some();
+            self.separator == '\t' && self.width > 1 && spans_lines && lines.all(is_full_row)
         };
         self.quoted(text).ok().filter(|record| !is_chance(record)).unwrap_or_else(|| {
             let line = text.split_inclusive('\n').next().unwrap_or_default();

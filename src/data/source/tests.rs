@@ -78,7 +78,7 @@ fn one_table_reads_alike_however_it_was_saved() {
         ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\r\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
         ("t.csv", "sep=|\ntext|n|zip\n\"a, \"\"b\"\";\nc\"|1|\"007\"\né||12\n\n".into()),
         ("t.tsv", "text, n, zip, \n\"a, \"\"b\"\";\nc\", 1, \"007\", \né, , 12, ".into()),
-("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
+        ("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
     ] {
         assert_eq!(read(name, &bytes), want, "{}", String::from_utf8_lossy(&bytes));
     }
@@ -90,6 +90,7 @@ fn what_is_odd_about_a_table_is_noted_at_its_line() {
     for (text, want) in [
         ("x;y\n1;2\n3;4\n5;6\nTotal;12", "mixed-column 5"),
         ("x;y\n1;2,5", "mixed-column 2"),
+        ("x;y\n1;2\n3;(4)", "mixed-column 3"),
         ("Sales\nx,y\n1,2", "title-rows 1"),
         ("a,1\nb,0", "no-header 1"),
     ] {
@@ -121,6 +122,18 @@ fn what_is_odd_about_a_table_is_noted_at_its_line() {
             .message
             .contains("one JSON object")
     );
+}
+
+#[test]
+fn a_valid_table_is_not_taken_for_an_odd_one() {
+    for (text, want) in [
+        ("n,text\n1,\"Hi\nyou, there\"", json!([{"n": 1, "text": "Hi\nyou, there"}])),
+        ("text,\nfoo,\nbar,", json!([{"text": "foo"}, {"text": "bar"}])),
+        ("a,a,a_1\n1,2,3", json!([{"a": 1, "a_1": 2, "a_1_2": 3}])),
+        ("x,y,z\n-.5,+1,nan", json!([{"x": -0.5, "y": 1, "z": "nan"}])),
+    ] {
+        assert_eq!(read("t.csv", text), want);
+    }
 }
 
 #[test]
