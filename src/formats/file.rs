@@ -1,5 +1,6 @@
 //! Local files.
 
+use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
@@ -35,30 +36,35 @@ impl Stamp {
         Self { path: path.to_owned(), state: State::of(path.metadata()) }
     }
 
-    /// What `pattern` matches, hidden files aside, and a stamp of that.
+    /// What `pattern` matches, and a stamp of that.
     pub fn listing(pattern: &Path) -> (Self, Vec<PathBuf>) {
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let found: Vec<_> = glob::glob_with(&pattern.to_string_lossy(), options)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
+        let found = matches(pattern);
         (Self { path: pattern.to_owned(), state: State::Listing(found.clone()) }, found)
     }
 
     pub fn is_current(&self) -> bool {
-        *self
-            == if let State::Listing(_) = self.state {
-                Self::listing(&self.path).0
-            } else {
-                Self::of(&self.path)
-            }
+        match &self.state {
+            State::Listing(found) => *found == matches(&self.path),
+            state => *state == State::of(self.path.metadata()),
+        }
     }
 
     pub fn size(&self) -> u64 {
         if let State::File { size, .. } = self.state { size } else { 0 }
     }
+}
+
+/// A folder that exists stands for itself, even as `run[1]`. No wildcard matches a hidden name.
+fn matches(pattern: &Path) -> Vec<PathBuf> {
+    let folder = pattern.ancestors().skip(1).find(|own| own.is_dir()).unwrap_or(Path::new(""));
+    let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy()))
+        .join(pattern.strip_prefix(folder).unwrap_or(pattern));
+    // glob has an option for this, which panics beside any name that is not UTF-8.
+    let is_hidden = |name: &OsStr| {
+        name.as_encoded_bytes().starts_with(b".") && !pattern.iter().any(|written| written == name)
+    };
+    let found = glob::glob(&escaped.to_string_lossy()).into_iter().flatten().flatten();
+    found.filter(|path| !path.iter().any(is_hidden)).collect()
 }
 
 impl State {
@@ -114,7 +120,7 @@ impl Opened {
 }
 
 /// A file to fill and then rename to `path`, so that nobody sees half of it.
-pub fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+pub(super) fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
 }

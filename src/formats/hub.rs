@@ -178,7 +178,7 @@ fn hash(text: &str) -> Option<String> {
 /// Another process may be reading the cache, so a file appears whole or not at all.
 fn write_whole(path: &Path, mut content: impl io::Read) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let mut file = super::temporary_beside(path)?;
+    let mut file = super::file::temporary_beside(path)?;
     io::copy(&mut content, &mut file)?;
     file.persist(path)?;
     Ok(())

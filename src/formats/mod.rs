@@ -9,8 +9,8 @@ mod repo;
 
 pub use archive::Archive;
 pub use file::{
-    Opened, Stamp, has_ending, json_reason, open, read_bytes, read_json, read_text,
-    temporary_beside, unwritable, write_new, write_new_text,
+    Opened, Stamp, has_ending, json_reason, open, read_bytes, read_json, read_text, unwritable,
+    write_new, write_new_text,
 };
 pub use mapped::Mapped;
 pub use repo::{Repo, Touched};

@@ -1,7 +1,7 @@
 //! A model's or tokenizer's files, in a folder or under a hub name.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use super::Stamp;
 use super::hub::Hub;
@@ -15,19 +15,23 @@ pub struct Touched(Mutex<Vec<Stamp>>);
 impl Touched {
     pub fn add(&self, path: &Path) -> Stamp {
         let stamp = Stamp::of(path);
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).push(stamp.clone());
+        self.push(stamp.clone());
         stamp
     }
 
     /// The files that a glob matches now.
     pub fn add_listing(&self, pattern: &Path) -> Vec<PathBuf> {
         let (stamp, found) = Stamp::listing(pattern);
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).push(stamp);
+        self.push(stamp);
         found
     }
 
+    fn push(&self, stamp: Stamp) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(stamp);
+    }
+
     pub fn into_stamps(self) -> Vec<Stamp> {
-        self.0.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -62,8 +62,9 @@ fn bad(file: &Path, message: impl Into<String>) -> Diagnostic {
     Diagnostic::new(Code::BadCapture, message).at(&Location::file(file))
 }
 
-fn numbered(path: &Path, prefix: &str) -> Option<usize> {
-    path.file_stem()?.to_str()?.strip_prefix(prefix)?.parse().ok()
+/// The number in a name such as `step7`. A copy, `step7.old`, has none.
+fn numbered(path: &Path, prefix: &str, suffix: &str) -> Option<usize> {
+    path.file_name()?.to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()
 }
 
 impl Capture {
@@ -74,19 +75,14 @@ impl Capture {
     }
 
     pub fn list(folder: &Path, touched: &Touched) -> Result<Self> {
-        let within = |folder: &Path, pattern| {
-            touched.add_listing(
-                &Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern),
-            )
-        };
         let step = |path: PathBuf| {
-            let files: Vec<_> = within(&path, "rank*.json")
-                .into_iter()
-                .filter(|file| numbered(file, "rank").is_some())
-                .collect();
-            Some((numbered(&path, "step")?, files)).filter(|(_, files)| !files.is_empty())
+            let number = numbered(&path, "step", "")?;
+            let mut files = touched.add_listing(&path.join("rank*.json"));
+            files.retain(|file| numbered(file, "rank", ".json").is_some());
+            (!files.is_empty()).then_some((number, files))
         };
-        let steps: BTreeMap<_, _> = within(folder, "step*").into_iter().filter_map(step).collect();
+        let listed = touched.add_listing(&folder.join("step*"));
+        let steps: BTreeMap<_, _> = listed.into_iter().filter_map(step).collect();
         match steps.is_empty() {
             true => Err(bad(folder, "no step has been captured here yet").help(
                 "`shardscope export --helper` prints the Python module that writes captures",
@@ -136,7 +132,7 @@ impl Rank {
         }
         let mut own: Self = serde_json::from_value(json.into())
             .map_err(|error| bad(file, format!("this capture is damaged: {error}")))?;
-        if numbered(file, "rank") != Some(own.rank) {
+        if numbered(file, "rank", ".json") != Some(own.rank) {
             return Err(bad(file, format!("this file holds rank {}", own.rank)));
         }
         let data = file.with_extension("safetensors");

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Seek;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -167,36 +167,57 @@ pub fn open_arrow(path: &Path, head_only: bool) -> Result<Columnar> {
     Columnar::open(path, |file| {
         let mut magic = [0; 6];
         file.read_exact_at(&mut magic, 0)?;
-        if &magic == b"ARROW1" {
-            let batches = FileReader::try_new(file, None)?.take(most);
-            let sizes = batches.map(|batch| Ok(batch?.num_rows())).collect::<Decoded<_>>()?;
-            let start = |file: &File, chunk| {
-                let mut reader = FileReader::try_new(file, None)?;
-                reader.set_index(chunk)?;
-                Ok(Box::new(reader.next().into_iter()) as Chunks)
-            };
-            return Ok((sizes, Box::new(start) as Start));
+        match &magic {
+            b"ARROW1" => survey_arrow_file(file, most),
+            [0xff, 0xff, 0xff, 0xff, ..] => survey_arrow_stream(file, most),
+            _ => Err("it is not an Arrow file".into()),
         }
-        if !magic.starts_with(&[0xff; 4]) {
-            return Err("it is not an Arrow file".into());
-        }
-        let (mut reader, mut sizes, mut ends) =
-            (StreamReader::try_new(file, None)?, Vec::new(), Vec::new());
-        while sizes.len() < most
-            && let Some(batch) = reader.next()
-        {
-            sizes.push(batch?.num_rows());
-            ends.push(reader.get_mut().stream_position()?);
-        }
-        let start = move |mut file: &File, chunk: usize| {
-            // The schema and the dictionaries come with the first batch, so each read starts with that.
-            let mut first = vec![0; ends[0] as usize];
-            file.read_exact_at(&mut first, 0)?;
-            file.seek(std::io::SeekFrom::Start(ends[chunk.saturating_sub(1)]))?;
-            Ok(Box::new(
-                StreamReader::try_new(first.chain(file), None)?.nth(chunk.min(1)).into_iter(),
-            ) as Chunks)
-        };
-        Ok((sizes, Box::new(start)))
     })
+}
+
+fn survey_arrow_file(file: &File, most: usize) -> Decoded<(Vec<usize>, Start)> {
+    let batches = FileReader::try_new(file, None)?.take(most);
+    let sizes = batches.map(|batch| Ok(batch?.num_rows())).collect::<Decoded<_>>()?;
+    let start = |file: &File, chunk| {
+        let mut reader = FileReader::try_new(file, None)?;
+        reader.set_index(chunk)?;
+        Ok(Box::new(reader.next().into_iter()) as Chunks)
+    };
+    Ok((sizes, Box::new(start)))
+}
+
+/// A batch can be decoded only after those that brought the schema or a dictionary with them.
+fn survey_arrow_stream(file: &File, most: usize) -> Decoded<(Vec<usize>, Start)> {
+    let mut reader = StreamReader::try_new(file, None)?;
+    let (mut sizes, mut edges, mut needed) = (Vec::new(), vec![0], Vec::new());
+    while sizes.len() < most
+        && let Some(batch) = reader.next()
+    {
+        let (chunk, rows) = (sizes.len(), batch?.num_rows());
+        needed.extend((!is_batch_at(file, edges[chunk])?).then_some(chunk));
+        sizes.push(rows);
+        edges.push(reader.get_mut().stream_position()?);
+    }
+    let start = move |file: &File, chunk: usize| {
+        let earlier = &needed[..needed.partition_point(|&own| own < chunk)];
+        let mut bytes = Vec::new();
+        for &own in earlier.iter().chain([&chunk]) {
+            let filled = bytes.len();
+            bytes.resize(filled + (edges[own + 1] - edges[own]) as usize, 0);
+            file.read_exact_at(&mut bytes[filled..], edges[own])?;
+        }
+        let batch = StreamReader::try_new(&bytes[..], None)?.nth(earlier.len());
+        Ok(Box::new(batch.into_iter()) as Chunks)
+    };
+    Ok((sizes, Box::new(start)))
+}
+
+/// A stream's message starts with a marker, the length of its description, and that description.
+fn is_batch_at(file: &File, offset: u64) -> Decoded<bool> {
+    let mut length = [0; 4];
+    file.read_exact_at(&mut length, offset + 4)?;
+    let mut description = vec![0; u32::from_le_bytes(length) as usize];
+    file.read_exact_at(&mut description, offset + 8)?;
+    let message = arrow_ipc::root_as_message(&description).map_err(|error| error.to_string())?;
+    Ok(message.header_as_record_batch().is_some())
 }

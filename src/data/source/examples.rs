@@ -1,5 +1,6 @@
 //! GLM's pickled lists of `InputExample`, and saving rows as such a list or as JSON Lines.
 
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 use super::kind::{Format, Kind};
 use super::{Row, Table, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::formats;
 use crate::formats::pickle::{self, Pickle};
 
 const CLASS: (&str, &str) = ("tasks.data_utils", "InputExample");
@@ -19,7 +21,7 @@ pub struct Examples {
 
 impl Examples {
     pub fn open(path: &Path) -> Result<Self> {
-        let pickle = Pickle::parse(&crate::formats::read_bytes(path, pickle::MAX_MIB)?)
+        let pickle = Pickle::parse(&formats::read_bytes(path, pickle::MAX_MIB)?)
             .map_err(|reason| bad_file(path, reason))?;
         let items =
             pickle.root_items().ok_or_else(|| bad_file(path, "it does not hold a list"))?.to_vec();
@@ -43,59 +45,54 @@ impl Table for Examples {
 
 /// Writes a new file, whole or not at all.
 pub fn save(rows: impl Iterator<Item = Result<Row>>, path: &Path) -> Result<()> {
-    let refuse = |message: String, help| Diagnostic::new(Code::BadArgument, message).help(help);
     let as_pickle = match Kind::of(path) {
-        Some(Kind { format: format @ (Format::Pickle | Format::JsonLines), compression: None }) => {
-            format == Format::Pickle
-        }
+        Some(Kind { format: Format::Pickle, compression: None }) => true,
+        Some(Kind { format: Format::JsonLines, compression: None }) => false,
         _ => {
-            return Err(refuse(
-                format!("cannot tell how to save {}", path.display()),
-                "end the name in .jsonl or .pkl",
-            ));
+            let message = format!("cannot tell how to save {}", path.display());
+            return Err(
+                Diagnostic::new(Code::BadArgument, message).help("end the name in .jsonl or .pkl")
+            );
         }
     };
-    let failed = |error: std::io::Error| {
-        refuse(
-            format!("cannot write {}: {error}", path.display()),
-            "name a new file in a folder that you may write to",
-        )
-    };
-    let file = crate::formats::temporary_beside(path).map_err(failed)?;
-    let mut out = BufWriter::new(file.as_file());
-    out.write_all(if as_pickle { pickle::LIST_START } else { &[] }).map_err(failed)?;
-    for row in rows {
-        let bytes = if as_pickle {
-            pickle::list_item(CLASS, &example(row?)?)
+    let failed = |error| formats::unwritable(path, &error);
+    formats::write_new(path, |temporary| {
+        let mut out = BufWriter::new(File::create(temporary).map_err(failed)?);
+        let mut write = |bytes: &[u8]| out.write_all(bytes).map_err(failed);
+        if as_pickle {
+            write(pickle::LIST_START)?;
+            for row in rows {
+                write(&pickle::list_item(CLASS, &example(row?)?))?;
+            }
+            write(pickle::LIST_END)?;
         } else {
-            format!("{}\n", Value::from(row?)).into_bytes()
-        };
-        out.write_all(&bytes).map_err(failed)?;
-    }
-    out.write_all(if as_pickle { pickle::LIST_END } else { &[] })
-        .and_then(|()| out.flush())
-        .map_err(failed)?;
-    drop(out);
-    file.persist_noclobber(path).map(drop).map_err(|error| failed(error.error))
+            for row in rows {
+                write(format!("{}\n", Value::from(row?)).as_bytes())?;
+            }
+        }
+        out.flush().map_err(failed)
+    })
 }
 
 /// The attributes of an `InputExample`. Columns that it has none for go into `meta`.
 fn example(row: Row) -> Result<Value> {
+    let refuse = |reason| {
+        let message = format!("a row {reason}, so it is no InputExample");
+        Diagnostic::new(Code::BadArgument, message).help("save it as .jsonl")
+    };
     if !row.contains_key("text_a") {
-        return Err(Diagnostic::new(
-            Code::BadArgument,
-            "a row has no `text_a`, so it is no InputExample",
-        )
-        .help("save it as .jsonl"));
+        return Err(refuse("has no `text_a`"));
     }
-    let mut example = json!({"guid": null, "text_a": null, "text_b": null, "label": null, "logits": null, "idx": -1, "num_choices": 1, "meta": {}});
+    let mut example = json!({
+        "guid": null, "text_a": null, "text_b": null, "label": null,
+        "logits": null, "idx": -1, "num_choices": 1, "meta": {},
+    });
     let (own, other): (Vec<_>, Vec<_>) =
         row.into_iter().partition(|(name, _)| example.get(name).is_some());
-    own.into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .for_each(|(name, value)| example[name] = value);
-    if let Some(meta) = example["meta"].as_object_mut() {
-        meta.extend(other);
+    for (name, value) in own.into_iter().filter(|(_, value)| !value.is_null()) {
+        example[name] = value;
     }
+    let meta = example["meta"].as_object_mut();
+    meta.ok_or_else(|| refuse("has a `meta` that is not an object"))?.extend(other);
     Ok(example)
 }

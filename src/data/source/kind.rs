@@ -96,7 +96,7 @@ pub fn expand(path: &Path, touched: &Touched) -> Result<Vec<PathBuf>> {
         }
     };
     let pattern = if path.is_dir() {
-        Path::new(&glob::Pattern::escape(&path.to_string_lossy())).join("*")
+        path.join("*")
     } else if is_glob(path) {
         path.to_owned()
     } else {

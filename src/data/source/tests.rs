@@ -179,6 +179,23 @@ fn what_arrow_and_parquet_hold_is_read_in_any_order() {
 }
 
 #[test]
+fn an_arrow_stream_may_replace_its_dictionary() {
+    use arrow_array::{ArrayRef, DictionaryArray, RecordBatch, types::Int8Type};
+
+    let words = ["fog", "fog", "tide", "tide", "fog"];
+    let batches = words.map(|word| {
+        let column: ArrayRef = std::sync::Arc::new(DictionaryArray::<Int8Type>::from_iter([word]));
+        RecordBatch::try_from_iter([("text", column)]).unwrap()
+    });
+    let mut writer =
+        arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &batches[0].schema()).unwrap();
+    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    let want: Value = words.iter().map(|word| json!({"text": word})).collect();
+    let bytes = writer.into_inner().unwrap();
+    assert_eq!(read("t.arrow", bytes), want);
+}
+
+#[test]
 fn pickled_examples_are_pythons_and_survive_saving() {
     for (name, protocol) in ["examples", "examples_numpy"]
         .into_iter()
@@ -197,6 +214,14 @@ fn pickled_examples_are_pythons_and_survive_saving() {
             assert_eq!(rows(&open(&target, WHOLE).unwrap()), want);
         }
     }
+}
+
+#[test]
+fn columns_are_not_lost_for_want_of_a_meta_to_put_them_in() {
+    let row = crate::testing::typed(&json!({"text_a": "a", "meta": "b", "other": 1}));
+    let folder = folder(&[]);
+    let refused = save([Ok(row)].into_iter(), &folder.path().join("t.pkl")).unwrap_err();
+    assert!(refused.message.contains("`meta`") && !folder.path().join("t.pkl").exists());
 }
 
 #[test]
@@ -256,6 +281,22 @@ fn shards_are_numbered_on_in_name_order() {
     }
     std::fs::write(folder.path().join("c.csv"), "x\n1").unwrap();
     assert!(open(folder.path(), WHOLE).unwrap_err().message.contains("mixes formats"));
+}
+
+#[test]
+fn a_folder_is_listed_whatever_it_and_its_other_files_are_called() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let folder = folder(&[
+        (".run[1]/a.jsonl", "{\"x\": 0}"),
+        (".run[1]/._a.jsonl", "?"),
+        (".run[1]/.cache/a.jsonl", "?"),
+    ]);
+    let run = folder.path().join(".run[1]");
+    std::fs::write(run.join(std::ffi::OsStr::from_bytes(b"caf\xe9.md")), "").unwrap();
+    for name in ["", "*.jsonl", "**/*.jsonl"] {
+        assert_eq!(rows(&open(&run.join(name), WHOLE).unwrap()), json!([{"x": 0}]), "{name}");
+    }
 }
 
 #[test]

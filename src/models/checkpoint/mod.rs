@@ -88,10 +88,8 @@ impl Checkpoint {
             _ if !path.is_dir() => touched.add(path),
             Some(main) => main,
             None => {
-                let pattern = Path::new(&glob::Pattern::escape(&path.to_string_lossy()))
-                    .join("*.safetensors");
-                let found: Vec<_> =
-                    touched.add_listing(&pattern).iter().map(|file| touched.add(file)).collect();
+                let listed = touched.add_listing(&path.join("*.safetensors"));
+                let found: Vec<_> = listed.iter().map(|file| touched.add(file)).collect();
                 let absent = || {
                     bad_weights(path, format!("the folder has no {METADATA} and no safetensors"))
                         .help("a checkpoint is whole once its .metadata is written")
