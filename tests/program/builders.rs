@@ -72,6 +72,15 @@ fn sharegpt_alpaca_and_prompt_rows_are_the_same_conversation() {
 }
 
 #[test]
+fn a_part_of_an_alpaca_row_is_not_dropped_for_its_type() {
+    for column in ["input", "history", "system"] {
+        let row = json!({"instruction": "Double it", "output": "14", column: 7});
+        let faults = project("builder = 'chat'", "", [row]).json("check run.toml").faults();
+        assert_eq!(faults, ["bad-row t.jsonl:1"], "{column}");
+    }
+}
+
+#[test]
 fn only_a_completion_is_trained_and_it_gets_an_eos() {
     let project = project("builder = 'text'", "", [json!({"prompt": [5, 6], "completion": [7]})]);
     assert_eq!(
@@ -165,6 +174,19 @@ fn a_pattern_makes_a_choice_of_each_verbalizer_and_is_shortened_around_its_mask(
         [json!([[1, 1, 1], [1, 0, 0]]), json!(["a", "b"])]
     );
     assert_eq!(project.json("check run.toml").faults(), Vec::<String>::new());
+}
+
+#[test]
+fn a_label_of_any_type_picks_the_choice_of_its_name() {
+    let special = "tokenizer.special = { cls = 1, sep = 3, mask = 4, sop = 5 }";
+    for (choices, labels) in [
+        ("{ 1 = 'bad', 2 = 'good' }", [json!(1), json!(2.0), json!("2")]),
+        ("{ true = 'yes', false = 'no' }", [json!(true), json!(false), json!("false")]),
+    ] {
+        let task = format!("builder = 'glm'\npattern = '{{mask}}'\nchoices = {choices}");
+        let project = project(&task, special, labels.map(|label| json!({"label": label})));
+        assert_eq!(data(&project, "label"), json!([0, 1, 1]), "{choices}");
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Conversations through the tokenizer's template, with labels on the assistant's turns.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Built, Inputs, Mark, Recipe, Sequence, bad_row, checks, text};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 pub const INPUTS: &[&str] = &[
     "messages",
@@ -129,8 +130,8 @@ fn conversation(inputs: &Inputs) -> Result<(Vec<Value>, usize)> {
             .collect()
     };
     let said = |role, content: &str| json!({"role": role, "content": content});
-    let optional =
-        |input| inputs.get(input).and_then(Value::as_str).filter(|text| !text.is_empty());
+    let is_given = |input| inputs.get(input).is_some_and(|value| value != "");
+    let optional = |input| is_given(input).then(|| inputs.text(input)).transpose();
     let first_present = ["messages", "conversations", "completion", "instruction"]
         .into_iter()
         .find(|input| inputs.get(input).is_some());
@@ -140,28 +141,19 @@ fn conversation(inputs: &Inputs) -> Result<(Vec<Value>, usize)> {
             ([prompt.clone(), list("completion")?].concat(), prompt.len())
         }
         "instruction" => {
-            let history = inputs.get("history").and_then(Value::as_array).into_iter().flatten();
-            let earlier = history.flat_map(|pair| {
-                [
-                    json!({"role": "user", "content": pair[0]}),
-                    json!({"role": "assistant", "content": pair[1]}),
-                ]
-            });
-            let question = [Some(inputs.text("instruction")?), optional("input")]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("\n");
-            (
-                earlier
-                    .chain([said("user", &question), said("assistant", inputs.text("output")?)])
-                    .collect(),
-                0,
-            )
+            let history = inputs.get("history").filter(|_| is_given("history"));
+            let mut turns = history
+                .map_or(Ok(Vec::new()), Vec::<[String; 2]>::deserialize)
+                .map_err(|_| inputs.wrong_type("history", "a list of pairs of texts"))?;
+            let question = [inputs.text("instruction")?].into_iter().chain(optional("input")?);
+            turns.push([words::join(question, "\n"), inputs.text("output")?.to_owned()]);
+            let pair =
+                |[asked, reply]: &[String; 2]| [said("user", asked), said("assistant", reply)];
+            (turns.iter().flat_map(pair).collect(), 0)
         }
         input => (list(input)?, 0),
     };
-    let system = optional("system")
+    let system = optional("system")?
         .filter(|_| messages.first().is_none_or(|first| first["role"] != "system"));
     messages.splice(0..0, system.map(|text| said("system", text)));
     Ok((messages, prompt_len + system.iter().len()))

@@ -208,18 +208,17 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
     Ok(built)
 }
 
-/// As Python's `int`, or the index of the choice of that name.
+/// The index of the choice of that name, or else as Python's `int`.
 fn label(inputs: &Inputs, options: &Options, findings: &mut Vec<Diagnostic>) -> Result<i64> {
     let written = inputs.require("label")?;
     let whole = match written {
         Value::Bool(flag) => Some((*flag).into()),
-        Value::String(text) => options
-            .choices
-            .position(text)
-            .or_else(|| text.trim().trim_end_matches(".0").parse().ok()),
+        Value::String(text) => text.trim().trim_end_matches(".0").parse().ok(),
         _ => written.as_i64().or(written.as_f64().map(|x| x as i64)),
     };
-    let whole = whole.ok_or_else(|| {
+    let named = |name: &str| options.choices.position(name);
+    let choice = named(&pattern::text_of(written)).or_else(|| named(&whole?.to_string()));
+    let whole = choice.or(whole).ok_or_else(|| {
         inputs
             .wrong_type("label", "a number")
             .help("for labels that are words, give `choices` as a table of them")
@@ -230,7 +229,6 @@ fn label(inputs: &Inputs, options: &Options, findings: &mut Vec<Diagnostic>) -> 
                 .help("GLM's labels are integers"),
         );
     }
-
     Ok(whole)
 }
 

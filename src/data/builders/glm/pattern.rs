@@ -96,7 +96,7 @@ impl FromValue for Choices {
     }
 }
 
-fn text_of(value: &Json) -> String {
+pub fn text_of(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
