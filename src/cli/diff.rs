@@ -30,7 +30,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     let capture = Capture::list(&capture, &touched)?;
     let mut numbers: Vec<_> =
         step.map_or_else(|| capture.steps.keys().copied().collect(), |step| vec![step]);
-    let compare: Comparison = if Capture::is_one(&expected) {
+    let compare: Comparison = if expected.is_dir() {
         let other = Capture::list(&expected, &touched)?;
         numbers.retain(|number| other.steps.contains_key(number));
         Box::new(move |step| {
@@ -50,7 +50,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     let (mut steps, mut first_difference) = (Vec::new(), None);
     for number in numbers {
         let step = capture.read(number)?;
-        let findings = [step.faults()?, compare(&step)?].concat();
+        let mut findings = [step.faults()?, compare(&step)?].concat();
         let (differs, is_partial) = (
             findings.iter().any(Diagnostic::is_error),
             findings.iter().any(|own| own.code == Code::NotCompared),
@@ -63,13 +63,10 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
         let text =
             format!("{verdict}, on {} ({})", words::count(step.mesh.ranks(), "rank"), step.mesh);
         answer.text.extend(pair(&format!("step {number}"), text, style, context.format.width));
-        // Why something is not compared is said once.
-        let reason =
-            |own: &Diagnostic| own.message.split_once(": ").map(|(_, rest)| rest.to_owned());
-        let known: Vec<_> = answer.problems.clone().into_iter().map(|own| reason(&own)).collect();
-        answer.problems.extend(
-            findings.into_iter().filter(|own| own.is_error() || !known.contains(&reason(own))),
-        );
+        // NaNs stay once they are there, so only the first step with any is named.
+        let had_nans = answer.problems.iter().any(|own| own.code == Code::NonFinite);
+        findings.retain(|own| !had_nans || own.code != Code::NonFinite);
+        answer.problems.extend(findings);
         steps.push(number);
         if differs {
             first_difference = Some(number);

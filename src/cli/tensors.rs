@@ -9,7 +9,7 @@ use super::{Answer, Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Problems, grouped, words};
 use crate::exec::Statistics;
 use crate::formats::Touched;
-use crate::models::elements;
+use crate::models::{Chunk, elements};
 use crate::record::{self, Recorded, Values};
 use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::tensor::Frame;
@@ -64,7 +64,10 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
     let (all, width) = (tensors.iter().zip(&statistics), context.format.width);
     let mut answer = Answer { problems, ..Answer::default() };
     if context.format.json {
-        answer.json = json!({"tensors": all.map(|(own, statistics)| (own.name.clone(), json(own, statistics.as_ref()))).collect::<Value>()});
+        let entry = |(own, statistics): (&Recorded, &Option<Statistics>)| {
+            (own.name.clone(), json(own, statistics.as_ref()))
+        };
+        answer.json = json!({"tensors": all.map(entry).collect::<Value>()});
     } else if show.is_some() {
         answer.text.push(line(
             format!("{}  {}", tensors[0].name, recorded::type_text(&tensors[0])),
@@ -109,7 +112,8 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
 fn json(tensor: &Recorded, statistics: Option<&Statistics>) -> Value {
     let mut object = json!({"dtype": tensor.dtype, "shape": tensor.shape, "layout": null});
     if let Values::Saved(stored) = &tensor.values {
-        object["chunks"] = stored.chunks.iter().map(|own| json!({"offset": own.offset, "shape": own.shape, "file": own.file.to_string_lossy()})).collect();
+        let chunk = |Chunk { offset, shape, file, .. }: &Chunk| json!({"offset": offset, "shape": shape, "file": file.to_string_lossy()});
+        object["chunks"] = stored.chunks.iter().map(chunk).collect();
     }
     if let Some(sharding) = &tensor.sharding {
         object["layout"] = layout_json(sharding);

@@ -53,7 +53,9 @@ pub fn survey(
                 words::count(stored.chunks.len(), "chunk"),
                 own.layout.short(own.grid())
             );
-            findings.push(Diagnostic::new(Code::SavedLayout, message).at(at).help("PyTorch reshards it on loading; if this job wrote it, the job did not follow the plan"));
+            let help = "PyTorch reshards it on loading; \
+                        if this job wrote it, the job did not follow the plan";
+            findings.push(Diagnostic::new(Code::SavedLayout, message).at(at).help(help));
         }
         let findings =
             findings.into_iter().map(|own| own.about(Subject::Recorded(name.clone()))).collect();

@@ -1,6 +1,6 @@
 //! A captured step against what was expected of it: the prediction, or another capture.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use candle_core::{DType, Tensor};
 
@@ -114,30 +114,31 @@ impl Step {
                 let held = self.sharding(rank, name, own)?;
                 let is_cut_by_hand = own.placements.is_none()
                     && wanted.shard(number).is_some_and(|shard| shard.shape() == own.shape);
-                if !is_cut_by_hand
-                    && (held.shape != wanted.shape
-                        || cuts(&held) != cuts(&wanted)
-                        || wanted.shard(number).is_none())
-                {
-                    let [held, wanted] = [&held, &wanted].map(|own| {
-                        let stage = own
-                            .placement
-                            .stage()
-                            .filter(|_| own.grid().ranks() < self.mesh.ranks());
-                        format!(
-                            "{} {}{}",
-                            words::dims(&own.shape),
-                            own.layout.short(own.grid()),
-                            stage.map_or(String::new(), |stage| format!(" on stage {stage}"))
-                        )
-                    });
-                    let message =
-                        format!("on rank {number}, {name} is {held}, not {wanted} as {source}");
-                    found.insert(name, self.finding(Code::PlacementDiffers, rank, name, message).help("look for a module that the job's plan leaves out, or a name that matches nothing"));
+                let is_as_wanted = held.shape == wanted.shape
+                    && cuts(&held) == cuts(&wanted)
+                    && wanted.shard(number).is_some();
+                if is_cut_by_hand || is_as_wanted {
+                    continue;
                 }
+                let (held, wanted) = (self.describe(&held), self.describe(&wanted));
+                let message =
+                    format!("on rank {number}, {name} is {held}, not {wanted} as {source}");
+                let help = "look for a module that the job's plan leaves out, or a name that matches nothing";
+                found.insert(
+                    name,
+                    self.finding(Code::PlacementDiffers, rank, name, message).help(help),
+                );
             }
         }
         Ok(grouped(found.into_values(), "tensor").pop())
+    }
+
+    /// `[8,4] S(0),R on stage 1`.
+    fn describe(&self, sharding: &Sharding) -> String {
+        let grid = sharding.grid();
+        let stage = sharding.placement.stage().filter(|_| grid.ranks() < self.mesh.ranks());
+        let stage = stage.map_or(String::new(), |stage| format!(" on stage {stage}"));
+        format!("{} {}{stage}", words::dims(&sharding.shape), sharding.layout.short(grid))
     }
 
     /// The rank's first output to differ, and how many came before it.
@@ -184,11 +185,14 @@ impl Step {
         Ok(None)
     }
 
-    fn skipped(&self, what: &str, why: &str) -> Diagnostic {
-        Diagnostic::new(
-            Code::NotCompared,
-            format!("step {}: {what} not compared, because {why}", self.number),
-        )
+    /// The first tensor that any rank recorded under `prefix`, and that the other side `lacks`.
+    fn first_lacking<'a>(
+        &'a self,
+        prefix: &'a str,
+        lacks: impl Fn(&str) -> bool,
+    ) -> Option<&'a str> {
+        let names = self.ranks.values().flat_map(|rank| rank.named(prefix));
+        names.map(|(_, name)| name).find(|name| lacks(name))
     }
 
     fn other_mesh(&self, mesh: &Mesh, source: &str) -> Diagnostic {
@@ -209,6 +213,11 @@ impl Rank {
     }
 }
 
+/// It names no step, so that it is said once for them all.
+fn skipped(what: &str, why: &str) -> Diagnostic {
+    Diagnostic::new(Code::NotCompared, format!("{what} not compared, because {why}"))
+}
+
 fn earliest(found: Vec<(usize, Diagnostic)>) -> Option<Diagnostic> {
     found.into_iter().min_by_key(|(index, _)| *index).map(|(_, finding)| finding)
 }
@@ -223,10 +232,11 @@ pub fn against_prediction(
     if !is_same_mesh(&step.mesh, &plan.topology.mesh) {
         return Ok(vec![step.other_mesh(&plan.topology.mesh, "in the config")]);
     }
-    let (mut findings, mut has_batch) = (Vec::new(), false);
+    let (mut findings, mut has_batch, mut built) = (Vec::new(), false, HashSet::new());
     for (&number, rank) in &step.ranks {
         let Some(batch) = prediction.batch(number)? else { break };
         has_batch |= rank.named(BATCH).any(|(_, name)| batch.contains_key(name));
+        built.extend(batch.keys().cloned());
         if let Some(finding) =
             step.batch_differs(number, SOURCE, |name| Ok(batch.get(name).cloned()))?
         {
@@ -243,9 +253,12 @@ pub fn against_prediction(
         .extend(step.placements_differ("planned", |_, name| planned.get(name).copied().cloned())?);
     let is_sound = findings.is_empty();
     if !has_batch {
-        findings.push(
-            step.skipped("batches are", "the config builds none of the fields that were recorded"),
-        );
+        findings.push(skipped(
+            "batches are",
+            "the config builds none of the fields that were recorded",
+        ));
+    } else if let Some(name) = step.first_lacking(BATCH, |name| !built.contains(name)) {
+        findings.push(skipped("some fields are", &format!("the config builds no {name}")));
     }
     if let Some(name) = step
         .ranks
@@ -253,16 +266,14 @@ pub fn against_prediction(
         .flat_map(|rank| rank.parameters.keys())
         .find(|name| plan.graph.find(name).is_none())
     {
-        findings.push(
-            step.skipped("some placements are", &format!("the config's model has no {name}")),
-        );
+        findings.push(skipped("some placements are", &format!("the config's model has no {name}")));
     }
     if step.ranks.values().any(|rank| rank.named(OUTPUT).next().is_some()) {
         findings.extend(match is_sound && has_batch && !planned.is_empty() {
             true => predicted_outputs(step, prediction)
-                .unwrap_or_else(|error| Some(step.skipped("outputs are", &error.message))),
+                .unwrap_or_else(|error| Some(skipped("outputs are", &error.message))),
             false => {
-                Some(step.skipped("outputs are", "that needs the same batch, model and placements"))
+                Some(skipped("outputs are", "that needs the same batch, model and placements"))
             }
         });
     }
@@ -284,13 +295,13 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
             if !has_weight(&run, step.sharding(rank, name, own)?, number, name, own)? {
                 let why = format!("{name} has other values than in the config's weights");
                 return Ok(Some(
-                    step.skipped("outputs are", &why)
+                    skipped("outputs are", &why)
                         .help("name a checkpoint of this step as `weights` under [run]"),
                 ));
             }
         }
         if !run.is_finished() {
-            let wanted: std::collections::HashSet<_> = modules().collect();
+            let wanted: HashSet<_> = modules().collect();
             run.pinned.extend(wanted.into_iter().filter_map(|module| pass.plan.output_of(module)));
             run.finish()?;
         }
@@ -304,11 +315,11 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
         found.extend(step.output_differs(number, "predicted", false, shard)?);
         last = Some(run);
     }
-    let unknown =
-        last.and_then(|run| modules().find(|module| run.pass.plan.output_of(module).is_none()));
-    Ok(earliest(found).or(unknown.map(|module| {
-        step.skipped("some outputs are", &format!("the config's model has no {module}"))
-    })))
+    let unknown = last.and_then(|run| {
+        step.first_lacking(OUTPUT, |module| run.pass.plan.output_of(module).is_none())
+    });
+    Ok(earliest(found).or(unknown
+        .map(|module| skipped("some outputs are", &format!("the config's model has no {module}")))))
 }
 
 /// Whether the run's weight `name` has the sums that `rank` recorded for its piece of it.
@@ -337,16 +348,13 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
     if step.mesh.size_of(DP) != other.mesh.size_of(DP) {
         return Ok(vec![step.other_mesh(&other.mesh, SOURCE)]);
     }
-    let twin = |number: usize, key: &str| match is_alike {
-        true => other.ranks.get(&number),
-        false => other
-            .ranks
-            .iter()
-            .find(|(own, rank)| {
-                other.mesh.coord_on(**own, DP) == step.mesh.coord_on(number, DP)
-                    && rank.tensors.contains_key(key)
-            })
-            .map(|(_, rank)| rank),
+    let twin = |number: usize, key: &str| {
+        if is_alike {
+            return other.ranks.get(&number);
+        }
+        let replica = step.mesh.coord_on(number, DP);
+        let peers = other.ranks.iter().filter(|(own, _)| other.mesh.coord_on(**own, DP) == replica);
+        peers.map(|(_, rank)| rank).find(|rank| rank.tensors.contains_key(key))
     };
     let value = |number, key: String| twin(number, &key).map_or(Ok(None), |rank| rank.value(&key));
     let mut batches = step.ranks.keys().map(|&number| {
@@ -359,9 +367,7 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
             let rank = other.ranks.get(&number)?;
             other.sharding(rank, name, rank.parameters.get(name)?).ok()
         })?,
-        false => {
-            Some(step.skipped("placements, and outputs that are cut, are", "the meshes differ"))
-        }
+        false => Some(skipped("placements, and outputs that are cut, are", "the meshes differ")),
     });
     let (is_half, mut found) = (other.ranks.values().any(Rank::is_half), Vec::new());
     for &number in step.ranks.keys().filter(|_| has_same_batch) {
@@ -372,5 +378,9 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
         found.extend(step.output_differs(number, SOURCE, is_half, wanted)?);
     }
     findings.extend(earliest(found));
+    let lacks = |key: &str| !other.ranks.values().any(|rank| rank.tensors.contains_key(key));
+    if let Some(key) = step.first_lacking("", lacks) {
+        findings.push(skipped("some tensors are", &format!("the first capture has no {key}")));
+    }
     Ok(findings)
 }

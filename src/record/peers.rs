@@ -68,7 +68,11 @@ impl Step {
                     let message = format!(
                         "ranks {other} and {one} are tp peers, but got different data: {name}{place}"
                     );
-                    return Ok(Some(self.finding(Code::TpDataDiffers, rank, key, message).help("give the sampler the dp rank and size, not the world's, and seed tp peers alike")));
+                    let help = "give the sampler the dp rank and size, not the world's, \
+                                and seed tp peers alike";
+                    return Ok(Some(
+                        self.finding(Code::TpDataDiffers, rank, key, message).help(help),
+                    ));
                 }
             }
         }

@@ -96,7 +96,9 @@ fn lost_files_are_named_though_listing_reads_none() {
 fn gaps_overlaps_and_nans_are_found_in_safetensors_shards() {
     let shard = |offset: usize, value: f32| {
         let sharding = json!({"w": {"saved_offsets": [offset]}}).to_string();
-        let header = json!({"__metadata__": {"DCP_SHARDING_INFO": sharding}, "w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}).to_string();
+        let tensor = json!({"dtype": "F32", "shape": [2], "data_offsets": [0, 8]});
+        let header =
+            json!({"__metadata__": {"DCP_SHARDING_INFO": sharding}, "w": tensor}).to_string();
         [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &value.to_le_bytes().repeat(2)]
             .concat()
     };
@@ -111,12 +113,38 @@ fn gaps_overlaps_and_nans_are_found_in_safetensors_shards() {
         project.write("saved/b.safetensors", shard(offset, value));
         project.assert_says("tensors saved --stats", &[words]);
     }
+    project.replace("saved/b.safetensors", "F32", "I32");
+    project.assert_says("tensors saved", &["w is in another file too"]);
 }
 
 #[test]
 fn a_sound_job_equals_its_prediction() {
     let report = jobs().json("diff standard.toml standard");
     assert_eq!(report.json, json!({"steps": [0], "first_difference": null, "diagnostics": []}));
+}
+
+#[test]
+fn a_copy_of_a_step_does_not_stand_in_for_it() {
+    let project = jobs();
+    copy(&project.path("world-rank/step0"), &project.path("standard/step0.old"));
+    assert_eq!(project.json("diff standard.toml standard").status, 0);
+}
+
+#[test]
+fn what_only_one_side_has_is_named_once() {
+    let project = jobs();
+    for step in ["renamed/step0", "renamed/step1"] {
+        copy(&project.path("standard/step0"), &project.path(step));
+        for rank in 0..4 {
+            for ending in ["json", "safetensors"] {
+                let file = format!("{step}/rank{rank}.{ending}");
+                project.replace(&file, "batch/labels", "batch/target");
+            }
+        }
+    }
+    copy(&project.path("standard/step0"), &project.path("standard/step1"));
+    project.assert_says("diff standard.toml renamed --step 0", &["the config builds no target"]);
+    assert_eq!(project.text("diff standard renamed").matches("batch/target").count(), 1);
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl Checkpoint {
             let Some(info) = metadata.info(&name) else { continue };
             let (dtype, (from, to)) = (format!("{:?}", info.dtype), info.data_offsets);
             let dtype = DType::parse(&dtype).ok_or(dtype);
-            let mut tensor = StoredTensor::in_storage(
+            let tensor = StoredTensor::in_storage(
                 dtype,
                 info.shape.clone(),
                 &file,
@@ -56,32 +56,38 @@ impl Checkpoint {
             );
             let offset =
                 serde_json::from_value::<Vec<usize>>(sharding[&name]["saved_offsets"].clone()).ok();
-            match (
-                self.tensors.get_mut(&name),
-                offset.filter(|offset| offset.len() == info.shape.len()),
-            ) {
-                (Some(_), None) => {
-                    return Err(bad_weights(path, format!("{name} is in another file too")));
-                }
+            let offset = offset.filter(|offset| offset.len() == info.shape.len());
+            match (self.tensors.get_mut(&name), offset) {
                 (None, None) => _ = self.tensors.insert(name, tensor),
-                // A shard from a distributed save. The whole reaches as far as its shards do.
-                (earlier, Some(offset)) => {
-                    tensor.chunks[0].offset.clone_from(&offset);
-                    let earlier = earlier.filter(|own| own.shape.len() == offset.len());
-                    let reach = |dim: usize| {
-                        offset[dim]
-                            .saturating_add(info.shape[dim])
-                            .max(earlier.as_ref().map_or(0, |own| own.shape[dim]))
-                    };
-                    tensor.shape = (0..offset.len()).map(reach).collect();
-                    tensor.chunks.splice(
-                        0..0,
-                        earlier.into_iter().flat_map(|own| std::mem::take(&mut own.chunks)),
-                    );
-                    self.tensors.insert(name, tensor);
+                (None, Some(offset)) => _ = self.tensors.insert(name, tensor.moved_to(offset)),
+                (Some(whole), Some(offset))
+                    if whole.dtype == tensor.dtype && whole.shape.len() == offset.len() =>
+                {
+                    whole.add_shard(tensor.moved_to(offset));
+                }
+                (Some(_), _) => {
+                    return Err(bad_weights(path, format!("{name} is in another file too")));
                 }
             }
         }
         Ok(())
+    }
+}
+
+/// The shards of a distributed save do not give the whole's shape, so it reaches as far as they do.
+impl StoredTensor {
+    fn moved_to(mut self, offset: Vec<usize>) -> Self {
+        for (size, start) in self.shape.iter_mut().zip(&offset) {
+            *size = size.saturating_add(*start);
+        }
+        self.chunks[0].offset = offset;
+        self
+    }
+
+    fn add_shard(&mut self, shard: Self) {
+        for (size, reach) in self.shape.iter_mut().zip(shard.shape) {
+            *size = reach.max(*size);
+        }
+        self.chunks.extend(shard.chunks);
     }
 }
