@@ -112,9 +112,7 @@ impl Loader {
             problems.extend(global.as_ref().err().cloned());
             let unpadded = unpadded(&instances, &name, tensor);
             fields.push(BatchField {
-                width_varies: widths_vary
-                    && unpadded.is_some()
-                    && task.config.builder.as_ref().is_some_and(|own| own.is_causal()),
+                width_varies: widths_vary && unpadded.is_some() && task.is_causal(),
                 meets_schema: config.has_schema().then_some(verdict.is_some()),
                 tensor: tensor.clone(),
                 summary: tensor.summary()?,
@@ -136,8 +134,11 @@ impl Loader {
             ));
         }
         let uids = uids.into_iter().collect::<Option<Vec<_>>>().filter(|uids| !uids.is_empty());
-        let inputs =
-            if slots.is_empty() { Vec::new() } else { self.slots(task, &fields, &mut problems) };
+        let inputs = if slots.is_empty() {
+            Vec::new()
+        } else {
+            self.input_slots(task, &fields, &mut problems)
+        };
         let rows = deal.samples.iter().flat_map(|&sample| task.rows_of(sample)).collect();
         Ok(Batch {
             cursor,

@@ -1,5 +1,6 @@
 //! `[loader]` and `[[task]]`, and the other sections about data gathered with them.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Builder, FieldsConfig, InputsConfig, Packing, ReadOptions, TokenizerConfig};
@@ -39,33 +40,30 @@ impl DataConfig {
             fields: FieldsConfig::read(root, problems)?,
             inputs: InputsConfig::read(root, problems)?,
         };
+        config.check_mix()?;
+        Ok(config)
+    }
+
+    /// What must hold for several tasks to be mixed.
+    fn check_mix(&self) -> Result<()> {
+        let Some(second) = self.tasks.get(1) else { return Ok(()) };
         let bad = |message: &str, at, help| {
             Err(Diagnostic::new(Code::BadValue, message).at(at).help(help))
         };
-        for (index, task) in config.tasks.iter().enumerate().skip(1) {
-            if config.tasks[..index].iter().any(|earlier| earlier.name == task.name) {
-                return bad(
-                    &format!("two tasks are named `{}`", task.name),
-                    &task.at,
-                    "give each its own `name`",
-                );
-            }
-            if !config.tasks.iter().map(|task| task.mix_ratio).sum::<f64>().is_normal() {
-                return bad(
-                    "the mix ratios do not add up to a number above 0",
-                    &task.at,
-                    "give some task a mix_ratio such as 1",
-                );
-            }
-            if u32::try_from(config.loader.seed).is_err() {
-                return bad(
-                    "numpy, which draws the tasks, takes only a seed from 0 to 2^32 - 1",
-                    &config.loader.at,
-                    "use a smaller seed",
-                );
-            }
+        let mut names = HashSet::new();
+        if let Some(task) = self.tasks.iter().find(|task| !names.insert(&task.name)) {
+            let message = format!("two tasks are named `{}`", task.name);
+            return bad(&message, &task.at, "give each its own `name`");
         }
-        Ok(config)
+        if !self.tasks.iter().map(|task| task.mix_ratio).sum::<f64>().is_normal() {
+            let message = "the mix ratios do not add up to a number above 0";
+            return bad(message, &second.at, "give some task a mix_ratio such as 1");
+        }
+        if u32::try_from(self.loader.seed).is_err() {
+            let message = "numpy, which draws the tasks, takes only a seed from 0 to 2^32 - 1";
+            return bad(message, &self.loader.at, "use a smaller seed");
+        }
+        Ok(())
     }
 }
 

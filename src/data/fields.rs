@@ -122,13 +122,10 @@ impl FieldConfig {
     /// Holds a stacked field against its declared dtype and shape.
     pub fn check_schema(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         let mismatch = |found: String, declared: String, at| {
-            let finding = Diagnostic::new(
-                Code::SchemaMismatch,
-                format!("declared {declared}, but a batch has {found}"),
-            );
-            Err(self.blame(
-                finding.at(at).help("in a shape, -1 is any size; an epoch's last batch is short unless drop_last is set"),
-            ))
+            let message = format!("declared {declared}, but a batch has {found}");
+            let help = "in a shape, -1 is any size; \
+                        an epoch's last batch is short unless drop_last is set";
+            Err(self.blame(Diagnostic::new(Code::SchemaMismatch, message).at(at).help(help)))
         };
         if let Some(declared) = self.dtype.as_ref().filter(|declared| declared.value != dtype) {
             return mismatch(dtype.to_string(), declared.to_string(), &declared.at);

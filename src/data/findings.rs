@@ -64,35 +64,29 @@ impl Findings {
     }
 
     pub fn problems(&self) -> Problems {
-        let describe =
-            |((_, gist), Group { first, count, examples }): (&(Code, String), &Group)| {
-                let mut finding = first.clone();
-                if *count > 1 {
-                    let more = words::count(
-                        count - 1,
-                        if gist.is_empty() { "other such row" } else { "more row" },
-                    );
-                    let (noun, places) = match examples[1..]
-                        .iter()
-                        .map(|(_, line)| *line)
-                        .collect::<Option<Vec<_>>>()
-                    {
-                        Some(lines) => ("line", lines),
-                        None => ("row", examples[1..].iter().map(|(row, _)| *row).collect()),
-                    };
-                    let (plural, rest) = (
-                        if *count == 2 { "" } else { "s" },
-                        if *count > examples.len() { ", ..." } else { "" },
-                    );
-                    finding.message += &format!(
-                        " (and {more}, at {noun}{plural} {}{rest})",
-                        words::join(places, ", ")
-                    );
-                    finding.example_rows = examples.iter().map(|(row, _)| *row).collect();
-                }
-                finding
-            };
-        self.0.iter().map(describe).collect()
+        self.0.iter().map(|((_, gist), group)| group.describe(gist.is_empty())).collect()
+    }
+}
+
+impl Group {
+    /// Its first finding, with `(and 2 more rows, at lines 4, 9)`.
+    fn describe(&self, is_overflow: bool) -> Diagnostic {
+        let mut finding = self.first.clone();
+        if self.count == 1 {
+            return finding;
+        }
+        let more =
+            words::count(self.count - 1, if is_overflow { "other such row" } else { "more row" });
+        let (rows, lines): (Vec<_>, Vec<_>) = self.examples.iter().copied().unzip();
+        let (noun, places) = match lines[1..].iter().copied().collect::<Option<Vec<_>>>() {
+            Some(lines) => ("line", words::join(lines, ", ")),
+            None => ("row", words::join(&rows[1..], ", ")),
+        };
+        let plural = if self.count == 2 { "" } else { "s" };
+        let rest = if self.count > rows.len() { ", ..." } else { "" };
+        finding.message += &format!(" (and {more}, at {noun}{plural} {places}{rest})");
+        finding.example_rows = rows.into();
+        finding
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::{Cursor, FieldConfig, Instance, Loader};
+use super::{Cursor, FieldConfig, Instance, Loader, Task};
 use crate::device::{Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
 use crate::layout::{DP, Framework, GlobalPlan, Sharding};
@@ -60,7 +60,8 @@ impl<'a> Peers<'a> {
             field.is_declared().then(|| self.overwritten(plan, name)).transpose()?.flatten()
         {
             let message = format!(
-                "{sbp} overwrites rank {rank}'s data with rank {source}'s, which differs, so those rows are never used"
+                "{sbp} overwrites rank {rank}'s data with rank {source}'s, \
+                 which differs, so those rows are never used"
             );
             let help = "use split_0 on dp, the first entry of sbp";
             problems
@@ -70,17 +71,14 @@ impl<'a> Peers<'a> {
             plan.combined().find(|&(a, b)| self.replica(a) == self.replica(b))
         {
             let message = format!(
-                "{sbp} combines ranks {one} and {other}, which hold the same rows, so those count more than once"
+                "{sbp} combines ranks {one} and {other}, \
+                 which hold the same rows, so those count more than once"
             );
             let help = "use broadcast on every axis but dp";
             problems.push(field.blame(Diagnostic::new(Code::CopiesJoined, message).help(help)));
         }
         // Only OneFlow joins the ranks' batches, and so only there must their shapes agree.
-        let is_causal = self
-            .loader
-            .tasks
-            .iter()
-            .all(|task| task.config.builder.as_ref().is_some_and(|own| own.is_causal()));
+        let is_causal = self.loader.tasks.iter().all(Task::is_causal);
         if self.loader.topology.framework != Framework::Oneflow
             || (settings.pad_to_max_length && is_causal && !self.loader.is_endless())
         {

@@ -131,7 +131,7 @@ impl Loader {
     }
 
     /// Empty unless there are several tasks, or an `[inputs]` section.
-    pub(super) fn slots(
+    pub(super) fn input_slots(
         &self,
         task: &Task,
         fields: &[BatchField],

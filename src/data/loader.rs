@@ -9,7 +9,7 @@ use super::{
     Packs, Recipe, Task, TaskConfig,
 };
 use crate::diagnostic::{Code, Diagnostic, Located, Result, words};
-use crate::layout::{DP, PP, TP, Topology};
+use crate::layout::{DP, Topology};
 
 #[derive(Debug)]
 pub struct Loader {
@@ -18,6 +18,8 @@ pub struct Loader {
     pub fields: FieldsConfig,
     pub(super) inputs: InputsConfig,
     pub topology: Topology,
+    /// One for each task.
+    samplers: Vec<Sampler>,
     /// Only with several tasks.
     mixer: Option<Mixer>,
 }
@@ -58,17 +60,14 @@ impl Loader {
         let task = |(index, (config, file)): (usize, (&TaskConfig, Arc<Dataset>))| {
             let packing =
                 recipe.packing.filter(|_| config.builder.as_ref().is_some_and(Builder::is_causal));
-            let (recipe, sampler) = (
-                Recipe { packing, ..recipe.clone() },
-                Sampler::new(file.len(), replicas, &settings),
-            );
-            let mut task =
-                Task { index, config: config.clone(), file, recipe, packs: None, sampler };
+            let recipe = Recipe { packing, ..recipe.clone() };
+            let mut task = Task { index, config: config.clone(), file, recipe, packs: None };
             task.packs = packing.and_then(|packing| pack(&task, packing));
-            task.sampler = Sampler::new(task.samples(), replicas, &settings);
             task
         };
         let tasks: Vec<_> = config.tasks.iter().zip(files).enumerate().map(task).collect();
+        let samplers =
+            tasks.iter().map(|task| Sampler::new(task.samples(), replicas, &settings)).collect();
         let ratios: Vec<_> = tasks.iter().map(|task| task.config.mix_ratio).collect();
         let mixer = (tasks.len() > 1).then(|| Mixer::new(&ratios, settings.seed as u32));
         Self {
@@ -77,13 +76,18 @@ impl Loader {
             fields: config.fields.clone(),
             inputs: config.inputs.clone(),
             topology,
+            samplers,
             mixer,
         }
     }
 
     /// The dp ranks that read data.
     pub(super) fn replicas(&self) -> usize {
-        self.tasks.first().map_or(1, |task| task.sampler.replicas)
+        self.samplers.first().map_or(1, |sampler| sampler.replicas)
+    }
+
+    pub(super) fn sampler(&self, task: &Task) -> &Sampler {
+        &self.samplers[task.index]
     }
 
     /// A field's config. One for `task.field` wins over one for `field`.
@@ -111,14 +115,15 @@ impl Loader {
                 "give it one in a config, such as builder = \"text\", or pass --set task.0.builder=text",
             );
         }
-        match (self.tasks.iter().find(|task| task.sampler.batches() == 0), self.tasks.first()) {
+        match (self.tasks.iter().find(|task| self.sampler(task).batches() == 0), self.tasks.first())
+        {
             (Some(empty), _) => Err(self.no_steps(empty)),
             (None, None) => lacking(
                 "there is no task to make a batch from".to_owned(),
                 "add a [[task]] with a path and a builder",
             ),
             (None, Some(_)) if self.is_endless() => Ok(MAX_DRAWS / self.draws_per_batch()),
-            (None, Some(task)) => Ok(task.sampler.batches()),
+            (None, Some(task)) => Ok(self.sampler(task).batches()),
         }
     }
 
@@ -136,9 +141,8 @@ impl Loader {
     pub fn check(&self, Cursor { epoch, step, micro, rank }: Cursor) -> Result<()> {
         self.batches()?;
         self.topology.mesh.check_rank(rank)?;
-        let (steps, absent) = (self.steps(), |message, help| {
-            Err(Diagnostic::new(Code::BadArgument, message).help(help))
-        });
+        let steps = self.steps();
+        let absent = |message, help| Err(Diagnostic::new(Code::BadArgument, message).help(help));
         match self.micro_batches(step) {
             0 if self.is_endless() => absent(
                 format!("steps past {} are not reached", words::thousands(steps - 1)),
@@ -175,11 +179,10 @@ impl Loader {
         };
         // A task's reader hands its batches out in turn, whichever ranks draw it.
         let (task, index) = (&self.tasks[task], turn / replicas);
-        let epoch = cursor.epoch.saturating_add(index / task.sampler.batches());
-        Ok(Deal {
-            task,
-            samples: task.sampler.batch(epoch, index % task.sampler.batches(), turn % replicas)?,
-        })
+        let sampler = self.sampler(task);
+        let epoch = cursor.epoch.saturating_add(index / sampler.batches());
+        let samples = sampler.batch(epoch, index % sampler.batches(), turn % replicas)?;
+        Ok(Deal { task, samples })
     }
 
     /// Every batch that holds `row` in one pass over its task, in the order of steps and ranks.
@@ -195,7 +198,7 @@ impl Loader {
         for sample in
             samples.into_iter().filter(|_| !self.is_endless() || task.config.mix_ratio > 0.0)
         {
-            for (index, replica, slot) in task.sampler.find(epoch, sample)? {
+            for (index, replica, slot) in self.sampler(task).find(epoch, sample)? {
                 let drawn =
                     |nth| self.mixer.as_ref()?.draws().position(|draw| draw == (task.index, nth));
                 let found = match &self.mixer {
@@ -223,108 +226,6 @@ impl Loader {
     /// `None` for a rank that steps through empty batches.
     pub(super) fn replica_of(&self, rank: usize) -> Option<usize> {
         (rank == 0 || !self.settings.only_rank0).then(|| self.topology.mesh.coord_on(rank, DP))
-    }
-
-    /// What follows from the config and the number of rows alone.
-    pub fn faults(&self) -> Vec<Diagnostic> {
-        let mut faults: Vec<_> = self.tasks.iter().flat_map(|task| task.file.notes()).collect();
-        let (mesh, at) = (&self.topology.mesh, &self.settings.at);
-        for task in &self.tasks {
-            let Some(builder) = &task.config.builder else { continue };
-            faults.extend(self.dealing_fault(task).map(|fault| fault.at(at)));
-            if builder.is_causal() {
-                faults.extend(
-                    task.recipe
-                        .pad_fault()
-                        .map(|fault| fault.at(at))
-                        .into_iter()
-                        .chain(task.recipe.pad_note()),
-                );
-            }
-            if let (Builder::Chat { .. }, Some(Ok(template))) =
-                (builder, task.recipe.tokenizer.as_ref().map(|own| own.template()))
-                && !template.has_markers
-            {
-                let message = "the chat template has no generation markers, so replies are found by rendering each turn";
-                faults.push(Diagnostic::new(Code::NoGenerationMarkers, message).help(
-                    "transformers' own assistant mask would be all zeros with this template",
-                ));
-            }
-            if self.settings.packing != task.recipe.packing {
-                let message = format!("packing has no effect on task `{}`", task.config.name);
-                faults.push(
-                    Diagnostic::new(Code::NoMatch, message)
-                        .at(at)
-                        .help("only `text` and `chat` rows are packed"),
-                );
-            }
-            if task.recipe.packing == Some(Packing::Wrapped) {
-                let message = "wrapped packing keeps no boundaries: positions and attention run on from one document into the next";
-                faults.push(
-                    Diagnostic::new(Code::PackingNoReset, message)
-                        .at(at)
-                        .help("packing = \"bfd\" starts positions again for each"),
-                );
-            }
-            if mesh.find(DP).is_none() && mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP) {
-                let message = format!(
-                    "the mesh {mesh} has no axis named `dp`, so every rank gets the same rows"
-                );
-                faults.push(
-                    Diagnostic::new(Code::NoDpAxis, message)
-                        .at(&self.tasks[0].config.at)
-                        .help("name the data-parallel axis `dp`, or add one of size 1"),
-                );
-            }
-            if self.settings.shuffle && !self.settings.set_epoch {
-                faults.push(
-                    Diagnostic::new(
-                        Code::EpochsRepeat,
-                        "without set_epoch, every epoch has the first one's order",
-                    )
-                    .at(at)
-                    .help("call sampler.set_epoch in the job"),
-                );
-            }
-        }
-        faults
-    }
-
-    fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
-        let (dealt, own, noun) = (
-            task.sampler.dealt(),
-            task.samples(),
-            if task.packs.is_some() { "pack" } else { "row" },
-        );
-        let (all, odd) = (words::count(own, noun), words::count(dealt.abs_diff(own), noun));
-        let finding = match dealt.cmp(&own) {
-            _ if dealt == 0 => return Some(self.no_steps(task)),
-            std::cmp::Ordering::Equal => return None,
-            std::cmp::Ordering::Less => {
-                Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {own}"))
-            }
-            std::cmp::Ordering::Greater => {
-                let ranks = words::count(self.replicas(), "dp rank");
-                Diagnostic::new(
-                    Code::RowsRepeated,
-                    format!("to deal {all} evenly to {ranks}, each epoch repeats {odd}"),
-                )
-                .help(match task.sampler.dropping_key() {
-                    Some(key) => format!("set {key} = true under [loader] to drop rows instead"),
-                    None => "add rows, or use fewer dp ranks".to_owned(),
-                })
-            }
-        };
-        Some(self.naming(task, finding))
-    }
-
-    fn no_steps(&self, task: &Task) -> Diagnostic {
-        let (rows, ranks) =
-            (words::count(task.samples(), "row"), words::count(self.replicas(), "dp rank"));
-        let message =
-            format!("no rank gets a batch of {} from {rows} on {ranks}", self.settings.batch_size);
-        let help = "add rows, lower batch_size, or turn off drop_last and sampler_drop_last";
-        self.naming(task, Diagnostic::new(Code::NoSteps, message).at(&self.settings.at).help(help))
     }
 
     /// Says which task a finding is about, where there are several.

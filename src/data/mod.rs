@@ -3,6 +3,7 @@
 mod batch;
 mod builders;
 mod config;
+mod faults;
 mod fields;
 mod findings;
 mod global;

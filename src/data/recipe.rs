@@ -57,7 +57,8 @@ impl Recipe {
         );
         let message = match (self.special.contains_key("pad"), is_eos) {
             (_, true) => format!(
-                "rows are padded with the eos token ({id}); a collator that masks labels by id would never train on eos"
+                "rows are padded with the eos token ({id}); \
+                 a collator that masks labels by id would never train on eos"
             ),
             (false, false) => format!("there is no pad token, so rows are padded with id {id}"),
             (true, false) => return None,

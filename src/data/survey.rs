@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::findings::Findings;
-use super::{Builder, Row, Task};
+use super::{Row, Task};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
 
@@ -123,9 +123,7 @@ impl Survey {
         survey.some_row_has_eos = built.sequence.ids.last().is_some_and(|last| {
             ["eos", "sep"].iter().any(|role| task.recipe.special.get(role) == Some(last))
         });
-        let mut alone = [built.instance];
-        task.config.builder.iter().for_each(|builder| drop(Builder::collate(builder, &mut alone)));
-        for (name, tensor) in alone[0].tensors() {
+        for (name, tensor) in task.collated_alone(built.instance).tensors() {
             let shapes = IndexMap::from([(tensor.settled_shape(), row)]);
             survey.fields.insert(
                 name,

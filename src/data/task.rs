@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::inputs::Spec;
-use super::sampler::Sampler;
-use super::{Builder, Built, Dataset, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig};
+use super::{
+    Builder, Built, Dataset, Instance, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig,
+};
+use crate::device::Tensor;
 use crate::diagnostic::{Diagnostic, Result, Subject};
 
 /// How many samples are tried, to learn a task's fields from one that can be built.
@@ -18,7 +20,6 @@ pub struct Task {
     pub recipe: Recipe,
     /// With packing a sample is a pack, and otherwise a row.
     pub(super) packs: Option<Arc<Packs>>,
-    pub(super) sampler: Sampler,
 }
 
 /// While this is equal, every row builds to the same.
@@ -29,6 +30,10 @@ impl Task {
     pub fn key(&self) -> BuildKey {
         let TaskConfig { reading, builder, columns, .. } = self.config.clone();
         BuildKey(self.file.shards().clone(), reading, builder, columns, self.recipe.clone())
+    }
+
+    pub(super) fn is_causal(&self) -> bool {
+        self.config.builder.as_ref().is_some_and(Builder::is_causal)
     }
 
     pub fn samples(&self) -> usize {
@@ -74,25 +79,26 @@ impl Task {
     /// The fields of a batch, going by the first sample that can be built.
     pub(super) fn outputs(&self) -> Vec<Spec> {
         let sample = |sample| {
-            Some(
-                self.join(
-                    sample,
-                    self.rows_of(sample)
-                        .into_iter()
-                        .map(|row| self.build(row).ok())
-                        .collect::<Option<_>>()?,
-                ),
-            )
+            let rows = self.rows_of(sample).into_iter().map(|row| self.build(row).ok());
+            Some(self.join(sample, rows.collect::<Option<_>>()?))
         };
-        let mut first =
-            [(0..self.samples().min(PROBES)).find_map(sample).unwrap_or_default().instance];
-        self.config.builder.iter().for_each(|builder| drop(builder.collate(&mut first)));
-        let spec = |(name, tensor): (String, &crate::device::Tensor)| {
+        let first = (0..self.samples().min(PROBES)).find_map(sample).unwrap_or_default();
+        let first = self.collated_alone(first.instance);
+        let spec = |(name, tensor): (String, &Tensor)| {
             let sizes =
                 tensor.settled_shape().into_iter().map(|size| size.map_or(-1, |size| size as i64));
             Spec { name, dtype: tensor.dtype(), shape: [-1].into_iter().chain(sizes).collect() }
         };
-        first[0].tensors().into_iter().map(spec).collect()
+        first.tensors().into_iter().map(spec).collect()
+    }
+
+    /// `instance` with the fields and fill rules that it would have in a batch of its own.
+    pub(super) fn collated_alone(&self, mut instance: Instance) -> Instance {
+        if let Some(builder) = &self.config.builder {
+            // A failure shows when a batch is made.
+            builder.collate(std::slice::from_mut(&mut instance)).ok();
+        }
+        instance
     }
 
     /// `task.field`.

@@ -2,7 +2,7 @@
 
 use super::stack::disagreement;
 use super::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
-use super::{Builder, Loader, Survey, Task};
+use super::{Builder, FieldConfig, Loader, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
 
 /// Less padding than this is not worth a note.
@@ -23,7 +23,7 @@ impl Loader {
             // A GLM row that is too long is ragged in every field, which says nothing new.
             let is_too_long = matches!(task.config.builder, Some(Builder::Glm(_)))
                 && survey.findings.has(Code::OverLength);
-            if self.settings.batch_size.min(task.sampler.dealt() / self.replicas()) > 1
+            if self.settings.batch_size.min(self.sampler(task).dealt() / self.replicas()) > 1
                 && !is_too_long
             {
                 problems.extend(
@@ -44,32 +44,42 @@ impl Loader {
             ];
             problems.extend(notes.into_iter().flatten().map(|note| self.naming(task, note)));
         }
-        let known = || {
-            self.tasks.iter().zip(surveys).flat_map(|(task, survey)| {
-                survey.fields.keys().flat_map(|name| [name.clone(), task.prefixed(name)])
-            })
+        problems.extend(self.unmatched_fields(surveys));
+        problems
+    }
+
+    /// Those under `[fields]` that no row has.
+    fn unmatched_fields(&self, surveys: &[&Survey]) -> Vec<Diagnostic> {
+        let given = || {
+            let tasks = self.tasks.iter().zip(surveys);
+            tasks.flat_map(|(task, survey)| survey.fields.keys().map(move |name| (task, name)))
         };
-        let known: Vec<_> = known().collect();
-        for declared in self
-            .fields
-            .declared()
-            .iter()
-            .filter(|field| !known.is_empty() && !known.contains(&field.name))
-        {
+        if given().next().is_none() {
+            return Vec::new();
+        }
+        let is_unmatched = |declared: &&FieldConfig| {
+            !given()
+                .any(|(task, name)| declared.name == *name || declared.name == task.prefixed(name))
+        };
+        let finding = |declared: &FieldConfig| {
             // Among input slots, one that nobody fills is a placeholder.
             let code = if declared.has_schema() && !self.is_endless() {
                 Code::SchemaMismatch
             } else {
                 Code::NoMatch
             };
-            let help = words::suggest(&declared.name, known.iter().step_by(2).map(String::as_str));
-            problems.push(declared.blame(Diagnostic::new(code, "no row has it").help(help)));
-        }
-        problems
+            let help = words::suggest(&declared.name, given().map(|(_, name)| name.as_str()));
+            declared.blame(Diagnostic::new(code, "no row has it").help(help))
+        };
+        self.fields.declared().iter().filter(is_unmatched).map(finding).collect()
     }
 
     /// The first epoch's steps.
-    fn steps_of<'a>(&self, task: &'a Task, survey: &'a Survey) -> impl Iterator<Item = Step> + 'a {
+    fn steps_of<'a>(
+        &'a self,
+        task: &'a Task,
+        survey: &'a Survey,
+    ) -> impl Iterator<Item = Step> + 'a {
         let sample = move |sample: usize| match &task.packs {
             None => survey.rows[sample],
             Some(packs) => {
@@ -85,17 +95,12 @@ impl Loader {
                 sum
             }
         };
+        let sampler = self.sampler(task);
         let batch = move |index, replica| {
-            task.sampler
-                .batch(0, index, replica)
-                .unwrap_or_default()
-                .into_iter()
-                .map(sample)
-                .collect()
+            sampler.batch(0, index, replica).unwrap_or_default().into_iter().map(sample).collect()
         };
-        (0..task.sampler.batches()).map(move |index| {
-            (0..task.sampler.replicas).map(|replica| batch(index, replica)).collect()
-        })
+        (0..sampler.batches())
+            .map(move |index| (0..sampler.replicas).map(|replica| batch(index, replica)).collect())
     }
 
     fn schema_fault(
@@ -106,34 +111,21 @@ impl Loader {
         survey: &Survey,
     ) -> Option<Diagnostic> {
         let declared = Some(self.field(task, name)).filter(|declared| declared.has_schema())?;
+        let pad = field.pad.filter(|_| task.is_causal());
+        let check = |batch: &[RowSurvey], shape: &[Option<usize>]| {
+            let width = pad.map(|pad| longest(batch).max(pad.at_least));
+            // The number of choices is left to the check of each batch as it is built.
+            let size = |dim: usize| shape[dim].or(width).or(declared.size(dim + 1)).unwrap_or(1);
+            let stacked: Vec<_> =
+                [batch.len()].into_iter().chain((0..shape.len()).map(size)).collect();
+            declared.check_schema(field.dtype, &stacked).err()
+        };
         self.steps_of(task, survey).enumerate().find_map(|(index, step)| {
-            let fault = step
+            let mut fault = step
                 .iter()
-                .flat_map(|batch| field.shapes.keys().map(move |shape| (batch, shape)))
-                .find_map(|(batch, shape)| {
-                    let width = field
-                        .pad
-                        .filter(|_| task.config.builder.as_ref().is_some_and(Builder::is_causal))
-                        .map(|pad| longest(batch).max(pad.at_least));
-                    // The number of choices is left to the check of each batch as it is built.
-                    let sizes = shape
-                        .iter()
-                        .enumerate()
-                        .map(|(dim, size)| size.or(width).or(declared.size(dim + 1)).unwrap_or(1));
-                    declared
-                        .check_schema(
-                            field.dtype,
-                            &[batch.len()].into_iter().chain(sizes).collect::<Vec<_>>(),
-                        )
-                        .err()
-                })?;
-            Some(Diagnostic {
-                message: format!(
-                    "{} (first in batch {index} of `{}`)",
-                    fault.message, task.config.name
-                ),
-                ..fault
-            })
+                .find_map(|batch| field.shapes.keys().find_map(|shape| check(batch, shape)))?;
+            fault.message += &format!(" (first in batch {index} of `{}`)", task.config.name);
+            Some(fault)
         })
     }
 
@@ -177,7 +169,8 @@ impl Loader {
         let (index, fewest, most) =
             uneven.max_by(|one, other| ratio(one).total_cmp(&ratio(other)))?;
         let message = format!(
-            "dp ranks hold unequal numbers of labels, at worst {fewest} against {most} in batch {index}, so a mean of their means is biased"
+            "dp ranks hold unequal numbers of labels, at worst {fewest} against {most} \
+             in batch {index}, so a mean of their means is biased"
         );
         Some(
             Diagnostic::new(Code::UnequalLabelCounts, message)

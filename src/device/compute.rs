@@ -1,6 +1,7 @@
 //! The way from our tensors and devices to candle's, on which models run.
 
 use candle_core::{DType as Stored, Tensor as Computed};
+use rayon::prelude::*;
 
 use super::{DType, Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -22,8 +23,6 @@ impl DType {
         shape: &[usize],
         device: &candle_core::Device,
     ) -> Result<Computed> {
-        use rayon::prelude::*;
-
         let each = || {
             bytes.par_chunks_exact(self.size()).with_min_len(1 << 16).map(|own| self.decode(own))
         };
@@ -44,8 +43,6 @@ impl DType {
 }
 
 fn widened<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f32 + Sync) -> Vec<f32> {
-    use rayon::prelude::*;
-
     bytes.as_chunks().0.par_iter().with_min_len(1 << 16).map(|&element| read(element)).collect()
 }
 

@@ -97,7 +97,9 @@ fn a_bad_row_keeps_its_place_and_the_rest_is_stacked() {
 
 #[test]
 fn a_broadcast_is_reported_only_where_it_overwrites_something() {
-    let fields = "fields.same.sbp = ['broadcast', 'broadcast']\nfields.own.sbp = ['broadcast', 'broadcast']\nfields.twice.sbp = ['split_0', 'split_0']";
+    let fields = "fields.same.sbp = ['broadcast', 'broadcast']\n\
+                  fields.own.sbp = ['broadcast', 'broadcast']\n\
+                  fields.twice.sbp = ['split_0', 'split_0']";
     let config = format!("{TENSORS}mesh = {{ names = ['dp', 'tp'], shape = [2, 2] }}\n{fields}");
     let rows = jsonl((0..4).map(|n| json!({"same": 7, "own": n, "twice": n})));
     let report = Project::new(&[("run.toml", &config), ("t.jsonl", &rows)]).json("batch run.toml");
@@ -108,7 +110,8 @@ fn a_broadcast_is_reported_only_where_it_overwrites_something() {
 #[test]
 fn a_field_goes_through_the_first_stage_unless_its_placement_is_given() {
     let config = format!(
-        "{TENSORS}mesh = {{ names = ['pp', 'dp'], shape = [2, 2] }}\npipeline.stages = [0, 1, 1]\nfields.a.placement_idx = 1\n\
+        "{TENSORS}mesh = {{ names = ['pp', 'dp'], shape = [2, 2] }}\n\
+         pipeline.stages = [0, 1, 1]\nfields.a.placement_idx = 1\n\
          fields.b.to_global = {{ placement = [3, 2], device_type = 'cpu' }}"
     );
     let rows = jsonl((0..2).map(|n| json!({"a": n, "b": n})));

@@ -8,7 +8,8 @@ const TEMPLATE: &str = include_str!("../fixtures/data/chat.jinja");
 
 fn project(task: &str, rest: &str, rows: impl IntoIterator<Item = Value>) -> Project {
     let config = format!(
-        "tokenizer.path = '{DEMO_MODEL}'\ntokenizer.chat_template = 'chat.jinja'\nloader.shuffle = false\n{rest}\n[[task]]\npath = 't.jsonl'\n{task}"
+        "tokenizer.path = '{DEMO_MODEL}'\ntokenizer.chat_template = 'chat.jinja'\n\
+         loader.shuffle = false\n{rest}\n[[task]]\npath = 't.jsonl'\n{task}"
     );
     Project::new(&[("run.toml", &config), ("t.jsonl", &jsonl(rows)), ("chat.jinja", TEMPLATE)])
 }

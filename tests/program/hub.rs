@@ -34,7 +34,11 @@ fn serve() -> (String, Receiver<String>) {
             let body = body.unwrap_or_default();
             log.send(format!("{method} {}", url.replace("/acme/tiny/resolve/", ""))).ok();
             let length = body.len();
-            write!(stream, "HTTP/1.1 {status} \r\nx-repo-commit: {COMMIT}\r\netag: \"{length:x}\"\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n").unwrap();
+            let head = format!(
+                "HTTP/1.1 {status} \r\nx-repo-commit: {COMMIT}\r\netag: \"{length:x}\"\r\n\
+                 content-length: {length}\r\nconnection: close\r\n\r\n"
+            );
+            stream.write_all(head.as_bytes()).unwrap();
             stream.write_all(if method == "GET" { &body } else { &[] }).unwrap();
         }
     });

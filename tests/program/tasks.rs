@@ -91,7 +91,8 @@ fn each_output_goes_to_its_slot_and_the_others_are_marked() {
     let config = format!(
         "inputs = {{ seqlen = false, feed = {{ input_ids = 'token_ids' }} }}\n\
          fields = {{ token_ids = {{ shape = [-1, 3], dtype = 'int64' }}, spare = {schema}, 'a.y' = {schema}, 'b.y' = {schema} }}\n\
-         task = [{{ name = 'a', path = 't.jsonl', builder = 'tensors', mix_ratio = 0 }}, {{ name = 'b', path = 't.jsonl', builder = 'tensors' }}]"
+         task = [{{ name = 'a', path = 't.jsonl', builder = 'tensors', mix_ratio = 0 }}, \
+         {{ name = 'b', path = 't.jsonl', builder = 'tensors' }}]"
     );
     let rows = jsonl((0..2).map(|n| json!({"token_ids": [n, 2, 3], "y": n})));
     let inputs = Project::new(&[("run.toml", &config), ("t.jsonl", &rows)])
@@ -187,7 +188,9 @@ fn what_proves_no_fault_is_a_note() {
         [[1, -100], [1, -100], [1, 1], [2, 2], [3, 3]]
             .map(|labels| json!({"labels": labels, "label": labels[0] / 3})),
     );
-    let config = "mesh = { names = ['dp'], shape = [2] }\nloader = { batch_size = 1, shuffle = true, seed = 1, sampler_drop_last = true }\ntask = [{ path = 't.jsonl', builder = 'tensors' }]";
+    let config = "mesh = { names = ['dp'], shape = [2] }\n\
+                  loader = { batch_size = 1, shuffle = true, seed = 1, sampler_drop_last = true }\n\
+                  task = [{ path = 't.jsonl', builder = 'tensors' }]";
     let project = Project::new(&[("run.toml", config), ("t.jsonl", &rows)]);
     let (text, faults) = (project.text("check run.toml"), project.json("check run.toml").faults());
     for note in ["row 1: it repeats row 0", "drops 1 row of 5", "1 against 2", "0: 80%, 1: 20%"] {

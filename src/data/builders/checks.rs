@@ -92,7 +92,9 @@ pub fn end_not_trained(is_cut: bool) -> Diagnostic {
 }
 
 pub fn boundary_moved() -> Diagnostic {
-    Diagnostic::new(Code::BoundaryMoved, "the prompt is tokenized differently before its completion, so the labels start in the wrong place")
+    let message = "the prompt is tokenized differently before its completion, \
+                   so the labels start in the wrong place";
+    Diagnostic::new(Code::BoundaryMoved, message)
         .help("move a space at the prompt's end to the start of the completion")
 }
 

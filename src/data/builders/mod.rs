@@ -67,7 +67,7 @@ pub struct Built {
     pub findings: Vec<Diagnostic>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Name {
     Tensors,
     Text,
@@ -173,12 +173,12 @@ impl Recipe {
 
 impl fmt::Display for Builder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let index = match self {
-            Self::Tensors => 0,
-            Self::Text { .. } => 1,
-            Self::Chat { .. } => 2,
-            Self::Glm(options) => 3 + options.form as usize,
+        let own = match self {
+            Self::Tensors => Name::Tensors,
+            Self::Text { .. } => Name::Text,
+            Self::Chat { .. } => Name::Chat,
+            Self::Glm(options) => Name::Glm(options.form),
         };
-        f.write_str(NAMES[index].0)
+        f.write_str(NAMES.iter().find(|(_, name)| *name == own).map_or("", |(text, _)| text))
     }
 }

@@ -16,7 +16,7 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     }
     let renamed =
         |name: &str| inputs.columns.iter().any(|(input, column)| name == input || name == column);
-    add_columns(&mut instance, inputs.row, renamed)?;
+    add_columns(&mut instance, inputs.row, &renamed)?;
     if instance.is_empty() {
         return Err(
             bad_row("it has no numeric column".to_owned()).help("for text, set builder = \"text\"")
@@ -70,7 +70,7 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
     }
 }
 
-fn add_columns(instance: &mut Instance, row: &Row, skip: impl Fn(&str) -> bool) -> Result<()> {
+fn add_columns(instance: &mut Instance, row: &Row, skip: &dyn Fn(&str) -> bool) -> Result<()> {
     for (name, value) in row.iter().filter(|(name, _)| !skip(name)) {
         if let Some(field) = field(name, value)? {
             instance.set(name, field);
@@ -83,7 +83,7 @@ fn add_columns(instance: &mut Instance, row: &Row, skip: impl Fn(&str) -> bool) 
 pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
     if let Value::Object(row) = value {
         let mut nested = Instance::new();
-        add_columns(&mut nested, row, no_column)?;
+        add_columns(&mut nested, row, &|_| false)?;
         return Ok((!nested.is_empty()).then(|| nested.into()));
     }
     let mut leaves = Vec::new();
@@ -117,10 +117,6 @@ pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
         DType::I64
     };
     Ok(Some(Tensor::from_scalars(dtype, shape, values.into_iter()).into()))
-}
-
-fn no_column(_: &str) -> bool {
-    false
 }
 
 /// Collects every leaf, and gives the shape, or two sibling shapes that differ.

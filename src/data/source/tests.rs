@@ -168,7 +168,10 @@ fn a_bad_row_keeps_its_number_and_names_its_line() {
 
 #[test]
 fn what_arrow_and_parquet_hold_is_read_in_any_order() {
-    let want = |n: usize| json!({"n": n, "text": (!n.is_multiple_of(5)).then(|| format!("row {}", n % 3)), "x": vec![json!({"v": (n % 4) as f64 / 2.0}); n % 3]});
+    let want = |n: usize| {
+        let text = (!n.is_multiple_of(5)).then(|| format!("row {}", n % 3));
+        json!({"n": n, "text": text, "x": vec![json!({"v": (n % 4) as f64 / 2.0}); n % 3]})
+    };
     for name in ["rows.parquet", "rows.feather", "rows"] {
         let data = open(&fixture("files").join(name), WHOLE).unwrap();
         assert_eq!(data.len(), 1300);

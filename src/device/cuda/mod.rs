@@ -14,7 +14,7 @@ pub use driver::{Card, Driver};
 
 use self::driver::{BLOCK, Context, Kernel};
 use self::memory::{Buffer, Pinned, suits};
-use self::pack::Packing;
+use self::pack::Upload;
 use super::summary::Tally;
 use super::tensor::Values;
 use super::{Column, DType, StackTimes, Tensor};
@@ -87,29 +87,34 @@ impl Gpu {
             .help("use --device cpu"));
         }
         let started = Instant::now();
-        let packing = Packing::of(columns)?;
-        self.with_staging(packing.packed_bytes, |pinned, landing| {
-            packing.write(pinned);
+        let upload = Upload::of(columns)?;
+        self.with_staging(upload.packed_bytes, |pinned, landing| {
+            upload.write(pinned);
             let packed = Instant::now();
             landing.upload(pinned)?;
             let uploaded = Instant::now();
             let spare = lock(&self.spare)
                 .take()
-                .filter(|spare| suits(spare.capacity, packing.stacked_bytes));
+                .filter(|spare| suits(spare.capacity, upload.stacked_bytes));
             let buffer =
-                spare.map_or_else(|| Buffer::new(&self.context, packing.stacked_bytes), Ok)?;
+                spare.map_or_else(|| Buffer::new(&self.context, upload.stacked_bytes), Ok)?;
             let blocks = [largest.div_ceil(BLOCK).clamp(1, STACK_BLOCKS), columns.len()];
-            // SAFETY: the packing's tables describe the two buffers, which were sized from it.
+            // SAFETY: the upload's tables describe the two buffers, which were sized from it.
             unsafe {
                 self.context.run(Kernel::Stack, blocks, [landing.address, buffer.address], &mut [])
             }?;
-            let (pack, upload, stack) = (packed - started, uploaded - packed, uploaded.elapsed());
+            let stack = uploaded.elapsed();
             let output = Arc::new(Output { gpu: self.clone(), buffer: Some(buffer) });
             let resident = |(column, offset): (&Column, _)| {
                 column.stacked(Values::OnGpu(Resident { output: output.clone(), offset }))
             };
-            let times = StackTimes { pack, upload, stack, uploaded_bytes: packing.packed_bytes };
-            Ok((columns.iter().zip(packing.offsets()).map(resident).collect(), times))
+            let times = StackTimes {
+                pack: packed - started,
+                upload: uploaded - packed,
+                stack,
+                uploaded_bytes: upload.packed_bytes,
+            };
+            Ok((columns.iter().zip(upload.offsets()).map(resident).collect(), times))
         })
     }
 

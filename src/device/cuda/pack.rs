@@ -52,7 +52,7 @@ enum Source {
 }
 
 #[derive(Default)]
-pub struct Packing<'a> {
+pub struct Upload<'a> {
     fields: Vec<Field>,
     rows: Vec<Row>,
     values: Vec<(usize, Cow<'a, [u8]>)>,
@@ -60,22 +60,22 @@ pub struct Packing<'a> {
     pub stacked_bytes: usize,
 }
 
-impl<'a> Packing<'a> {
+impl<'a> Upload<'a> {
     /// The columns must all have as many rows.
     pub fn of(columns: &[Column<'a>]) -> Result<Self> {
         let (rows_at, rows) = (
             columns.len() * size_of::<Field>(),
             columns.first().map_or(0, |column| column.rows.len()),
         );
-        let mut packing = Self {
+        let mut upload = Self {
             packed_bytes: rows_at + columns.len() * rows * size_of::<Row>(),
             ..Self::default()
         };
         for (index, column) in columns.iter().enumerate() {
             assert_eq!(column.rows.len(), rows);
             let ([padding, one], full) = (column.constants(), column.extent());
-            packing.fields.push(Field {
-                out_at: packing.stacked_bytes as u64,
+            upload.fields.push(Field {
+                out_at: upload.stacked_bytes as u64,
                 rows_at: (rows_at + index * rows * size_of::<Row>()) as u64,
                 padding,
                 one,
@@ -86,7 +86,7 @@ impl<'a> Packing<'a> {
                 size: column.dtype.size() as u32,
                 pads_left: column.pad.is_some_and(|pad| pad.side == Side::Left).into(),
             });
-            packing.stacked_bytes +=
+            upload.stacked_bytes +=
                 (column.elements() * column.dtype.size()).next_multiple_of(FIELD_ALIGN);
             // Labels are made from the tokens that went up as input_ids.
             let twin = columns[..index]
@@ -95,11 +95,11 @@ impl<'a> Packing<'a> {
             for (slot, row) in column.rows.iter().enumerate() {
                 let (source, values_at) =
                     match twin.filter(|&twin| same_tokens(columns[twin].rows[slot], row)) {
-                        Some(twin) => (Source::Tokens, packing.rows[twin * rows + slot].values_at),
-                        None => packing.place(row)?,
+                        Some(twin) => (Source::Tokens, upload.rows[twin * rows + slot].values_at),
+                        None => upload.place(row)?,
                     };
                 let own = column.extent_of(&row.shape);
-                packing.rows.push(Row {
+                upload.rows.push(Row {
                     values_at,
                     choices: own.choices as u32,
                     len: own.len as u32,
@@ -108,7 +108,7 @@ impl<'a> Packing<'a> {
                 });
             }
         }
-        Ok(packing)
+        Ok(upload)
     }
 
     fn place(&mut self, row: &'a Tensor) -> Result<(Source, u64)> {

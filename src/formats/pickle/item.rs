@@ -24,7 +24,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn text(self) -> Option<&'a str> {
-        if let Object::Text(text) = self.object() { Some(text) } else { None }
+        self.pickle.text(self.id)
     }
 
     /// The name of a class or a constant, without its module.

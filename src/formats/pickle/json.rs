@@ -20,13 +20,6 @@ impl Pickle {
         Converter { pickle: self, budget: BUDGET }.value(id, 0)
     }
 
-    fn text(&self, id: Id) -> Option<&str> {
-        match &self.objects[id.0] {
-            Object::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-
     /// Protocol 2 has no bytes, and writes them as a call that encodes text as Latin-1.
     fn bytes(&self, id: Id) -> Option<Vec<u8>> {
         match &self.objects[id.0] {

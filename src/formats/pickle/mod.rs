@@ -50,6 +50,13 @@ impl Pickle {
         self.items(self.root)
     }
 
+    fn text(&self, id: Id) -> Option<&str> {
+        match &self.objects[id.0] {
+            Object::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
     fn items(&self, id: Id) -> Option<&[Id]> {
         match &self.objects[id.0] {
             Object::List(items) => Some(items),

@@ -51,7 +51,8 @@ impl DimsMapping {
             if let Some(first) = layout.dims.iter().position(|split| split.axes.contains(&axis)) {
                 let name = grid.name(axis);
                 let message = format!(
-                    "dims_mapping {self} uses axis {number} (`{name}`) for dim {first} and again for dim {dim}"
+                    "dims_mapping {self} uses axis {number} (`{name}`) \
+                     for dim {first} and again for dim {dim}"
                 );
                 return Err(Diagnostic::new(Code::DimsMappingReuse, message)
                     .help("a mesh axis can cut only one dim: set one of the two to -1"));

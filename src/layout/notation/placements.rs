@@ -81,8 +81,10 @@ fn add_axis(
         }
         _ => {
             let name = grid.name(axis);
-            return Err(bad_layout(format!("the shard on `{name}` does not fit the dim's other cuts")).help(format!(
-                "a split factor must equal the size of later axes on its dim, or be the dim's only cut (up to {MAX_SEGMENTS})"
+            let message = format!("the shard on `{name}` does not fit the dim's other cuts");
+            return Err(bad_layout(message).help(format!(
+                "a split factor must equal the size of later axes on its dim, \
+                 or be the dim's only cut (up to {MAX_SEGMENTS})"
             )));
         }
     }

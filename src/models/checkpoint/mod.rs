@@ -158,14 +158,12 @@ impl StoredTensor {
 
     /// What is wrong with how the chunks cover the tensor.
     pub fn cover_fault(&self) -> Option<String> {
-        let end = |chunk: &Chunk, dim: usize| chunk.offset[dim].saturating_add(chunk.shape[dim]);
-        let (dims, mut filled) = (
-            0..self.shape.len(),
-            self.chunks.iter().filter(|chunk| elements(&chunk.shape) > 0).collect::<Vec<_>>(),
-        );
-        if let Some(outside) =
-            filled.iter().find(|chunk| dims.clone().any(|dim| end(chunk, dim) > self.shape[dim]))
-        {
+        let mut filled: Vec<_> =
+            self.chunks.iter().filter(|own| elements(&own.shape) > 0).collect();
+        let is_outside = |chunk: &&&Chunk| {
+            self.shape.iter().enumerate().any(|(dim, &size)| chunk.reach(dim) > size)
+        };
+        if let Some(outside) = filled.iter().find(is_outside) {
             return Some(format!(
                 "its chunk at {} reaches outside it",
                 words::dims(&outside.offset)
@@ -173,24 +171,16 @@ impl StoredTensor {
         }
         filled.sort_by_key(|chunk| &chunk.offset);
         for (index, one) in filled.iter().enumerate() {
-            let mut near = filled[index + 1..]
-                .iter()
-                .take_while(|other| dims.is_empty() || other.offset[0] < end(one, 0));
-            if let Some(other) = near.find(|other| {
-                dims.clone().all(|dim| {
-                    one.offset[dim] < end(other, dim) && other.offset[dim] < end(one, dim)
-                })
-            }) {
-                return Some(format!(
-                    "its chunks at {} and {} overlap",
-                    words::dims(&one.offset),
-                    words::dims(&other.offset)
-                ));
+            let is_near = |other: &&&Chunk| self.shape.is_empty() || other.offset[0] < one.reach(0);
+            let mut near = filled[index + 1..].iter().take_while(is_near);
+            if let Some(other) = near.find(|other| one.overlaps(other)) {
+                let (one, other) = (words::dims(&one.offset), words::dims(&other.offset));
+                return Some(format!("its chunks at {one} and {other} overlap"));
             }
         }
-        let missing = elements(&self.shape).saturating_sub(
-            filled.iter().map(|chunk| elements(&chunk.shape)).fold(0, usize::saturating_add),
-        );
+        let covered =
+            filled.iter().map(|chunk| elements(&chunk.shape)).fold(0, usize::saturating_add);
+        let missing = elements(&self.shape).saturating_sub(covered);
         (missing > 0)
             .then(|| format!("its chunks leave a gap of {}", words::count(missing, "element")))
     }
@@ -238,6 +228,16 @@ impl StoredTensor {
 }
 
 impl Chunk {
+    fn reach(&self, dim: usize) -> usize {
+        self.offset[dim].saturating_add(self.shape[dim])
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let meet_on =
+            |dim| other.reach(dim) > self.offset[dim] && self.reach(dim) > other.offset[dim];
+        (0..self.shape.len()).all(meet_on)
+    }
+
     fn with_bytes<T>(&self, name: &str, size: usize, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let broken =
             |reason: &str| bad_weights(&self.file, format!("{name} cannot be read: {reason}"));

@@ -91,7 +91,12 @@ fn the_three_builders_give_glms_lists_and_fail_where_it_does() {
                 ["text", "types", "padding_mask", "position", "mask", "target", "logit_mask"],
             ),
         };
-        let row = json!({"text_a": args.get("text_a_ids").unwrap_or(&args["enc_ids"]), "text_b": args["text_b_ids"], "answer": args["answer_ids"], "label": 0});
+        let row = json!({
+            "text_a": args.get("text_a_ids").unwrap_or(&args["enc_ids"]),
+            "text_b": args["text_b_ids"],
+            "answer": args["answer_ids"],
+            "label": 0,
+        });
         let inputs = Inputs { row: row.as_object().unwrap(), columns: &[] };
         let built =
             build(&inputs, &options(form, args), &recipe(&case, typed(&args["max_seq_length"])));

@@ -1,0 +1,115 @@
+//! What is wrong with a loader, going by its config and its numbers of rows. No row is read.
+
+use std::cmp::Ordering;
+
+use super::{Builder, Loader, Packing, Task};
+use crate::diagnostic::{Code, Diagnostic, words};
+use crate::layout::{DP, PP, TP};
+
+impl Loader {
+    pub fn faults(&self) -> Vec<Diagnostic> {
+        let mut faults: Vec<_> = self.tasks.iter().flat_map(|task| task.file.notes()).collect();
+        let batched: Vec<_> =
+            self.tasks.iter().filter(|task| task.config.builder.is_some()).collect();
+        for task in &batched {
+            faults.extend(self.task_faults(task));
+        }
+        if !batched.is_empty() {
+            faults.extend(self.no_dp_axis().into_iter().chain(self.epochs_repeat()));
+        }
+        faults
+    }
+
+    fn task_faults(&self, task: &Task) -> impl Iterator<Item = Diagnostic> {
+        let (recipe, pads) = (&task.recipe, task.is_causal());
+        let at_loader = |fault: Diagnostic| fault.at(&self.settings.at);
+        let faults = [
+            self.dealing_fault(task).map(at_loader),
+            recipe.pad_fault().filter(|_| pads).map(at_loader),
+            recipe.pad_note().filter(|_| pads),
+            no_markers(task),
+            self.packing_fault(task).map(at_loader),
+        ];
+        faults.into_iter().flatten()
+    }
+
+    fn packing_fault(&self, task: &Task) -> Option<Diagnostic> {
+        if self.settings.packing != task.recipe.packing {
+            let message = format!("packing has no effect on task `{}`", task.config.name);
+            let help = "only `text` and `chat` rows are packed";
+            return Some(Diagnostic::new(Code::NoMatch, message).help(help));
+        }
+        let message = "wrapped packing keeps no boundaries: \
+                       positions and attention run on from one document into the next";
+        let help = "packing = \"bfd\" starts positions again for each";
+        (task.recipe.packing == Some(Packing::Wrapped))
+            .then(|| Diagnostic::new(Code::PackingNoReset, message).help(help))
+    }
+
+    fn no_dp_axis(&self) -> Option<Diagnostic> {
+        let mesh = &self.topology.mesh;
+        let has_other_axes = mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP);
+        (mesh.find(DP).is_none() && has_other_axes).then(|| {
+            let message =
+                format!("the mesh {mesh} has no axis named `dp`, so every rank gets the same rows");
+            Diagnostic::new(Code::NoDpAxis, message)
+                .at(&self.tasks[0].config.at)
+                .help("name the data-parallel axis `dp`, or add one of size 1")
+        })
+    }
+
+    fn epochs_repeat(&self) -> Option<Diagnostic> {
+        (self.settings.shuffle && !self.settings.set_epoch).then(|| {
+            let message = "without set_epoch, every epoch has the first one's order";
+            Diagnostic::new(Code::EpochsRepeat, message)
+                .at(&self.settings.at)
+                .help("call sampler.set_epoch in the job")
+        })
+    }
+
+    fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
+        let (dealt, own, noun) = (
+            self.sampler(task).dealt(),
+            task.samples(),
+            if task.packs.is_some() { "pack" } else { "row" },
+        );
+        let (all, odd) = (words::count(own, noun), words::count(dealt.abs_diff(own), noun));
+        let finding = match dealt.cmp(&own) {
+            _ if dealt == 0 => return Some(self.no_steps(task)),
+            Ordering::Equal => return None,
+            Ordering::Less => {
+                Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {own}"))
+            }
+            Ordering::Greater => {
+                let ranks = words::count(self.replicas(), "dp rank");
+                Diagnostic::new(
+                    Code::RowsRepeated,
+                    format!("to deal {all} evenly to {ranks}, each epoch repeats {odd}"),
+                )
+                .help(match self.sampler(task).dropping_key() {
+                    Some(key) => format!("set {key} = true under [loader] to drop rows instead"),
+                    None => "add rows, or use fewer dp ranks".to_owned(),
+                })
+            }
+        };
+        Some(self.naming(task, finding))
+    }
+
+    pub(super) fn no_steps(&self, task: &Task) -> Diagnostic {
+        let (rows, ranks) =
+            (words::count(task.samples(), "row"), words::count(self.replicas(), "dp rank"));
+        let message =
+            format!("no rank gets a batch of {} from {rows} on {ranks}", self.settings.batch_size);
+        let help = "add rows, lower batch_size, or turn off drop_last and sampler_drop_last";
+        self.naming(task, Diagnostic::new(Code::NoSteps, message).at(&self.settings.at).help(help))
+    }
+}
+
+fn no_markers(task: &Task) -> Option<Diagnostic> {
+    let Some(Builder::Chat { .. }) = task.config.builder else { return None };
+    let template = task.recipe.tokenizer.as_ref()?.template().ok()?;
+    let message = "the chat template has no generation markers, \
+                   so replies are found by rendering each turn";
+    let help = "transformers' own assistant mask would be all zeros with this template";
+    (!template.has_markers).then(|| Diagnostic::new(Code::NoGenerationMarkers, message).help(help))
+}
