@@ -9,6 +9,21 @@ use crate::diagnostic::{Result, words};
 use crate::layout::SbpList;
 
 /// A tensor, with the layout and the stage that it gets when it is made global.
+///
+/// ```
+/// use shardscope::{Device, DistTensorData, Instance, Tensor};
+///
+/// let row = |placement_idx| {
+///     let labels = DistTensorData::new(Tensor::new(&[1], &[7_i64])?);
+///     let mut row = Instance::new();
+///     row.set("labels", labels.with_placement_idx(placement_idx));
+///     shardscope::Result::Ok(row)
+/// };
+/// assert!(Instance::stack(&[row(-1)?, row(-1)?], &Device::cpu()).is_ok());
+/// let refused = Instance::stack(&[row(-1)?, row(0)?], &Device::cpu()).unwrap_err();
+/// assert_eq!(refused.code(), "field-mismatch");
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DistTensorData {
     pub(crate) tensor: Tensor,
@@ -23,6 +38,7 @@ impl DistTensorData {
     }
 
     /// Sets the sbp on the data axis and the tensor axis. Dims are those of the stacked tensor.
+    /// Fails unless each is `split_N` or `broadcast`.
     pub fn with_sbp(self, data: &str, tensor: &str) -> Result<Self> {
         Ok(Self { sbp: SbpList::parse(&[data, tensor])?.0, ..self })
     }
@@ -38,7 +54,7 @@ impl DistTensorData {
     }
 }
 
-/// The value of one field.
+/// The value of one field of an [`Instance`]. A tensor or an instance converts into one.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Field {

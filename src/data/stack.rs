@@ -21,6 +21,9 @@ pub struct Stacked {
 impl Instance {
     /// Stacks each field of `instances` along a new first dim.
     /// As in LiBai, the first instance decides which fields the batch has.
+    ///
+    /// Fails if there are no instances, if one lacks such a field, or if they differ in a field's
+    /// kind, dtype, shape, sbp or placement. Nothing is padded.
     pub fn stack(instances: &[Self], device: &Device) -> Result<Self> {
         let Stacked { batch, faults, .. } =
             stack(instances, device, &|index| format!("instance {index}"))?;

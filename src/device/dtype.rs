@@ -7,20 +7,29 @@ use half::{bf16, f16};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::{Result, words};
 
-/// A tensor's element type.
+/// A tensor's element type. It prints as PyTorch names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum DType {
+    /// `bool`, in one byte.
     Bool,
+    /// `uint8`.
     U8,
+    /// `int8`.
     I8,
+    /// `int16`.
     I16,
+    /// `int32`.
     I32,
+    /// `int64`, the type of token ids and labels.
     I64,
+    /// `float16`.
     F16,
+    /// `bfloat16`.
     BF16,
+    /// `float32`.
     F32,
+    /// `float64`.
     F64,
 }
 
@@ -107,10 +116,12 @@ impl FromValue for DType {
 /// One element of a tensor, widened.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Scalar {
+    /// From a tensor of [`DType::Bool`].
     Bool(bool),
+    /// From a tensor of any integer type.
     Int(i64),
+    /// From a tensor of any float type.
     Float(f64),
 }
 

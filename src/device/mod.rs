@@ -47,6 +47,7 @@ impl Device {
     }
 
     /// The NVIDIA GPU of this number. It needs a driver, but no toolkit.
+    /// Fails if there is no such card, or if it or the driver is too old.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         Ok(Self(Some(Arc::new(Gpu::open(ordinal)?))))
     }

@@ -11,6 +11,15 @@ use crate::config::{FromValue, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// An immutable array of numbers. Cloning it copies no values.
+///
+/// ```
+/// use shardscope::{DType, Scalar, Tensor};
+///
+/// let tensor = Tensor::new(&[2, 2], &[1_i64, 2, 3, 4])?;
+/// assert_eq!((tensor.dtype(), tensor.shape()), (DType::I64, &[2, 2][..]));
+/// assert_eq!(tensor.values()?[2], Scalar::Int(3));
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Tensor {
     pub(super) dtype: DType,
@@ -59,7 +68,7 @@ impl FromValue for Side {
 }
 
 impl Tensor {
-    /// A tensor of `shape`, from its values in row-major order.
+    /// A tensor of `shape`, from its values in row-major order. Fails unless they fill it exactly.
     pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
         if shape.iter().try_fold(1usize, |n, &size| n.checked_mul(size)) != Some(values.len()) {
             let (values, shape) = (words::count(values.len(), "value"), words::dims(shape));
@@ -81,7 +90,7 @@ impl Tensor {
         &self.shape
     }
 
-    /// All of its values, in row-major order.
+    /// All of its values, in row-major order. Only copying them back from a GPU can fail.
     pub fn values(&self) -> Result<Vec<Scalar>> {
         self.read(0..self.len())
     }

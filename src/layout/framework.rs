@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::config::{FromValue, Value};
 use crate::diagnostic::Result;
 
-/// Whose rules apply.
+/// Whose rule cuts a dim of `n` elements into `k` pieces, where that does not come out even.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Framework {

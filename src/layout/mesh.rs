@@ -19,6 +19,15 @@ const MAX_AXES: usize = 16;
 pub struct MeshAxis(pub usize);
 
 /// A grid of ranks, numbered row-major. Parse one from text such as `dp=2,tp=4`.
+///
+/// An axis named `pp` holds pipeline stages. A tensor lives on one stage, so a [`Notation`](super::Notation)
+/// addresses only the other axes.
+///
+/// ```
+/// let mesh: shardscope::Mesh = "dp=2,tp=4".parse()?;
+/// assert_eq!(mesh.ranks(), 8);
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mesh {
     axes: Vec<(String, usize)>,

@@ -33,7 +33,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Where the shard starts on each dim.
+    /// Where the shard starts on each dim. On one that is cut in segments, where its first part does.
     pub fn offset(&self) -> Vec<usize> {
         let first = |ranges: &[Range<usize>]| {
             ranges.iter().find(|range| !range.is_empty()).or(ranges.last()).map(|range| range.start)

@@ -26,6 +26,20 @@ pub enum Syntax {
 }
 
 /// A layout as someone wrote it. It need not be valid for any tensor or mesh.
+///
+/// Each constructor fails only on text that it cannot read. All four give the same layouts:
+///
+/// ```
+/// use shardscope::{Framework, Notation, Sharding};
+///
+/// let mesh = "dp=2,tp=2".parse()?;
+/// let cut = |notation| Sharding::new(&[8, 6], &mesh, &notation, Framework::Torch);
+/// let rows_by_dp = cut(Notation::placements("S(0), R")?)?;
+/// assert_eq!(cut(Notation::sbp("split_0, broadcast")?)?, rows_by_dp);
+/// assert_eq!(cut(Notation::dims_mapping("0, -1")?)?, rows_by_dp);
+/// assert_eq!(cut(Notation::spec("P('dp', None)")?)?, rows_by_dp);
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notation {
     written: String,
