@@ -51,10 +51,8 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     for number in numbers {
         let step = capture.read(number)?;
         let mut findings = [step.faults()?, compare(&step)?].concat();
-        let (differs, is_partial) = (
-            findings.iter().any(Diagnostic::is_error),
-            findings.iter().any(|own| own.code == Code::NotCompared),
-        );
+        let differs = findings.iter().any(Diagnostic::is_error);
+        let is_partial = findings.iter().any(|own| own.code == Code::NotCompared);
         let (verdict, style) = match (differs, is_partial) {
             (true, _) => ("differs", BAD),
             (false, true) => ("no difference in what could be compared", GOOD),

@@ -94,8 +94,9 @@ impl Loader {
         let replica = self.replica_of(cursor.rank);
         let mut deal = self.deal(cursor, replica.unwrap_or(0))?;
         deal.samples.retain(|_| replica.is_some());
-        let (task, Local { slots, instances, uids, stacked, times, mut problems }) =
-            (deal.task, self.local(&deal, device)?);
+        let task = deal.task;
+        let Local { slots, instances, uids, stacked, times, mut problems } =
+            self.local(&deal, device)?;
         let (mut peers, mut fields) = (Peers::new(self, cursor), Vec::new());
         let widths_vary = self.replicas() > 1
             && !self.settings.pad_to_max_length

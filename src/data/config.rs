@@ -170,8 +170,8 @@ impl TaskConfig {
             problems,
         )?;
         let written: Located<String> = section.require("path")?;
-        let (path, builder) =
-            (Located::new(resolve_path(folder, &written), &written.at), Builder::read(&section)?);
+        let path = Located::new(resolve_path(folder, &written), &written.at);
+        let builder = Builder::read(&section)?;
         let mix_ratio: f64 = section.get("mix_ratio")?.unwrap_or(1.0);
         if let Some(value) =
             section.value("mix_ratio").filter(|_| !(0.0..f64::INFINITY).contains(&mix_ratio))

@@ -68,11 +68,9 @@ impl Loader {
     }
 
     fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
-        let (dealt, own, noun) = (
-            self.sampler(task).dealt(),
-            task.samples(),
-            if task.packs.is_some() { "pack" } else { "row" },
-        );
+        let dealt = self.sampler(task).dealt();
+        let own = task.samples();
+        let noun = if task.packs.is_some() { "pack" } else { "row" };
         let (all, odd) = (words::count(own, noun), words::count(dealt.abs_diff(own), noun));
         let finding = match dealt.cmp(&own) {
             _ if dealt == 0 => return Some(self.no_steps(task)),
@@ -96,8 +94,8 @@ impl Loader {
     }
 
     pub(super) fn no_steps(&self, task: &Task) -> Diagnostic {
-        let (rows, ranks) =
-            (words::count(task.samples(), "row"), words::count(self.replicas(), "dp rank"));
+        let rows = words::count(task.samples(), "row");
+        let ranks = words::count(self.replicas(), "dp rank");
         let message =
             format!("no rank gets a batch of {} from {rows} on {ranks}", self.settings.batch_size);
         let help = "add rows, lower batch_size, or turn off drop_last and sampler_drop_last";

@@ -166,8 +166,8 @@ impl Loader {
 
     /// What one dp rank reads at `cursor`, which must have been checked.
     pub(super) fn deal(&self, cursor: Cursor, replica: usize) -> Result<Deal<'_>> {
-        let (batch, replicas) =
-            (cursor.step * self.settings.accumulation + cursor.micro, self.replicas());
+        let batch = cursor.step * self.settings.accumulation + cursor.micro;
+        let replicas = self.replicas();
         let (task, turn) = match &self.mixer {
             None => (0, batch * replicas + replica),
             Some(mixer) if self.settings.keep_one_task => mixer
@@ -210,8 +210,8 @@ impl Loader {
                         .map(|draw| (draw / replicas, draw % replicas)),
                 };
                 let Some((batch, replica)) = found else { continue };
-                let (step, micro) =
-                    (batch / self.settings.accumulation, batch % self.settings.accumulation);
+                let step = batch / self.settings.accumulation;
+                let micro = batch % self.settings.accumulation;
                 let ranks =
                     (0..mesh.ranks()).filter(|&rank| self.replica_of(rank) == Some(replica));
                 hits.extend(

@@ -21,8 +21,8 @@ impl Recipe {
         model: &ModelFacts,
         problems: &mut Problems,
     ) -> Self {
-        let (special, own) =
-            (config.special_ids(tokenizer.as_deref(), problems), tokenizer.as_deref());
+        let special = config.special_ids(tokenizer.as_deref(), problems);
+        let own = tokenizer.as_deref();
         Self {
             pad: Pad {
                 value: special
@@ -51,10 +51,8 @@ impl Recipe {
 
     /// For the builders that pad with the pad token.
     pub(super) fn pad_note(&self) -> Option<Diagnostic> {
-        let (id, is_eos) = (
-            self.pad.value,
-            self.special.get("eos").is_some_and(|&eos| i64::from(eos) == self.pad.value),
-        );
+        let id = self.pad.value;
+        let is_eos = self.special.get("eos").is_some_and(|&eos| i64::from(eos) == self.pad.value);
         let message = match (self.special.contains_key("pad"), is_eos) {
             (_, true) => format!(
                 "rows are padded with the eos token ({id}); \

@@ -66,8 +66,8 @@ impl Sampler {
 
     /// The rows of one batch. `index` must be less than `batches()`.
     pub fn batch(&self, epoch: usize, index: usize, replica: usize) -> Result<Vec<usize>> {
-        let (order, dealt) =
-            (self.settings.shuffle.then(|| self.order(epoch)).transpose()?, self.dealt());
+        let order = self.settings.shuffle.then(|| self.order(epoch)).transpose()?;
+        let dealt = self.dealt();
         let places = (0..self.settings.batch_size)
             .map(|slot| self.place(index, replica, slot))
             .take_while(|&place| place < dealt);
@@ -132,8 +132,8 @@ mod tests {
     use crate::testing::{cases, typed};
 
     fn defaults() -> LoaderConfig {
-        let (root, mut problems) =
-            (crate::config::parse("run.toml".as_ref(), "").unwrap(), Default::default());
+        let root = crate::config::parse("run.toml".as_ref(), "").unwrap();
+        let mut problems = Default::default();
         LoaderConfig::read(&root.section(&[], &mut problems).unwrap(), &mut problems).unwrap().value
     }
 
@@ -148,10 +148,8 @@ mod tests {
                 seed: typed::<i64>(&case["seed"]).into(),
                 ..defaults()
             };
-            let (sampler, epoch) = (
-                Sampler::new(typed(&case["n"]), typed(&case["replicas"]), &settings),
-                typed(&case["epoch"]),
-            );
+            let sampler = Sampler::new(typed(&case["n"]), typed(&case["replicas"]), &settings);
+            let epoch = typed(&case["epoch"]);
             let batches = |replica| {
                 (0..sampler.batches())
                     .map(|index| sampler.batch(epoch, index, replica).unwrap())

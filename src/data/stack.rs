@@ -144,8 +144,8 @@ impl<'a> Gather<'a> {
     fn misfit(&self, why: Misfit, rows: &[&Tensor], path: &str) -> Fault {
         match why {
             Misfit::DType(index) => {
-                let (own, first) =
-                    (format!("is {}", rows[index].dtype()), rows[0].dtype().to_string());
+                let own = format!("is {}", rows[index].dtype());
+                let first = rows[0].dtype().to_string();
                 self.differs(Code::FieldMismatch, path, index, own, first)
             }
             Misfit::Shape(index) => {

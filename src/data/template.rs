@@ -161,10 +161,8 @@ impl ChatTemplate {
             #[serde(flatten)]
             tokens: &'a Value,
         }
-        let (context, mut out) = (
-            Context { messages, tools, add_generation_prompt, tokens: &self.tokens },
-            Capped(Vec::new()),
-        );
+        let context = Context { messages, tools, add_generation_prompt, tokens: &self.tokens };
+        let mut out = Capped(Vec::new());
         guard::catch(|| {
             self.environment
                 .get_template("chat")?

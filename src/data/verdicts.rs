@@ -86,8 +86,8 @@ impl Loader {
                 let mut sum = RowSurvey::default();
                 for piece in packs.pieces(sample) {
                     // Of a row that is spread over packs, each piece gets its share of the labels.
-                    let (row, tokens) =
-                        (survey.rows[piece.row as usize], piece.tokens.len() as u64);
+                    let row = survey.rows[piece.row as usize];
+                    let tokens = piece.tokens.len() as u64;
                     sum.length += tokens as u32;
                     sum.labels +=
                         (tokens * u64::from(row.labels) / u64::from(row.length.max(1))) as u32;

@@ -36,8 +36,9 @@ impl Samples {
     }
 
     fn field(&mut self, rows: usize) -> Vec<Tensor> {
-        let (source, has_choices, is_padded) =
-            (self.below(6), self.below(3) == 0, self.below(4) > 0);
+        let source = self.below(6);
+        let has_choices = self.below(3) == 0;
+        let is_padded = self.below(4) > 0;
         let dtype =
             if source < 2 { DType::I64 } else { DType::all()[self.below(DType::all().len())] };
         let side = [Side::Left, Side::Right][self.below(2)];

@@ -35,8 +35,8 @@ pub fn survey(
     let mut tensors = Vec::new();
     for (name, stored) in &checkpoint.tensors {
         let mut findings: Vec<_> = faults(name, stored, &mut sizes).into_iter().collect();
-        let (held, planned) =
-            (boxes(&stored.chunks), planned.get(name).filter(|own| own.shape == stored.shape));
+        let held = boxes(&stored.chunks);
+        let planned = planned.get(name).filter(|own| own.shape == stored.shape);
         let is_as_planned = planned.is_some_and(|own| shard_boxes(own) == held);
         let sharding = match planned {
             Some(&own) if is_as_planned => Some(own.clone()),
@@ -46,8 +46,8 @@ pub fn survey(
         if let Some(own) = planned
             .filter(|_| !is_as_planned && stored.chunks.iter().any(|chunk| writer(chunk).is_some()))
         {
-            let (saved, wanted) =
-                (words::dims(&stored.chunks[0].shape), words::dims(own.shard_at(0).shape()));
+            let saved = words::dims(&stored.chunks[0].shape);
+            let wanted = words::dims(own.shard_at(0).shape());
             let message = format!(
                 "{name} was saved in {} of {saved}, but the plan's {} gives shards of {wanted}",
                 words::count(stored.chunks.len(), "chunk"),

@@ -335,8 +335,8 @@ fn has_weight(
     let Some(weight) = weight.filter(|weight| graph.shape(weight.node) == sharding.shape) else {
         return Ok(true);
     };
-    let (whole, position) =
-        (run.pass.weights.get(graph, weight)?, sharding.placement.position_of(rank).unwrap_or(0));
+    let whole = run.pass.weights.get(graph, weight)?;
+    let position = sharding.placement.position_of(rank).unwrap_or(0);
     let own = Statistics::of(&exec::piece(&whole, &sharding, position).map_err(failed)?)?;
     Ok(recorded.has_sums_of(Some([own.sum, own.squares]), SAME_WEIGHTS))
 }

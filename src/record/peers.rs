@@ -27,10 +27,8 @@ impl Step {
     }
 
     fn missing(&self) -> Option<Diagnostic> {
-        let (count, absent) = (
-            self.mesh.ranks() - self.ranks.len(),
-            (0..self.mesh.ranks()).filter(|rank| !self.ranks.contains_key(rank)),
-        );
+        let count = self.mesh.ranks() - self.ranks.len();
+        let absent = (0..self.mesh.ranks()).filter(|rank| !self.ranks.contains_key(rank));
         let message = format!(
             "step {}: {count} of {} wrote nothing: {}{}",
             self.number,

@@ -98,8 +98,8 @@ fn doctor_notices_one_wrong_bit() {
 #[test]
 fn a_batch_takes_one_copy_and_one_launch_and_only_its_tokens_go_up() {
     let project = project();
-    let (gpu, cpu) =
-        (run(&project, "batch run.toml", ""), project.json("batch run.toml --device cpu"));
+    let gpu = run(&project, "batch run.toml", "");
+    let cpu = project.json("batch run.toml --device cpu");
     assert_eq!((&gpu.json["device"], &gpu.json["fields"]), (&"cuda:0".into(), &cpu.json["fields"]));
     assert_eq!(calls(&project, "stack"), [4]);
     // The other uploads each start one field's statistics.

@@ -47,8 +47,8 @@ fn serve() -> (String, Receiver<String>) {
 
 #[test]
 fn only_what_is_needed_is_downloaded_once_into_pythons_cache() {
-    let ((endpoint, requests), project) =
-        (serve(), Project::new(&[("run.toml", CONFIG), ("t.jsonl", "{\"text\": \"Fog\"}")]));
+    let (endpoint, requests) = serve();
+    let project = Project::new(&[("run.toml", CONFIG), ("t.jsonl", "{\"text\": \"Fog\"}")]);
     let online = |line, token| {
         Report::of(
             project

@@ -60,8 +60,9 @@ impl Sequence {
 
     pub fn into_built(self, recipe: &Recipe) -> Built {
         let ids: Arc<[u32]> = self.kept().map(|(id, _)| id).collect();
-        let (length, labels, mut instance) =
-            (ids.len(), self.count(Mark::Trained), token_fields(ids, recipe.pad));
+        let length = ids.len();
+        let labels = self.count(Mark::Trained);
+        let mut instance = token_fields(ids, recipe.pad);
         let padded = |values: &mut dyn Iterator<Item = i64>, value| {
             Tensor::from_scalars(DType::I64, vec![length], values.map(Scalar::Int))
                 .padded(Pad { value, ..recipe.pad })

@@ -48,8 +48,9 @@ impl Dialect {
 
     /// How many of the first lines make a table under `separator`. An `unlikely` one must fit better.
     fn fit(head: &str, separator: char, unlikely: bool) -> Option<(usize, Self)> {
-        let (mut dialect, mut rest, mut widths) =
-            (Self { separator, width: 0, skips_space: false }, head, Vec::new());
+        let mut dialect = Self { separator, width: 0, skips_space: false };
+        let mut rest = head;
+        let mut widths = Vec::new();
         // Typed by hand, a table may have a space after every separator, from its header on.
         let header = head.lines().find(|line| line.contains(separator))?;
         dialect.skips_space = head.trim_start().starts_with(header)
@@ -67,10 +68,8 @@ impl Dialect {
             .filter(|&width| width > 1)
             .max_by_key(|&width| lines_with(width))?;
         // Separators in some lines of a one-column file are just text.
-        let (lines, titles) = (
-            lines_with(dialect.width),
-            widths.iter().take_while(|&&own| own != dialect.width).count(),
-        );
+        let lines = lines_with(dialect.width);
+        let titles = widths.iter().take_while(|&&own| own != dialect.width).count();
         let is_set_off = head.starts_with("sep=")
             || head.lines().take(titles + 1).any(|line| line.trim().is_empty());
         let is_table = match unlikely {

@@ -129,10 +129,8 @@ pub fn expand(path: &Path, touched: &Touched) -> Result<Vec<PathBuf>> {
             .help("name the files with a glob, such as data/train-*.parquet")
     };
     let first = files.first().ok_or_else(|| {
-        let (none, inner) = (
-            unusable("stands for no data file".to_owned()),
-            found.iter().filter(|entry| entry.is_dir()).take(8),
-        );
+        let none = unusable("stands for no data file".to_owned());
+        let inner = found.iter().filter(|entry| entry.is_dir()).take(8);
         match words::join(inner.map(|folder| folder.display()), ", ") {
             folders if folders.is_empty() => none,
             folders => none.help(format!("name one of the folders in it: {folders}")),

@@ -72,10 +72,8 @@ impl Table for Indexed {
         let (mut length, mut offset) = ([0; 4], [0; 8]);
         self.index.read_at(&mut length, HEADER + 4 * index as u64)?;
         self.index.read_at(&mut offset, HEADER + 4 * self.sequences + 8 * index as u64)?;
-        let (bytes, offset) = (
-            u64::from(u32::from_le_bytes(length)) * self.token_bytes as u64,
-            u64::from_le_bytes(offset),
-        );
+        let bytes = u64::from(u32::from_le_bytes(length)) * self.token_bytes as u64;
+        let offset = u64::from_le_bytes(offset);
         if offset.saturating_add(bytes) > self.tokens.size() {
             return Err(bad_row(
                 "it lies past the end of the .bin file",

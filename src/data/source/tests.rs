@@ -208,8 +208,8 @@ fn pickled_examples_are_pythons_and_survive_saving() {
             &std::fs::read(fixture(&format!("files/{name}.expected.json"))).unwrap(),
         )
         .unwrap();
-        let (data, folder) =
-            (open(&fixture(&format!("files/{name}.p{protocol}.pkl")), WHOLE).unwrap(), folder(&[]));
+        let data = open(&fixture(&format!("files/{name}.p{protocol}.pkl")), WHOLE).unwrap();
+        let folder = folder(&[]);
         assert_eq!(rows(&data), want);
         for target in ["out.pkl", "out.jsonl"].map(|name| folder.path().join(name)) {
             let save = || save((0..data.len()).map(|row| data.row(row)), &target);

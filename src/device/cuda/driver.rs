@@ -161,8 +161,9 @@ impl Context {
         // SAFETY: the card's handle is valid, and `Drop` releases what is retained here.
         let context =
             unsafe { result::primary_ctx::retain(card.handle) }.map_err(failed("start"))?;
-        let (module, stream, kernels) =
-            (std::ptr::null_mut(), std::ptr::null_mut(), [std::ptr::null_mut(); 2]);
+        let module = std::ptr::null_mut();
+        let stream = std::ptr::null_mut();
+        let kernels = [std::ptr::null_mut(); 2];
         let mut own = Self {
             ordinal,
             bytes_held: AtomicUsize::new(0),
@@ -213,8 +214,8 @@ impl Context {
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast::<c_void>());
         let mut parameters: Vec<_> =
             addresses.chain(numbers.iter_mut().map(|n| std::ptr::from_mut(n).cast())).collect();
-        let (function, grid) =
-            (self.kernels[kernel as usize], (blocks[0] as u32, blocks[1] as u32, 1));
+        let function = self.kernels[kernel as usize];
+        let grid = (blocks[0] as u32, blocks[1] as u32, 1);
         // SAFETY: by the caller's promise. The driver copies the parameters before it returns.
         unsafe {
             result::launch_kernel(

@@ -63,10 +63,8 @@ pub struct Upload<'a> {
 impl<'a> Upload<'a> {
     /// The columns must all have as many rows.
     pub fn of(columns: &[Column<'a>]) -> Result<Self> {
-        let (rows_at, rows) = (
-            columns.len() * size_of::<Field>(),
-            columns.first().map_or(0, |column| column.rows.len()),
-        );
+        let rows_at = columns.len() * size_of::<Field>();
+        let rows = columns.first().map_or(0, |column| column.rows.len());
         let mut upload = Self {
             packed_bytes: rows_at + columns.len() * rows * size_of::<Row>(),
             ..Self::default()

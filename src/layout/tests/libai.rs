@@ -49,8 +49,8 @@ fn stages_that_libai_refuses_are_refused() {
     for case in cases("layouts/libai_topology.jsonl", keep) {
         let config = &case["config"];
         let custom: Option<Vec<i64>> = typed(&config["custom_pipeline_stage_id"]);
-        let (count, layers) =
-            (typed(&config["pipeline_parallel_size"]), typed(&config["pipeline_num_layers"]));
+        let count = typed(&config["pipeline_parallel_size"]);
+        let layers = typed(&config["pipeline_num_layers"]);
         assert_eq!(Stages::new(count, layers, custom.as_deref()).unwrap_err().code(), "bad-stage");
     }
 }

@@ -206,8 +206,8 @@ impl StoredTensor {
             .iter()
             .map(|chunk| chunk.with_bytes(name, size, <[u8]>::to_vec))
             .collect::<Result<Vec<_>>>()?;
-        let (mut whole, strides) =
-            (vec![0; elements(&self.shape) * size], dense_strides(&self.shape));
+        let mut whole = vec![0; elements(&self.shape) * size];
+        let strides = dense_strides(&self.shape);
         for (chunk, bytes) in self.chunks.iter().zip(parts).filter(|(_, bytes)| !bytes.is_empty()) {
             let start =
                 chunk.offset.iter().zip(&strides).map(|(offset, stride)| offset * stride).sum();

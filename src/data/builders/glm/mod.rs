@@ -241,8 +241,8 @@ fn tensor(
     squeeze: bool,
 ) -> Tensor {
     let longest = |length: &dyn Fn(&Laid) -> usize| laid.iter().map(length).max().unwrap_or(0);
-    let (len, width) =
-        (longest(&|own| lines(own)[0].len()), longest(&|own| lines(own)[0].len() + own.padding));
+    let len = longest(&|own| lines(own)[0].len());
+    let width = longest(&|own| lines(own)[0].len() + own.padding);
     // A tensor is rectangular, so shorter choices are brought up to the longest here.
     let values = laid
         .iter()
