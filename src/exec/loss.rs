@@ -25,12 +25,11 @@ impl Run {
     /// `None` for a model with no logits or a batch with no labels, or before the run's end.
     pub fn losses(&self) -> Option<Result<TokenLosses>> {
         let (pass, logits) = (&self.pass, self.output()?);
-        Some(losses(
-            &logits,
-            pass.inputs.get("input_ids")?,
-            pass.inputs.get(LABELS)?,
-            usize::from(pass.is_causal?),
-        ))
+        let (ids, labels) = (pass.inputs.get("input_ids")?, pass.inputs.get(LABELS)?);
+        let shift = usize::from(pass.is_causal?);
+        // An export may give its own loss first, or only the last position's logits.
+        let is_for_each_token = logits.dims().split_last()?.1 == ids.dims();
+        is_for_each_token.then(|| losses(&logits, ids, labels, shift))
     }
 }
 
@@ -55,10 +54,8 @@ fn losses(logits: &Tensor, ids: &Tensor, labels: &Tensor, shift: usize) -> Resul
             if !(0..own.dim(1)? as i64).contains(&label) {
                 candle_core::bail!("the label {label} lies outside the vocabulary")
             }
-            Ok((
-                id as u32,
-                Some(norms[from] - own.get(from)?.get(label as usize)?.to_scalar::<f32>()?),
-            ))
+            let logit = own.get(from)?.get(label as usize)?.to_scalar::<f32>()?;
+            Ok((id as u32, Some(norms[from] - logit)))
         };
         ids.into_iter().zip(labels).enumerate().map(token).collect()
     };

@@ -5,26 +5,28 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use super::run::last_uses;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::ATTENTION;
-use crate::plan::{Plan, StepKind, ValueId};
+use crate::plan::{Plan, StepKind, Value, ValueId};
 
 const ELEMENT: usize = size_of::<f32>();
 const MAX_STAGE_RANKS: usize = 1024;
 
 /// What a value adds: its whole, and its shards, of which a partial value has many.
+/// Parameters are counted apart.
 pub fn bytes_held(plan: &Plan, id: ValueId) -> usize {
     let (value, step) = (plan.flow.value(id), plan.flow.step(plan.flow.value(id).step));
     let terms: usize = value.layout.partial.iter().map(|&(axis, _)| plan.grid.size(axis)).product();
+    let elements = |value: &Value| plan.graph.shape(value.node).iter().product::<usize>();
+    // An `expand` is a view, but whatever reads it makes a copy.
+    let grows = || elements(value) > elements(plan.flow.value(step.inputs[0]));
     let copies = match (&step.kind, plan.graph.expr(step.expr).op()) {
-        (StepKind::Op(_), Some((_, rule))) if !rule.is_view => {
+        (StepKind::Op(_), Some((_, rule))) if !rule.is_view || grows() => {
             1 + if plan.grid.ranks() > 1 { terms } else { 0 }
         }
         (StepKind::Move(_), _) => terms,
+        (StepKind::Source, _) => usize::from(!plan.graph.is_parameter(value.node)),
         _ => 0,
     };
-    plan.graph
-        .shape(value.node)
-        .iter()
-        .fold(copies * ELEMENT, |bytes, &size| bytes.saturating_mul(size))
+    elements(value).saturating_mul(copies * ELEMENT)
 }
 
 fn peak_activations(plan: &Plan) -> usize {
@@ -83,10 +85,17 @@ pub fn check_fits(plan: &Plan, loaded: usize) -> Result<usize> {
         (plan.graph.parameters().saturating_mul(ELEMENT), peak_activations(plan));
     let free = available().saturating_add(loaded);
     free.checked_sub(weights.saturating_add(activations)).ok_or_else(|| {
-        let [weights_text, activations_text, free_text] = [weights, activations, free].map(words::bytes);
-        let message = format!("this run needs {weights_text} for weights and {activations_text} for activations, and {free_text} are free");
+        let message = format!(
+            "this run needs {} for weights and {} for activations, and {} are free",
+            words::bytes(weights),
+            words::bytes(activations),
+            words::bytes(free)
+        );
         let help = match weights > free / 2 {
-            true => "run a smaller copy, with shrink = true or layers = 2 under [run] (--shrink, --layers 2)",
+            true => {
+                "run a smaller copy, with shrink = true or layers = 2 under [run] \
+                 (--shrink, --layers 2)"
+            }
             false => "use a smaller batch_size or max_length under [loader]",
         };
         Diagnostic::new(Code::OverLimit, message).help(help)

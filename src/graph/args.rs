@@ -1,23 +1,33 @@
 //! Arguments, kept as they were written.
 
 use super::Node;
+use super::rule::bad_operands;
 use crate::device::Tensor;
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::Result;
 
-/// One argument of a call.
+/// One argument of a call, as Python would pass it.
+///
+/// Nodes, tensors, numbers and text convert into it, and so do options, vectors and arrays of them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Arg {
+    /// A tensor of the trace.
     Node(Node),
     /// A tensor from outside the trace. It is captured as a Constant.
     Untraced(Tensor),
+    /// Python's `None`. An op takes it for an argument that is not given.
     None,
+    /// A flag.
     Bool(bool),
+    /// A size, a dim or a whole number.
     Int(i64),
+    /// A real number.
     Float(f64),
+    /// Text, such as the name of a dtype.
     Text(String),
+    /// A list or a tuple.
     List(Vec<Arg>),
+    /// A dict with text for keys, in the order written.
     Dict(Vec<(String, Arg)>),
 }
 
@@ -50,6 +60,10 @@ impl Args {
     }
 
     /// The `N` nodes among the arguments, however they are nested, in the order written.
+    ///
+    /// # Errors
+    ///
+    /// If there are more or fewer.
     pub fn nodes<const N: usize>(&self) -> Result<[Node; N]> {
         exactly(self.all_nodes(), "tensors among the arguments")
     }
@@ -90,7 +104,7 @@ impl Args {
 
 pub(super) fn exactly<const N: usize>(nodes: Vec<Node>, what: &str) -> Result<[Node; N]> {
     nodes.try_into().map_err(|nodes: Vec<_>| {
-        Diagnostic::new(Code::BadOperands, format!("expected {N} {what}, found {}", nodes.len()))
+        bad_operands(format!("expected {N} {what}, found {}", nodes.len()))
     })
 }
 

@@ -22,14 +22,38 @@ pub use tracer::{Module, Tracer};
 
 use crate::device::{DType, Tensor};
 
-/// A tensor or a module in a graph.
+/// A tensor or a module in a graph. It has a meaning only to the [`Tracer`] that gave it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node(pub(crate) usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ExprId(pub usize);
 
-/// A traced forward pass. Its text form lists the exprs, indented by module.
+/// A traced forward pass. It holds shapes, and no weights.
+///
+/// Its text form lists the exprs, indented by module, each with the types of its outputs.
+///
+/// ```
+/// use shardscope::{Args, DType, Graph, Module, Node, Result, Tracer, args};
+///
+/// struct Flatten;
+///
+/// impl Module for Flatten {
+///     fn class(&self) -> &str {
+///         "Flatten"
+///     }
+///
+///     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+///         let [x] = args.nodes()?;
+///         let [flat] = t.method(x, "view", args![-1])?;
+///         Ok(vec![flat])
+///     }
+/// }
+///
+/// let text = Graph::trace(&Flatten, &[("x", DType::F32, &[2, 3])])?.to_string();
+/// assert!(text.ends_with("%2 = CallMethod(%x, view)(-1)  f32[6]\nreturn %2"));
+/// # Ok::<(), shardscope::Diagnostic>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Graph {
     nodes: Vec<NodeInfo>,
@@ -212,7 +236,22 @@ impl Graph {
             .map(|index| &self.weights[index])
     }
 
-    /// `None` if no module is marked as one.
+    /// Whether it is the first read of a weight that is trained.
+    pub(crate) fn is_parameter(&self, node: Node) -> bool {
+        self.weight(node).is_some_and(|weight| !weight.is_buffer)
+    }
+
+    /// Whether it is any read of a weight or a buffer.
+    pub(crate) fn is_attribute(&self, node: Node) -> bool {
+        matches!(self.producer(node).kind, ExprKind::GetAttr { .. })
+    }
+
+    /// `node`, and what it is in each module that it came through, back to where it is made.
+    pub(crate) fn aliases(&self, node: Node) -> impl Iterator<Item = Node> {
+        std::iter::successors(Some(node), |&node| self.node(node).same_as)
+    }
+
+    /// How many layers there are. `None` if no module is marked as one.
     pub(crate) fn layers(&self) -> Option<usize> {
         Some(self.exprs.iter().filter(|expr| expr.is_layer()).count()).filter(|&count| count > 0)
     }
@@ -228,6 +267,11 @@ impl Graph {
             _ => None,
         };
         path(id).or_else(|| path(self.expr(id).parent?)).unwrap_or("")
+    }
+
+    /// The calls around `id`, innermost first.
+    pub(crate) fn ancestors(&self, id: ExprId) -> impl Iterator<Item = ExprId> {
+        std::iter::successors(self.expr(id).parent, |&call| self.expr(call).parent)
     }
 
     /// The call of the layer that holds `id`.

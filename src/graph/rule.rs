@@ -133,12 +133,9 @@ impl Rule {
     pub fn broadcasts(&mut self, given: &Given, dims: &[Dim], linearity: Linearity) -> Result<()> {
         let shape = &given.fact.shape;
         let own = dims[dims.len().saturating_sub(shape.len())..].iter().zip(shape);
+        let stretches = |dim: &Dim, size: usize| size == 1 && self.size(dim) != 1;
         let own =
-            own.map(
-                |(dim, &size)| {
-                    if size == 1 && self.size(dim) != 1 { Dim::default() } else { dim.clone() }
-                },
-            );
+            own.map(|(dim, &size)| if stretches(dim, size) { Dim::default() } else { dim.clone() });
         self.takes(given, &own.collect::<Vec<_>>(), linearity)
     }
 

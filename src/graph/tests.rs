@@ -162,8 +162,23 @@ fn operands_that_do_not_fit_are_named() {
         ("view", &[&[2, 5]], args![-1, 4], "view: f32[2,5] cannot be viewed as [-1,4]"),
         ("view", &[&[4]], args![-1, -1], "view: f32[4] cannot be viewed as [-1,-1]"),
         ("transpose", &[&[2, 5]], args![0, 2], "transpose: `dim1` must be among 2 dims"),
+        ("gelu", &[&[2]], args!["tan"], "gelu: `approximate` must be \"none\" or \"tanh\""),
         ("sum", &[&[2]], args![0; dim = 0], "sum: `dim` is no parameter, or is given twice"),
     ] {
         assert_eq!(rule_of(op, shapes, rest).unwrap_err().message, want);
     }
+}
+
+#[test]
+fn a_weight_keeps_its_name_from_an_op_or_an_input_that_has_it() {
+    let model = block(|t, args| {
+        t.function::<1>("mean", args![args.nodes::<1>()?[0]])?;
+        Ok(vec![t.parameter("mean", DType::F32, &[3])?, t.parameter("x", DType::F32, &[5])?])
+    });
+    let graph = Graph::trace(&model, &[("x", DType::F32, &[2])]).unwrap();
+    let names: Vec<_> = graph.exprs().map(|(_, expr)| &expr.name).collect();
+    assert_eq!(names, ["self", "x_1", "mean_1", "mean", "x"]);
+    assert_eq!(graph.parameters(), 3 + 5);
+    let saved = graph.to_file().unwrap();
+    assert_eq!(Graph::from_file("saved".as_ref(), &saved).unwrap().to_string(), graph.to_string());
 }

@@ -26,9 +26,8 @@ impl Graph {
         let producer = self.producer(node);
         match &producer.kind {
             ExprKind::GetAttr { name, .. } => format!("%{name}"),
-            ExprKind::Input { name } if producer.parent.is_none() || name == "self" => {
-                format!("%{name}")
-            }
+            ExprKind::Input { .. } if producer.parent.is_none() => format!("%{}", producer.name),
+            ExprKind::Input { name } if name == "self" => format!("%{name}"),
             _ => format!("%{}", node.0),
         }
     }
@@ -50,11 +49,6 @@ impl Graph {
     /// The type of each output.
     pub(crate) fn outputs_text(&self, id: ExprId) -> String {
         words::join(self.expr(id).outputs.iter().map(|&node| &self.node(node).kind), ", ")
-    }
-
-    /// The calls around `id`, innermost first.
-    pub(crate) fn ancestors(&self, id: ExprId) -> impl Iterator<Item = ExprId> {
-        std::iter::successors(self.expr(id).parent, |&call| self.expr(call).parent)
     }
 }
 

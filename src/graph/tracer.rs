@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::args::exactly;
+use super::rule::bad_operands;
 use super::{
     Action, Arg, Args, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind, Weight, ops,
 };
@@ -38,18 +39,25 @@ pub trait Module {
     /// The name of its class, such as `LlamaMLP`.
     fn class(&self) -> &str;
 
-    /// Records the forward pass, and returns its outputs.
+    /// Records the forward pass on `args`, and returns its outputs.
+    ///
+    /// Only the nodes in `args` and those that `t` gives during this call may be used.
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>>;
 }
 
-/// What a [`Module`] records its forward pass with. A call gives as many outputs as the pattern
-/// that it is assigned to has, and fails if the callee has another number.
+/// What a [`Module`] records its forward pass with.
+///
+/// Ops have PyTorch's names and parameters; `docs/debugger.md` lists them. A call gives as many
+/// outputs as the pattern that it is assigned to has. It fails if the callee gives another number,
+/// if there is no such op, or if the arguments do not fit it.
 #[derive(Debug)]
 pub struct Tracer {
     graph: Graph,
     scope: Scope,
     /// How often each name has been used.
     names: HashMap<String, usize>,
+    /// The first read of each weight, by its path.
+    weights: HashMap<String, Node>,
     layers_entered: usize,
     /// The line of code that the next exprs come from.
     pub(crate) source: Option<Arc<str>>,
@@ -76,33 +84,48 @@ struct Scope {
 }
 
 impl Graph {
-    /// Traces `model` on inputs of these names, types and shapes.
+    /// Traces `model` on inputs of these names, types and shapes, which it gets as named arguments.
+    ///
+    /// # Errors
+    ///
+    /// If two inputs have one name, if a tensor has more than 2^63 elements, or if the model's
+    /// `forward` fails.
     pub fn trace(model: &dyn Module, inputs: &[(&str, DType, &[usize])]) -> Result<Self> {
-        let graph = Self { class: model.class().to_owned(), ..Self::default() };
-        let scope = Scope { call: None, path: String::new(), this: Node(0) };
-        let mut t = Tracer { graph, scope, names: HashMap::new(), layers_entered: 0, source: None };
+        let mut t = Tracer {
+            graph: Self { class: model.class().to_owned(), ..Self::default() },
+            scope: Scope { call: None, path: String::new(), this: Node(0) },
+            names: HashMap::new(),
+            weights: HashMap::new(),
+            layers_entered: 0,
+            source: None,
+        };
         t.input("self", module_kind(model), None);
         let mut args = Args::default();
         for &(name, dtype, shape) in inputs {
+            if t.names.contains_key(name) {
+                return Err(bad_operands(format!("two inputs are named `{name}`")));
+            }
             args = args.named(name, t.input(name, tensor_kind(dtype, shape)?, None));
         }
-        t.graph.outputs = model.forward(&mut t, &args)?;
-        Ok(t.graph)
+        let outputs = model.forward(&mut t, &args)?;
+        outputs.iter().try_for_each(|&node| t.check(node))?;
+        Ok(Self { outputs, ..t.graph })
     }
 }
 
 impl Tracer {
-    /// The shape of a tensor node.
+    /// The shape of a tensor of this trace.
     pub fn shape(&self, node: Node) -> &[usize] {
         self.graph.shape(node)
     }
 
-    /// Reads a weight of the current module.
+    /// Reads the current module's weight `name`. A second read gives the same weight, and fails if
+    /// it asks for another type or shape.
     pub fn parameter(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Node> {
         self.weight(name, dtype, shape, None)
     }
 
-    /// Calls the current module's attribute `name`.
+    /// Calls `module` as the current one's attribute `name`, which starts the names of its weights.
     pub fn child<const N: usize>(
         &mut self,
         name: &str,
@@ -161,20 +184,18 @@ impl Tracer {
     }
 
     pub(crate) fn has_read(&self, path: &str) -> bool {
-        self.names.contains_key(path)
+        self.weights.contains_key(path)
     }
 
     pub(crate) fn buffer(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Result<Node> {
         let node = self.weight(name, dtype, shape, None)?;
-        self.graph
-            .weights
-            .last_mut()
-            .filter(|last| last.node == node)
-            .into_iter()
-            .for_each(|own| own.is_buffer = true);
+        if let Some(weight) = self.graph.weights.last_mut().filter(|last| last.node == node) {
+            weight.is_buffer = true;
+        }
         Ok(node)
     }
 
+    /// `tied_to` is the path of an earlier weight that this one is.
     pub(crate) fn weight(
         &mut self,
         name: &str,
@@ -182,20 +203,41 @@ impl Tracer {
         shape: &[usize],
         tied_to: Option<&str>,
     ) -> Result<Node> {
-        let path = self.path(name);
+        let (path, tensor) = (self.path(name), tensor_kind(dtype, shape)?);
         // A module that is called again reads the same weight.
-        let known = self.names.contains_key(&path).then(|| self.graph.find(&path)).flatten();
-        let known = known.and_then(|first| self.graph.expr(first).outputs.first().copied());
+        let first = self.weights.get(&path).copied();
+        let twin = tied_to.map(|twin| self.untied(twin)).transpose()?;
+        if let Some(same) = first.or(twin).filter(|&same| self.graph.node(same).kind != tensor) {
+            let (other, kind) = (&self.graph.producer(same).name, &self.graph.node(same).kind);
+            return Err(bad_operands(format!("{path} is {tensor} here, but {other} is {kind}")));
+        }
         let kind = ExprKind::GetAttr { owner: self.scope.this, name: name.to_owned() };
-        let node = self.value(name, kind, tensor_kind(dtype, shape)?, known);
-        if known.is_none() {
-            self.graph.weights.push(Weight {
-                node,
-                tied_to: tied_to.map(str::to_owned),
-                is_buffer: false,
-            });
+        let node = self.value(name, kind, tensor, first);
+        if first.is_none() {
+            self.give_name(self.graph.node(node).producer, &path);
+            self.weights.insert(path, node);
+            let tied_to = tied_to.map(str::to_owned);
+            self.graph.weights.push(Weight { node, tied_to, is_buffer: false });
         }
         Ok(node)
+    }
+
+    fn untied(&self, path: &str) -> Result<Node> {
+        let is_untied = |&node: &Node| self.graph.weight(node).is_some_and(|w| w.tied_to.is_none());
+        self.weights.get(path).copied().filter(is_untied).ok_or_else(|| {
+            bad_operands(format!("it is tied to {path}, which is no earlier, untied weight"))
+        })
+    }
+
+    /// Checkpoints and plans know a weight by its path, so an op or an input that has it gives way.
+    fn give_name(&mut self, weight: ExprId, path: &str) {
+        if self.graph.expr(weight).name != path {
+            let numbered = std::mem::take(&mut self.graph.exprs[weight.0].name);
+            if let Some(holder) = self.graph.find(path) {
+                self.graph.exprs[holder.0].name = numbered;
+            }
+            self.graph.exprs[weight.0].name = path.to_owned();
+        }
     }
 
     fn call<const N: usize>(
@@ -316,7 +358,7 @@ impl Tracer {
     fn check(&self, node: Node) -> Result<()> {
         match self.graph.fact(node) {
             Some(_) => Ok(()),
-            None => Err(Diagnostic::new(Code::BadOperands, "a node is not a tensor of this trace")),
+            None => Err(bad_operands("a node is not a tensor of this trace")),
         }
     }
 
@@ -330,12 +372,7 @@ impl Tracer {
     }
 
     fn record(&mut self, name: &str, kind: ExprKind, args: Args) -> ExprId {
-        let mut name = self.path(name);
-        let uses = self.names.entry(name.clone()).or_default();
-        if *uses > 0 {
-            name += &format!("_{uses}");
-        }
-        *uses += 1;
+        let name = self.unique(self.path(name));
         let (parent, layer) = (self.scope.call, self.layers_entered.saturating_sub(1));
         self.graph.exprs.push(Expr {
             name,
@@ -350,6 +387,15 @@ impl Tracer {
         ExprId(self.graph.exprs.len() - 1)
     }
 
+    /// `name` on its first use, and then `name_1`, `name_2`, ...
+    fn unique(&mut self, name: String) -> String {
+        let uses = self.names.entry(name.clone()).or_default();
+        match std::mem::replace(uses, *uses + 1) {
+            0 => name,
+            number => self.unique(format!("{name}_{number}")),
+        }
+    }
+
     fn output(&mut self, producer: ExprId, kind: NodeKind, same_as: Option<Node>) -> Node {
         let node = Node(self.graph.nodes.len());
         self.graph.nodes.push(NodeInfo { kind, producer, same_as });
@@ -357,7 +403,8 @@ impl Tracer {
         node
     }
 
-    fn path(&self, name: &str) -> String {
+    /// The path of the current module's attribute `name`.
+    pub(crate) fn path(&self, name: &str) -> String {
         if self.scope.path.is_empty() {
             name.to_owned()
         } else {
@@ -371,8 +418,8 @@ fn module_kind(module: &dyn Module) -> NodeKind {
 }
 
 fn tensor_kind(dtype: DType, shape: &[usize]) -> Result<NodeKind> {
-    if shape.iter().try_fold(1i64, |n, &size| n.checked_mul(size.max(1).try_into().ok()?)).is_none()
-    {
+    let times = |elements: i64, &size: &usize| elements.checked_mul(size.max(1).try_into().ok()?);
+    if shape.iter().try_fold(1, times).is_none() {
         let message =
             format!("a tensor of shape {} has more than 2^63 elements", words::dims(shape));
         return Err(Diagnostic::new(Code::OverLimit, message).help("use a smaller batch or model"));

@@ -299,10 +299,52 @@ fn a_mistake_in_a_graph_file_is_reported_at_its_line() {
         ("relu(", "rellu(", "bad-operands m.graph:7"),
         ("%active =", "%active, %more =", "bad-graph m.graph:7"),
         ("return %y", "", "bad-graph m.graph"),
+        ("f32[16,64]", "f32[16,64] tied \"upp\"", "bad-operands m.graph:5"),
+        ("f32[16,64]", "f32[16,64] tied \"up\"", "bad-operands m.graph:5"),
+        ("\"down\"", "\"up\"", "bad-operands m.graph:5"),
+        ("GetAttr(%self, \"up\")", "Input(x)", "bad-operands m.graph"),
     ] {
         assert_eq!(
             Project::new(&[("m.graph", &IDEA.replace(from, to))]).json("trace m.graph").faults(),
             [want]
         );
     }
+}
+
+#[test]
+fn mixed_types_and_long_sums_give_what_pytorch_does() {
+    for (lines, last) in [
+        ("%a = Constant(i64[1] [1])\n%b = Constant(f32[1] [0.5])\n%y = cat([%a, %b])", 0.5),
+        ("%a = Constant(bool[1] [True])\n%y = add(%a, %a)", 1.0),
+        ("%a = arange(200000)\n%y = cumsum(%a, 0)", 199_999.0 * 100_000.0),
+        ("%a = Constant(f32[2] [3, inf])\n%b = cumsum(%a, 0)\n%y = select(%b, 0, 0)", 3.0),
+    ] {
+        let report =
+            Project::new(&[("m.graph", &format!("{lines}\nreturn %y"))]).json("run m.graph");
+        let values = report.json["outputs"][""]["last"].as_array().unwrap();
+        assert_eq!(values.last().unwrap(), last, "{lines}");
+    }
+}
+
+#[test]
+fn a_huge_input_buffer_or_broadcast_is_refused_before_it_is_made() {
+    for lines in [
+        "%y = Input(x) f32[1000000,1000000,100]",
+        "%y = GetAttr(%self, \"b\") f32[1000000,1000000,100] buffer",
+        "%x = Input(x) f32[1]\n%y = expand(%x, 100000000000000)",
+    ] {
+        let report =
+            Project::new(&[("m.graph", &format!("{lines}\nreturn %y"))]).json("run m.graph");
+        assert_eq!((report.status, report.faults()), (2, vec!["over-limit".to_owned()]), "{lines}");
+    }
+}
+
+#[test]
+fn logits_for_the_last_position_alone_have_no_loss() {
+    let text = "%self = Input(self) LlamaForCausalLM\n%ids = Input(input_ids) i64[1,4]\n\
+                %labels = Input(labels) i64[1,4]\n%y = full([1, 1, 8], 0, \"f32\")\nreturn %y";
+    let inputs = json!({"input_ids": [[1, 2, 3, 4]], "labels": [[1, 2, 3, 4]]}).to_string();
+    let report = Project::new(&[("m.graph", text), ("in.json", &inputs)])
+        .json("run m.graph --inputs in.json");
+    assert_eq!((report.status, &report.json["loss"]), (0, &Value::Null));
 }

@@ -38,6 +38,9 @@ fn attention(call: &Call) -> Result<Rule> {
     let (value, [_, value_heads, _, value_width]) = call.sized("value")?;
     let grouped = call.flag("enable_gqa")?;
     call.number("scale")?;
+    if call.flag("is_causal")? && call.get("attn_mask").is_some() {
+        return Err(bad_operands("`attn_mask` and `is_causal` cannot both be given"));
+    }
     for own in [key_heads, value_heads] {
         if own == 0 || if grouped { heads % own != 0 } else { heads != own } {
             return Err(bad_operands(format!(

@@ -1,5 +1,7 @@
 //! Ops that pair up elements, with broadcasting. An operand may be a plain number.
 
+use std::cmp::Ordering;
+
 use candle_core::{DType as Stored, Tensor};
 
 use super::{Call, Computed, Kernel, Op};
@@ -17,8 +19,8 @@ macro_rules! arithmetic {
         Op {
             name: $name,
             parameters: PAIR,
-            rule: |call| paired(call, PAIR, &$linearity, promoted(call, PAIR)?),
-            run: |k| apply(k, k.result_type(), $function),
+            rule: |call| paired(call, PAIR, &$linearity, promoted(call)?),
+            run: |k| calculate(k, $function),
         }
     };
 }
@@ -33,7 +35,7 @@ macro_rules! predicate {
         }
     };
     ($name:literal, $function:expr) => {
-        predicate!($name, |k| promoted(k, PAIR)?.computed(), $function)
+        predicate!($name, |k| promoted(k)?.computed(), $function)
     };
 }
 
@@ -55,7 +57,7 @@ pub const OPS: &[Op] = &[
         name: "div",
         parameters: PAIR,
         rule: |call| {
-            let dtype = Some(promoted(call, PAIR)?).filter(|dtype| dtype.is_float());
+            let dtype = Some(promoted(call)?).filter(|dtype| dtype.is_float());
             paired(call, PAIR, &[Scales, Linearity::None], dtype.unwrap_or(DType::F32))
         },
         run: |k| apply(k, Stored::F32, Tensor::broadcast_div),
@@ -65,7 +67,7 @@ pub const OPS: &[Op] = &[
         parameters: PAIR,
         rule: |call| {
             call.number("other")?;
-            paired(call, PAIR, &NONLINEAR, promoted(call, PAIR)?)
+            paired(call, PAIR, &NONLINEAR, promoted(call)?)
         },
         run: |k| {
             let x = k.value("input", Stored::F32)?;
@@ -82,7 +84,7 @@ pub const OPS: &[Op] = &[
         parameters: &["condition", "input", "other"],
         rule: |call| {
             let names = ["condition", "input", "other"];
-            paired(call, &names, &[Linearity::None; 3], promoted(call, PAIR)?)
+            paired(call, &names, &[Linearity::None; 3], promoted(call)?)
         },
         run: |k| {
             let dtype = k.result_type();
@@ -113,12 +115,18 @@ fn paired(call: &Call, names: &[&str], linearity: &[Linearity], dtype: DType) ->
     Ok(rule.gives(dtype, &dims))
 }
 
-fn apply(
-    k: &Kernel,
-    dtype: Stored,
-    function: fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>,
-) -> Computed {
+type Function = fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>;
+
+fn apply(k: &Kernel, dtype: Stored, function: Function) -> Computed {
     Ok(vec![function(&k.value("input", dtype)?, &k.value("other", dtype)?)?])
+}
+
+/// Truth values are stored as bytes, and must stay 0 or 1.
+fn calculate(k: &Kernel, function: Function) -> Computed {
+    match k.result_type() {
+        Stored::U8 => Ok(vec![apply(k, Stored::I64, function)?[0].ne(0i64)?]),
+        dtype => apply(k, dtype, function),
+    }
 }
 
 /// Sizes that cannot be broadcast are found when the operands are bound.
@@ -129,27 +137,35 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Vec<usize> {
     (1..=a.len().max(b.len())).rev().map(size).collect()
 }
 
+/// How much an operand has to say in the result's type.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Say {
+    Number,
+    Scalar,
+    Tensor,
+}
+
+fn promoted(call: &Call) -> Result<DType> {
+    let operand = |name| match call.get(name) {
+        Some(Arg::Bool(_)) => Ok((DType::Bool, Say::Number)),
+        Some(Arg::Int(_)) => Ok((DType::I64, Say::Number)),
+        Some(Arg::Float(_)) => Ok((DType::F32, Say::Number)),
+        _ => call.tensor(name).map(|x| {
+            (x.fact.dtype, if x.fact.shape.is_empty() { Say::Scalar } else { Say::Tensor })
+        }),
+    };
+    Ok(result_type(operand("input")?, operand("other")?))
+}
+
 /// As `torch.result_type`: a number or a 0-dim tensor decides only against a lower kind of type.
-fn promoted(call: &Call, names: &[&str]) -> Result<DType> {
-    let mut types = Vec::new();
-    for name in names {
-        let (dtype, weight) = match call.get(name) {
-            Some(Arg::Bool(_)) => (DType::Bool, 0),
-            Some(Arg::Int(_)) => (DType::I64, 0),
-            Some(Arg::Float(_)) => (DType::F32, 0),
-            _ => call.tensor(name).map(|x| (x.fact.dtype, 1 + x.fact.shape.len().min(1)))?,
-        };
-        types.push(((dtype.is_float(), dtype != DType::Bool, weight, dtype.size()), dtype));
+pub fn result_type(a: (DType, Say), b: (DType, Say)) -> DType {
+    let rank =
+        |(dtype, say): (DType, Say)| (dtype.is_float(), dtype != DType::Bool, say, dtype.size());
+    match rank(a).cmp(&rank(b)) {
+        Ordering::Less => b.0,
+        // Neither of f16 and bf16 holds the other, nor does either of u8 and i8.
+        Ordering::Equal if a.0 != b.0 && a.0.is_float() => DType::F32,
+        Ordering::Equal if a.0 != b.0 => DType::I16,
+        _ => a.0,
     }
-    types.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
-    Ok(match types[..] {
-        [(a, first), (b, second), ..] if a == b && first != second => {
-            if first.is_float() {
-                DType::F32
-            } else {
-                DType::I16
-            }
-        }
-        _ => types[0].1,
-    })
 }

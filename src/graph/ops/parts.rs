@@ -2,6 +2,7 @@
 
 use candle_core::Tensor;
 
+use super::binary::{Say, result_type};
 use super::{Call, Computed, Kernel, Op};
 use crate::diagnostic::{Result, words};
 use crate::graph::rule::{FactorKind, Linearity, Rule, bad_operands};
@@ -69,7 +70,8 @@ fn cat(call: &Call) -> Result<Rule> {
         rule.takes(part, &dims, Linearity::Adds)?;
     }
     dims[along] = whole;
-    Ok(rule.gives(first.dtype, &dims))
+    let promote = |a, b| result_type((a, Say::Tensor), (b, Say::Tensor));
+    Ok(rule.gives(parts.iter().map(|part| part.fact.dtype).fold(first.dtype, promote), &dims))
 }
 
 /// The lengths of the parts of a dim of `len`, as written: `chunks` of them, or of `sizes`.

@@ -5,7 +5,7 @@ use candle_core::{DType as Stored, Tensor};
 use super::{Call, Computed, Kernel, Op};
 use crate::device::DType;
 use crate::diagnostic::Result;
-use crate::graph::rule::{Linearity, Rule};
+use crate::graph::rule::{Linearity, Rule, bad_operands};
 
 macro_rules! real {
     ($name:literal, $function:expr) => {
@@ -26,7 +26,10 @@ pub const OPS: &[Op] = &[
     Op {
         name: "gelu",
         parameters: &["input", "approximate"],
-        rule: real,
+        rule: |call| match call.text("approximate")? {
+            None | Some("none" | "tanh") => real(call),
+            Some(_) => Err(bad_operands("`approximate` must be \"none\" or \"tanh\"")),
+        },
         run: |k| match k.text("approximate")? {
             Some("tanh") => on_floats(k, Tensor::gelu),
             _ => on_floats(k, Tensor::gelu_erf),

@@ -1,6 +1,6 @@
 //! Ops that reach along a dim in ways that factors cannot describe, so that it must stay whole.
 
-use candle_core::{DType as Stored, Tensor};
+use candle_core::Tensor;
 
 use super::binary::broadcast;
 use super::parts::bounds;
@@ -18,62 +18,58 @@ pub const OPS: &[Op] = &[
         rule: conv2d,
         run: convolve,
     },
-    Op {
-        name: "cumsum",
-        parameters: &["input", "dim"],
-        rule: |call| {
-            let (input, mut rule) = (call.tensor("input")?, Rule::default());
-            let dims = rule.free_except(&input.fact.shape, &[call.dim("dim", &input)?], Whole);
-            rule.takes(&input, &dims, Linearity::Scales)?;
-            Ok(rule.gives(
-                if input.fact.dtype.is_float() { input.fact.dtype } else { DType::I64 },
-                &dims,
-            ))
-        },
-        // candle sums up no integers, and f64 holds all that occur.
-        run: |k| {
-            Ok(vec![
-                k.value("input", Stored::F64)?
-                    .contiguous()?
-                    .cumsum(k.input_dim("dim")?)?
-                    .to_dtype(k.result_type())?,
-            ])
-        },
-    },
+    Op { name: "cumsum", parameters: &["input", "dim"], rule: cumsum, run: sum_up },
     // `input[..., a, b, ...]`, with the first of `indices` on `dim`.
     Op { name: "index", parameters: &["input", "indices", "dim"], rule: index, run: look_up },
     // `input` with a slice of it replaced by `src`.
     Op {
         name: "slice_scatter",
         parameters: &["input", "src", "dim", "start", "end"],
-        rule: |call| {
-            let (input, mut rule) = (call.tensor("input")?, Rule::default());
-            let along = call.dim("dim", &input)?;
-            let ((start, end, _), dims) = (
-                bounds(call, input.fact.shape[along])?,
-                rule.free_except(&input.fact.shape, &[along], Whole),
-            );
-            let mut part = dims.clone();
-            part[along] = rule.dim(end - start, Whole);
-            rule.takes(&input, &dims, Linearity::Adds)?;
-            rule.takes(&call.tensor("src")?, &part, Linearity::Adds)?;
-            Ok(rule.gives(input.fact.dtype, &dims))
-        },
-        run: |k| {
-            let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
-            let (start, end, _) = bounds(k, x.dim(dim)?)?;
-            let parts = [
-                x.narrow(dim, 0, start)?,
-                k.value("src", x.dtype())?,
-                x.narrow(dim, end, x.dim(dim)? - end)?,
-            ];
-            Ok(vec![Tensor::cat(
-                &parts.iter().filter(|part| part.elem_count() > 0).collect::<Vec<_>>(),
-                dim,
-            )?])
-        },
+        rule: slice_scatter,
+        run: replace_slice,
     },
 ];
+
+fn cumsum(call: &Call) -> Result<Rule> {
+    let (input, mut rule) = (call.tensor("input")?, Rule::default());
+    let dims = rule.free_except(&input.fact.shape, &[call.dim("dim", &input)?], Whole);
+    rule.takes(&input, &dims, Linearity::Scales)?;
+    let dtype = if input.fact.dtype.is_float() { input.fact.dtype } else { DType::I64 };
+    Ok(rule.gives(dtype, &dims))
+}
+
+/// Each round doubles how far back a sum reaches. candle's own multiplies by a triangle of ones,
+/// which takes the square of the length in memory and spreads an infinity as NaNs.
+fn sum_up(k: &Kernel) -> Computed {
+    let (mut sums, dim) = (k.value("input", k.result_type())?, k.input_dim("dim")?);
+    let (len, mut reach) = (sums.dim(dim)?, 1);
+    while reach < len {
+        sums = (&sums + sums.narrow(dim, 0, len - reach)?.pad_with_zeros(dim, reach, 0)?)?;
+        reach *= 2;
+    }
+    Ok(vec![sums])
+}
+
+fn slice_scatter(call: &Call) -> Result<Rule> {
+    let (input, mut rule) = (call.tensor("input")?, Rule::default());
+    let along = call.dim("dim", &input)?;
+    let (start, end, _) = bounds(call, input.fact.shape[along])?;
+    let dims = rule.free_except(&input.fact.shape, &[along], Whole);
+    let mut part = dims.clone();
+    part[along] = rule.dim(end - start, Whole);
+    rule.takes(&input, &dims, Linearity::Adds)?;
+    rule.takes(&call.tensor("src")?, &part, Linearity::Adds)?;
+    Ok(rule.gives(input.fact.dtype, &dims))
+}
+
+fn replace_slice(k: &Kernel) -> Computed {
+    let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+    let (start, end, _) = bounds(k, x.dim(dim)?)?;
+    let (before, after) = (x.narrow(dim, 0, start)?, x.narrow(dim, end, x.dim(dim)? - end)?);
+    let mut parts = vec![before, k.value("src", x.dtype())?, after];
+    parts.retain(|part| part.elem_count() > 0);
+    Ok(vec![Tensor::cat(&parts, dim)?])
+}
 
 /// Stride, padding, dilation and groups. Each is the same on both sides of the window.
 fn settings(call: &Call) -> Result<[usize; 4]> {
@@ -101,11 +97,8 @@ fn conv2d(call: &Call) -> Result<Rule> {
         (call.sized("input")?, call.sized("weight")?);
     let ([stride, padding, dilation, groups], mut rule) = (settings(call)?, Rule::default());
     let places = |size: usize, window: usize| {
-        Some(
-            (size + 2 * padding).checked_sub(window.checked_sub(1)?.checked_mul(dilation)? + 1)?
-                / stride
-                + 1,
-        )
+        let span = window.checked_sub(1)?.checked_mul(dilation)?.checked_add(1)?;
+        Some((size + 2 * padding).checked_sub(span)? / stride + 1)
     };
     let fits = each.checked_mul(groups) == Some(channels) && outputs.is_multiple_of(groups);
     let (down, across) =
@@ -158,13 +151,10 @@ fn look_up(k: &Kernel) -> Computed {
     let shape = indices.iter().fold(Vec::new(), |shape, own| broadcast(&shape, own.dims()));
     let mut flat = vec![0u32; shape.iter().product()];
     for (own, &len) in indices.iter().zip(&x.dims()[first..]) {
-        for (place, index) in
-            flat.iter_mut().zip(own.broadcast_as(&shape[..])?.flatten_all()?.to_vec1::<i64>()?)
-        {
-            *place = *place * len as u32
-                + python_index(index, len)
-                    .ok_or(format!("index {index} lies outside a dim of {len}"))?
-                    as u32;
+        let own = own.broadcast_as(&shape[..])?.flatten_all()?.to_vec1::<i64>()?;
+        for (place, index) in flat.iter_mut().zip(own) {
+            let outside = || format!("index {index} lies outside a dim of {len}");
+            *place = *place * len as u32 + python_index(index, len).ok_or_else(outside)? as u32;
         }
     }
     let (before, after) = (&x.dims()[..first], &x.dims()[first + indices.len()..]);
