@@ -1,11 +1,10 @@
 //! BERT, with the module paths that transformers gives it.
 
-use super::layers::{
-    Activation, Dropout, Embedding, LayerNorm, Linear, merge_heads, positions, split_heads,
-};
-use super::{Architecture, ModelCard, Roles};
+use super::common::{self, Keys};
+use super::layers::{Activation, Dropout, Linear, merge_heads, positions, split_heads};
+use super::{Architecture, Roles};
 use crate::args;
-use crate::device::DType;
+
 use crate::diagnostic::Result;
 use crate::graph::{ATTENTION, Args, Module, Node, Tracer};
 
@@ -13,11 +12,28 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     model_type: "bert",
     classes: ["BertForMaskedLM", "BertModel"],
     inputs: &["input_ids", "attention_mask", "token_type_ids"],
-    build: |card, has_head| {
+    keys: Keys {
+        layers: ("num_hidden_layers", 12),
+        hidden: ("hidden_size", 768),
+        heads: ("num_attention_heads", 12),
+        inner: ("intermediate_size", Some(3072)),
+        activation: ("hidden_act", Activation::Gelu),
+        norm_eps: ("layer_norm_eps", 1e-12),
+        vocab: 30522,
+        tied: true,
+    },
+    build: |card, common, has_head| {
+        card.refuse_flag("is_decoder")?;
+        let is_absolute = |kind: &serde_json::Value| (kind == "absolute").then_some(());
+        card.read("position_embedding_type", (), "absolute", is_absolute)?;
+        let own = Own {
+            positions: card.size("max_position_embeddings", 512)?,
+            token_types: card.size("type_vocab_size", 2)?,
+            head_dim: common.shared_head_dim(card)?,
+        };
         let forward = if has_head { masked_lm } else { pooled_model };
-        Ok(Box::new(
-            Config::read(card)?.module(ARCHITECTURE.classes[usize::from(!has_head)], forward),
-        ))
+        let class = ARCHITECTURE.classes[usize::from(!has_head)];
+        Ok(Box::new(Config { common, own }.module(class, forward)))
     },
     is_causal: false,
     roles: &Roles {
@@ -31,19 +47,13 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
+type Config = common::Config<Own>;
+
 #[derive(Clone, Copy)]
-struct Config {
-    dtype: DType,
-    vocab: usize,
+struct Own {
     positions: usize,
     token_types: usize,
-    hidden: usize,
-    intermediate: usize,
-    layers: usize,
     head_dim: usize,
-    activation: Activation,
-    norm: LayerNorm,
-    tied: bool,
 }
 
 type Forward = fn(&Config, &mut Tracer, &Args) -> Result<Vec<Node>>;
@@ -62,66 +72,39 @@ impl Module for Part {
 }
 
 impl Config {
-    /// Absent keys get the defaults of transformers' `BertConfig`.
-    fn read(card: &ModelCard) -> Result<Self> {
-        card.refuse_flag("is_decoder")?;
-        card.read("position_embedding_type", (), "absolute", |kind| {
-            (kind == "absolute").then_some(())
-        })?;
-        let (dtype, hidden) = (card.dtype()?, card.size("hidden_size", 768)?);
-        Ok(Self {
-            dtype,
-            vocab: card.size("vocab_size", 30522)?,
-            positions: card.size("max_position_embeddings", 512)?,
-            token_types: card.size("type_vocab_size", 2)?,
-            hidden,
-            intermediate: card.size("intermediate_size", 3072)?,
-            layers: card.size("num_hidden_layers", 12)?,
-            head_dim: card.head_dim(hidden, "num_attention_heads", 12)?,
-            activation: Activation::read(card, "hidden_act", Activation::Gelu)?,
-            norm: LayerNorm { width: hidden, eps: card.number("layer_norm_eps", 1e-12)?, dtype },
-            tied: card.flag("tie_word_embeddings", true)?,
-        })
-    }
-
     fn module(&self, class: &'static str, forward: Forward) -> Part {
         Part(*self, class, forward)
     }
 
-    fn linear(&self, inputs: usize, outputs: usize) -> Linear {
-        Linear { inputs, outputs, bias: true, dtype: self.dtype, tied_to: None }
+    fn dense(&self, inputs: usize, outputs: usize) -> Linear {
+        self.linear(inputs, outputs, true)
     }
 }
 
 fn masked_lm(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [hidden] = t.child("bert", &c.module("BertModel", model), args.clone())?;
     let head = c.module("BertOnlyMLMHead", |c, t, args| {
-        Ok(t.child::<1>(
-            "predictions",
-            &c.module("BertLMPredictionHead", predictions),
-            args.clone(),
-        )?
-        .into())
+        let head = c.module("BertLMPredictionHead", predictions);
+        Ok(t.child::<1>("predictions", &head, args.clone())?.into())
     });
     Ok(t.child::<1>("cls", &head, args![hidden])?.into())
 }
 
 fn predictions(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let transform = c.module("BertPredictionHeadTransform", |c, t, args| {
-        let [x] = t.child("dense", &c.linear(c.hidden, c.hidden), args.clone())?;
+        let [x] = t.child("dense", &c.dense(c.hidden, c.hidden), args.clone())?;
         let [x] = t.child("transform_act_fn", &c.activation, args![x])?;
-        Ok(t.child::<1>("LayerNorm", &c.norm, args![x])?.into())
+        Ok(t.child::<1>("LayerNorm", &c.layer_norm(), args![x])?.into())
     });
     let [x] = t.child("transform", &transform, args.clone())?;
-    let tied_to = c.tied.then_some("bert.embeddings.word_embeddings.weight");
-    Ok(t.child::<1>("decoder", &Linear { tied_to, ..c.linear(c.hidden, c.vocab) }, args![x])?
-        .into())
+    let decoder = c.head("bert.embeddings.word_embeddings.weight", true);
+    Ok(t.child::<1>("decoder", &decoder, args![x])?.into())
 }
 
 fn pooled_model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let pooler = c.module("BertPooler", |c, t, args| {
         let [first] = t.method(args.nodes::<1>()?[0], "select", args![1, 0])?;
-        let [x] = t.child("dense", &c.linear(c.hidden, c.hidden), args![first])?;
+        let [x] = t.child("dense", &c.dense(c.hidden, c.hidden), args![first])?;
         Ok(t.child::<1>("activation", &Activation::Tanh, args![x])?.into())
     });
     let hidden = model(c, t, args)?[0];
@@ -149,14 +132,17 @@ fn model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
 
 fn embeddings(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [ids, types] = args.nodes()?;
-    let table = |entries| Embedding { entries, width: c.hidden, dtype: c.dtype };
-    let [words] = t.child("word_embeddings", &table(c.vocab), args![ids])?;
-    let [types] = t.child("token_type_embeddings", &table(c.token_types), args![types])?;
+
+    let [words] = t.child("word_embeddings", &c.table(c.vocab), args![ids])?;
+    let [types] = t.child("token_type_embeddings", &c.table(c.own.token_types), args![types])?;
     let [x] = t.apply("add", args![words, types])?;
-    let [places] =
-        t.child("position_embeddings", &table(c.positions), args![positions(t.shape(ids)[1])])?;
+    let [places] = t.child(
+        "position_embeddings",
+        &c.table(c.own.positions),
+        args![positions(t.shape(ids)[1])],
+    )?;
     let [x] = t.apply("add", args![x, places])?;
-    let [x] = t.child("LayerNorm", &c.norm, args![x])?;
+    let [x] = t.child("LayerNorm", &c.layer_norm(), args![x])?;
     Ok(t.child::<1>("dropout", &Dropout, args![x])?.into())
 }
 
@@ -168,7 +154,7 @@ fn layer(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
             .into())
     });
     let intermediate = c.module("BertIntermediate", |c, t, args| {
-        let [x] = t.child("dense", &c.linear(c.hidden, c.intermediate), args.clone())?;
+        let [x] = t.child("dense", &c.dense(c.hidden, c.inner), args.clone())?;
         Ok(t.child::<1>("intermediate_act_fn", &c.activation, args![x])?.into())
     });
     let [x] = t.child("attention", &attention, args.clone())?;
@@ -179,8 +165,8 @@ fn layer(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
 fn self_attention(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [x, mask] = args.nodes()?;
     let [q, k, v] = ["query", "key", "value"].map(|name| {
-        let [flat] = t.child(name, &c.linear(c.hidden, c.hidden), args![x])?;
-        split_heads(t, flat, c.head_dim)
+        let [flat] = t.child(name, &c.dense(c.hidden, c.hidden), args![x])?;
+        split_heads(t, flat, c.own.head_dim)
     });
     let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask])?;
     Ok(vec![merge_heads(t, y)?])
@@ -188,8 +174,8 @@ fn self_attention(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> 
 
 fn output(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [x, residual] = args.nodes()?;
-    let [x] = t.child("dense", &c.linear(t.shape(x)[2], c.hidden), args![x])?;
+    let [x] = t.child("dense", &c.dense(t.shape(x)[2], c.hidden), args![x])?;
     let [x] = t.child("dropout", &Dropout, args![x])?;
     let [x] = t.apply("add", args![x, residual])?;
-    Ok(t.child::<1>("LayerNorm", &c.norm, args![x])?.into())
+    Ok(t.child::<1>("LayerNorm", &c.layer_norm(), args![x])?.into())
 }

@@ -40,6 +40,7 @@ impl ModelCard {
         self.get("vocab_size")?.as_u64()?.try_into().ok()
     }
 
+    /// As written, for an architecture that we do not know.
     pub fn layers(&self) -> Option<usize> {
         LAYER_KEYS.iter().find_map(|key| self.get(key)?.as_u64()?.try_into().ok())
     }
@@ -81,17 +82,6 @@ impl ModelCard {
     pub(super) fn nullable_size(&self, key: &str, default: usize) -> Result<Option<usize>> {
         let is_null = self.json.get(key).is_some_and(Value::is_null);
         (!is_null).then(|| self.size(key, default)).transpose()
-    }
-
-    /// `hidden`, shared among the heads that `key` counts.
-    pub(super) fn head_dim(&self, hidden: usize, key: &str, default: usize) -> Result<usize> {
-        match self.size(key, default)? {
-            heads if hidden.is_multiple_of(heads) => Ok(hidden / heads),
-            heads => Err(self.invalid(
-                key,
-                format!("a hidden size of {hidden} does not divide into {heads} heads"),
-            )),
-        }
     }
 
     /// For an option that would make it another model.

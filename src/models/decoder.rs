@@ -4,15 +4,16 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use serde_json::Value;
 
-use super::layers::{Activation, Embedding, Linear, merge_heads, positions, unflatten_heads};
+use super::common::{self, Common, Keys};
+use super::layers::{Activation, merge_heads, positions, unflatten_heads};
 use super::{Architecture, ModelCard, Roles};
 use crate::args;
-use crate::device::DType;
+
 use crate::diagnostic::Result;
 use crate::graph::{ATTENTION, Arg, Args, Module, Node, Tracer};
 
 macro_rules! relative {
-    ($family:ident, $model_type:literal) => {
+    ($family:ident, $model_type:literal, vocab = $vocab:literal, inner = $inner:literal) => {
         Architecture {
             model_type: $model_type,
             classes: [
@@ -20,8 +21,18 @@ macro_rules! relative {
                 concat!(stringify!($family), "Model"),
             ],
             inputs: &["input_ids", "attention_mask"],
-            build: |card, has_head| {
-                let config = Config::read(card, Family::$family)?;
+            keys: Keys {
+                layers: ("num_hidden_layers", 32),
+                hidden: ("hidden_size", 4096),
+                heads: ("num_attention_heads", 32),
+                inner: ("intermediate_size", Some($inner)),
+                activation: ("hidden_act", Activation::Silu),
+                norm_eps: ("rms_norm_eps", 1e-6),
+                vocab: $vocab,
+                tied: false,
+            },
+            build: |card, common, has_head| {
+                let config = Config { common, own: Own::read(card, &common, Family::$family)? };
                 Ok(if has_head {
                     Box::new(ForCausalLm(Model(config)))
                 } else {
@@ -34,10 +45,11 @@ macro_rules! relative {
     };
 }
 
-pub(super) const LLAMA: Architecture = relative!(Llama, "llama");
-pub(super) const MISTRAL: Architecture = relative!(Mistral, "mistral");
-pub(super) const QWEN2: Architecture = relative!(Qwen2, "qwen2");
-pub(super) const QWEN3: Architecture = relative!(Qwen3, "qwen3");
+pub(super) const LLAMA: Architecture = relative!(Llama, "llama", vocab = 32000, inner = 11008);
+pub(super) const MISTRAL: Architecture =
+    relative!(Mistral, "mistral", vocab = 32000, inner = 14336);
+pub(super) const QWEN2: Architecture = relative!(Qwen2, "qwen2", vocab = 151936, inner = 22016);
+pub(super) const QWEN3: Architecture = relative!(Qwen3, "qwen3", vocab = 151936, inner = 22016);
 
 const ROLES: Roles = Roles {
     embedding: "**.embed_tokens",
@@ -74,39 +86,32 @@ struct Classes {
     rotary: String,
 }
 
-struct Config {
+type Config = common::Config<Own>;
+
+struct Own {
     classes: Classes,
-    dtype: DType,
-    vocab: usize,
-    hidden: usize,
-    intermediate: usize,
-    heads: usize,
     kv_heads: usize,
     head_dim: usize,
     /// For each layer, how many tokens a query sees, if not all before it.
     windows: Vec<Option<usize>>,
-    activation: Activation,
-    norm_eps: f64,
     rope_theta: f64,
     rope_scaling: Option<Arg>,
     qkv_bias: bool,
     output_bias: bool,
     mlp_bias: bool,
     has_head_norms: bool,
-    tied: bool,
 }
 
-impl Config {
+impl Own {
     /// Absent keys get the defaults of the family's config class in transformers.
-    fn read(card: &ModelCard, family: Family) -> Result<Self> {
+    fn read(card: &ModelCard, common: &Common, family: Family) -> Result<Self> {
         use Family::*;
 
-        let (hidden, heads) =
-            (card.size("hidden_size", 4096)?, card.size("num_attention_heads", 32)?);
-        let (vocab, intermediate, kv_heads) = match family {
-            Llama => (32000, 11008, heads),
-            Mistral => (32000, 14336, 8),
-            Qwen2 | Qwen3 => (151936, 22016, 32),
+        let heads = common.heads;
+        let kv_heads = match family {
+            Llama => heads,
+            Mistral => 8,
+            Qwen2 | Qwen3 => 32,
         };
         let kv_heads = card.nullable_size("num_key_value_heads", kv_heads)?.unwrap_or(heads);
         if heads % kv_heads != 0 {
@@ -133,36 +138,23 @@ impl Config {
         .map(|part| format!("{family:?}{part}"));
         Ok(Self {
             classes: Classes { causal_lm, model, layer, attention, mlp, norm, rotary },
-            dtype: card.dtype()?,
-            vocab: card.size("vocab_size", vocab)?,
-            hidden,
-            intermediate: card.size("intermediate_size", intermediate)?,
-            heads,
             kv_heads,
             head_dim: match card.get("head_dim") {
-                None if family != Qwen3 => card.head_dim(hidden, "num_attention_heads", heads)?,
+                None if family != Qwen3 => common.shared_head_dim(card)?,
                 _ => card.size("head_dim", 128)?,
             },
-            windows: windows(card, family)?,
-            activation: Activation::read(card, "hidden_act", Activation::Silu)?,
-            norm_eps: card.number("rms_norm_eps", 1e-6)?,
+            windows: windows(card, family, common.layers)?,
             rope_theta: inner_theta.map_or_else(|| card.number("rope_theta", 10000.0), Ok)?,
             rope_scaling: rope.and_then(scaling),
             qkv_bias: attention_bias || family == Qwen2,
             output_bias: attention_bias,
             mlp_bias: family == Llama && card.flag("mlp_bias", false)?,
             has_head_norms: family == Qwen3,
-            tied: card.flag("tie_word_embeddings", false)?,
         })
-    }
-
-    fn linear(&self, inputs: usize, outputs: usize, bias: bool) -> Linear {
-        Linear { inputs, outputs, bias, dtype: self.dtype, tied_to: None }
     }
 }
 
-fn windows(card: &ModelCard, family: Family) -> Result<Vec<Option<usize>>> {
-    let layers = card.size("num_hidden_layers", 32)?;
+fn windows(card: &ModelCard, family: Family, layers: usize) -> Result<Vec<Option<usize>>> {
     let is_qwen = matches!(family, Family::Qwen2 | Family::Qwen3);
     if family != Family::Mistral && !(is_qwen && card.flag("use_sliding_window", false)?) {
         return Ok(vec![None; layers]);
@@ -190,16 +182,13 @@ struct ForCausalLm(Model);
 
 impl Module for ForCausalLm {
     fn class(&self) -> &str {
-        &self.0.0.classes.causal_lm
+        &self.0.0.own.classes.causal_lm
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let model @ Model(c) = &self.0;
         let [hidden] = t.child("model", model, args.clone())?;
-        let head = Linear {
-            tied_to: c.tied.then_some("model.embed_tokens.weight"),
-            ..c.linear(c.hidden, c.vocab, false)
-        };
+        let head = c.head("model.embed_tokens.weight", false);
         Ok(t.child::<1>("lm_head", &head, args![hidden])?.into())
     }
 }
@@ -208,15 +197,15 @@ struct Model(Config);
 
 impl Module for Model {
     fn class(&self) -> &str {
-        &self.0.classes.model
+        &self.0.own.classes.model
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [ids, padding]) = (&self.0, args.nodes()?);
-        let embedding = Embedding { entries: c.vocab, width: c.hidden, dtype: c.dtype };
-        let [mut x] = t.child("embed_tokens", &embedding, args![ids])?;
+
+        let [mut x] = t.child("embed_tokens", &c.table(c.vocab), args![ids])?;
         let mut masks = HashMap::new();
-        for &window in &c.windows {
+        for &window in &c.own.windows {
             if let Entry::Vacant(slot) = masks.entry(window) {
                 let args = window.map_or(args![padding], |window| args![padding; window = window]);
                 slot.insert(t.function::<1>("causal_mask", args)?[0]);
@@ -224,7 +213,7 @@ impl Module for Model {
         }
         let args = args![; position_ids = positions(t.shape(ids)[1])];
         let rotary = t.child::<2>("rotary_emb", &Rotary(c), args)?;
-        for (index, window) in c.windows.iter().enumerate() {
+        for (index, window) in c.own.windows.iter().enumerate() {
             let args = args![x; attention_mask = masks[window], position_embeddings = rotary];
             [x] = t.layer(&format!("layers.{index}"), &Layer(c), args)?;
         }
@@ -236,7 +225,7 @@ struct Layer<'a>(&'a Config);
 
 impl Module for Layer<'_> {
     fn class(&self) -> &str {
-        &self.0.classes.layer
+        &self.0.own.classes.layer
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -255,35 +244,34 @@ struct Attention<'a>(&'a Config);
 
 impl Module for Attention<'_> {
     fn class(&self) -> &str {
-        &self.0.classes.attention
+        &self.0.own.classes.attention
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [x, mask, cos, sin]) = (self.0, args.nodes()?);
         let mut project = |name, heads, norm: Option<&str>| -> Result<Node> {
-            let [flat] =
-                t.child(name, &c.linear(c.hidden, heads * c.head_dim, c.qkv_bias), args![x])?;
-            let mut split = unflatten_heads(t, flat, c.head_dim)?;
-            if let Some(norm) = norm.filter(|_| c.has_head_norms) {
+            let [flat] = t.child(
+                name,
+                &c.linear(c.hidden, heads * c.own.head_dim, c.own.qkv_bias),
+                args![x],
+            )?;
+            let mut split = unflatten_heads(t, flat, c.own.head_dim)?;
+            if let Some(norm) = norm.filter(|_| c.own.has_head_norms) {
                 [split] = t.child(norm, &Norm(c), args![split])?;
             }
             t.method(split, "transpose", args![1, 2]).map(|[by_head]| by_head)
         };
         let (q, k, v) = (
             project("q_proj", c.heads, Some("q_norm"))?,
-            project("k_proj", c.kv_heads, Some("k_norm"))?,
-            project("v_proj", c.kv_heads, None)?,
+            project("k_proj", c.own.kv_heads, Some("k_norm"))?,
+            project("v_proj", c.own.kv_heads, None)?,
         );
         let [q] = t.function("apply_rotary", args![q, cos, sin])?;
         let [k] = t.function("apply_rotary", args![k, cos, sin])?;
         let [y] = t.function(ATTENTION, args![q, k, v; attn_mask = mask, enable_gqa = true])?;
         let y = merge_heads(t, y)?;
-        Ok(t.child::<1>(
-            "o_proj",
-            &c.linear(c.heads * c.head_dim, c.hidden, c.output_bias),
-            args![y],
-        )?
-        .into())
+        let output = c.linear(c.heads * c.own.head_dim, c.hidden, c.own.output_bias);
+        Ok(t.child::<1>("o_proj", &output, args![y])?.into())
     }
 }
 
@@ -291,22 +279,18 @@ struct Mlp<'a>(&'a Config);
 
 impl Module for Mlp<'_> {
     fn class(&self) -> &str {
-        &self.0.classes.mlp
+        &self.0.own.classes.mlp
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [x]) = (self.0, args.nodes()?);
-        let widen = c.linear(c.hidden, c.intermediate, c.mlp_bias);
+        let widen = c.linear(c.hidden, c.inner, c.own.mlp_bias);
         let [gate] = t.child("gate_proj", &widen, args![x])?;
         let [gate] = t.child("act_fn", &c.activation, args![gate])?;
         let [up] = t.child("up_proj", &widen, args![x])?;
         let [gated] = t.apply("mul", args![gate, up])?;
-        Ok(t.child::<1>(
-            "down_proj",
-            &c.linear(c.intermediate, c.hidden, c.mlp_bias),
-            args![gated],
-        )?
-        .into())
+        let narrow = c.linear(c.inner, c.hidden, c.own.mlp_bias);
+        Ok(t.child::<1>("down_proj", &narrow, args![gated])?.into())
     }
 }
 
@@ -314,7 +298,7 @@ struct Norm<'a>(&'a Config);
 
 impl Module for Norm<'_> {
     fn class(&self) -> &str {
-        &self.0.classes.norm
+        &self.0.own.classes.norm
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -329,14 +313,14 @@ struct Rotary<'a>(&'a Config);
 
 impl Module for Rotary<'_> {
     fn class(&self) -> &str {
-        &self.0.classes.rotary
+        &self.0.own.classes.rotary
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [positions]) = (self.0, args.nodes()?);
-        let mut args =
-            args![positions; dim = c.head_dim, dtype = c.dtype.short(), theta = c.rope_theta];
-        if let Some(scaling) = &c.rope_scaling {
+        let (dim, theta) = (c.own.head_dim, c.own.rope_theta);
+        let mut args = args![positions; dim = dim, dtype = c.dtype.short(), theta = theta];
+        if let Some(scaling) = &c.own.rope_scaling {
             args = args.named("scaling", scaling.clone());
         }
         Ok(t.function::<2>("rotary_tables", args)?.into())

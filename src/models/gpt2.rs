@@ -1,9 +1,8 @@
 //! GPT-2, with the module paths that transformers gives it.
 
-use super::layers::{
-    Activation, Dropout, Embedding, LayerNorm, Linear, merge_heads, positions, split_heads,
-};
-use super::{Architecture, ModelCard, Roles};
+use super::common::{self, Keys};
+use super::layers::{Activation, Dropout, merge_heads, positions, split_heads};
+use super::{Architecture, Roles};
 use crate::args;
 use crate::device::DType;
 use crate::diagnostic::Result;
@@ -13,8 +12,25 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     model_type: "gpt2",
     classes: ["GPT2LMHeadModel", "GPT2Model"],
     inputs: &["input_ids", "attention_mask"],
-    build: |card, has_head| {
-        let config = Config::read(card)?;
+    keys: Keys {
+        layers: ("n_layer", 12),
+        hidden: ("n_embd", 768),
+        heads: ("n_head", 12),
+        inner: ("n_inner", None),
+        activation: ("activation_function", Activation::GeluTanh),
+        norm_eps: ("layer_norm_epsilon", 1e-5),
+        vocab: 50257,
+        tied: true,
+    },
+    build: |card, common, has_head| {
+        card.refuse_flag("add_cross_attention")?;
+        let own = Own {
+            positions: card.size("n_positions", 1024)?,
+            head_dim: common.shared_head_dim(card)?,
+            scales_by_width: card.flag("scale_attn_weights", true)?,
+            scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx", false)?,
+        };
+        let config = Config { common, own };
         Ok(if has_head { Box::new(LmHeadModel(config)) } else { Box::new(Model(config)) })
     },
     is_causal: true,
@@ -29,43 +45,17 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
+type Config = common::Config<Own>;
+
 #[derive(Clone, Copy)]
-struct Config {
-    dtype: DType,
-    vocab: usize,
+struct Own {
     positions: usize,
-    hidden: usize,
-    inner: usize,
-    layers: usize,
     head_dim: usize,
-    activation: Activation,
-    norm: LayerNorm,
     scales_by_width: bool,
     scales_by_layer: bool,
-    tied: bool,
 }
 
 impl Config {
-    /// Absent keys get the defaults of transformers' `GPT2Config`.
-    fn read(card: &ModelCard) -> Result<Self> {
-        card.refuse_flag("add_cross_attention")?;
-        let (dtype, hidden) = (card.dtype()?, card.size("n_embd", 768)?);
-        Ok(Self {
-            dtype,
-            vocab: card.size("vocab_size", 50257)?,
-            positions: card.size("n_positions", 1024)?,
-            hidden,
-            inner: card.size("n_inner", 4 * hidden)?,
-            layers: card.size("n_layer", 12)?,
-            head_dim: card.head_dim(hidden, "n_head", 12)?,
-            activation: Activation::read(card, "activation_function", Activation::GeluTanh)?,
-            norm: LayerNorm { width: hidden, eps: card.number("layer_norm_epsilon", 1e-5)?, dtype },
-            scales_by_width: card.flag("scale_attn_weights", true)?,
-            scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx", false)?,
-            tied: card.flag("tie_word_embeddings", true)?,
-        })
-    }
-
     fn conv(&self, inputs: usize, outputs: usize) -> Conv1d {
         Conv1d { inputs, outputs, dtype: self.dtype }
     }
@@ -81,9 +71,7 @@ impl Module for LmHeadModel {
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let c = self.0;
         let [hidden] = t.child("transformer", &Model(c), args.clone())?;
-        let tied_to = c.tied.then_some("transformer.wte.weight");
-        let head =
-            Linear { inputs: c.hidden, outputs: c.vocab, bias: false, dtype: c.dtype, tied_to };
+        let head = c.head("transformer.wte.weight", false);
         Ok(t.child::<1>("lm_head", &head, args![hidden])?.into())
     }
 }
@@ -97,9 +85,10 @@ impl Module for Model {
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [ids, padding]) = (&self.0, args.nodes()?);
-        let table = |entries| Embedding { entries, width: c.hidden, dtype: c.dtype };
-        let [tokens] = t.child("wte", &table(c.vocab), args![ids])?;
-        let [places] = t.child("wpe", &table(c.positions), args![positions(t.shape(ids)[1])])?;
+
+        let [tokens] = t.child("wte", &c.table(c.vocab), args![ids])?;
+        let [places] =
+            t.child("wpe", &c.table(c.own.positions), args![positions(t.shape(ids)[1])])?;
         let [x] = t.apply("add", args![tokens, places])?;
         let [mask] = t.function("causal_mask", args![padding])?;
         let [mut x] = t.child("drop", &Dropout, args![x])?;
@@ -107,7 +96,7 @@ impl Module for Model {
             [x] =
                 t.layer(&format!("h.{index}"), &Block(c, index), args![x; attention_mask = mask])?;
         }
-        Ok(t.child::<1>("ln_f", &c.norm, args![x])?.into())
+        Ok(t.child::<1>("ln_f", &c.layer_norm(), args![x])?.into())
     }
 }
 
@@ -120,11 +109,11 @@ impl Module for Block<'_> {
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [x, mask]) = (self.0, args.nodes()?);
-        let [normed] = t.child("ln_1", &c.norm, args![x])?;
+        let [normed] = t.child("ln_1", &c.layer_norm(), args![x])?;
         let [attended] =
             t.child("attn", &Attention(c, self.1), args![normed; attention_mask = mask])?;
         let [x] = t.apply("add", args![attended, x])?;
-        let [normed] = t.child("ln_2", &c.norm, args![x])?;
+        let [normed] = t.child("ln_2", &c.layer_norm(), args![x])?;
         let [mixed] = t.child("mlp", &Mlp(c), args![normed])?;
         Ok(t.apply::<1>("add", args![x, mixed])?.into())
     }
@@ -142,9 +131,9 @@ impl Module for Attention<'_> {
         let [fused] = t.child("c_attn", &c.conv(c.hidden, 3 * c.hidden), args![x])?;
         let [q, k, v] = t
             .method::<3>(fused, "chunk", args![3; dim = 2])?
-            .map(|flat| split_heads(t, flat, c.head_dim));
-        let by_width = if c.scales_by_width { (c.head_dim as f64).powf(-0.5) } else { 1.0 };
-        let scale = by_width / if c.scales_by_layer { *layer as f64 + 1.0 } else { 1.0 };
+            .map(|flat| split_heads(t, flat, c.own.head_dim));
+        let by_width = if c.own.scales_by_width { (c.own.head_dim as f64).powf(-0.5) } else { 1.0 };
+        let scale = by_width / if c.own.scales_by_layer { *layer as f64 + 1.0 } else { 1.0 };
         let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask, scale = scale])?;
         let y = merge_heads(t, y)?;
         let [y] = t.child("c_proj", &c.conv(c.hidden, c.hidden), args![y])?;

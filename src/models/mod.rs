@@ -3,6 +3,7 @@
 mod bert;
 mod card;
 mod checkpoint;
+mod common;
 mod decoder;
 mod exported;
 mod gpt2;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use card::ModelCard;
 pub use checkpoint::{Checkpoint, Chunk, INDEX, SINGLE, StoredTensor, elements, files_in_index};
+use common::{Common, Keys};
 use exported::Exported;
 pub use loss::{LABELS, LOSS, Loss};
 pub use run::{RANDOM, RunConfig};
@@ -112,7 +114,10 @@ impl Model {
 
     pub fn layers(&self) -> Option<usize> {
         match self {
-            Self::Card(card) => card.layers(),
+            Self::Card(card) => match named(card.class()) {
+                Some((own, _)) => card.size(own.keys.layers.0, own.keys.layers.1).ok(),
+                None => card.layers(),
+            },
             Self::Graph(graph) | Self::Exported(_, graph) => graph.layers(),
         }
     }
@@ -176,18 +181,22 @@ fn only_built_in(what: &str) -> Diagnostic {
         .help("remove that setting")
 }
 
+/// Makes the class with a head, or else the one without.
+type Build = fn(&ModelCard, Common, bool) -> Result<Box<dyn Module>>;
+
 struct Architecture {
     model_type: &'static str,
     /// The class with a language-model head, and the one without.
     classes: [&'static str; 2],
     inputs: &'static [&'static str],
-    build: fn(&ModelCard, bool) -> Result<Box<dyn Module>>,
+    keys: Keys,
+    build: Build,
     /// Whether each position predicts the next label, rather than its own.
     is_causal: bool,
     roles: &'static Roles,
 }
 
-const ARCHITECTURES: [Architecture; 6] = [
+static ARCHITECTURES: [Architecture; 6] = [
     decoder::LLAMA,
     decoder::MISTRAL,
     decoder::QWEN2,
@@ -216,7 +225,7 @@ fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
 
 fn trace(card: &ModelCard, Feed { batch, length, loss }: Feed) -> Result<Graph> {
     let ((own, has_head), shape) = (architecture(card)?, [batch, length]);
-    let model = (own.build)(card, has_head)?;
+    let model = (own.build)(card, own.keys.read(card)?, has_head)?;
     let names = own.inputs.iter().chain(loss.map(|_| &LABELS));
     let inputs: Vec<_> = names.map(|&name| (name, DType::I64, &shape[..])).collect();
     match loss {

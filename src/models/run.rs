@@ -1,6 +1,6 @@
 //! `[run]`: which weights a run uses, and how a large model is made small enough to run.
 
-use super::ModelCard;
+use super::{ModelCard, architecture};
 use crate::config::Section;
 use crate::diagnostic::{Located, Problems, Result, words};
 
@@ -34,31 +34,19 @@ impl RunConfig {
         tp: usize,
     ) -> Result<Option<(ModelCard, String)>> {
         let (mut small, mut labels) = (card.clone(), Vec::new());
-        let is_gpt2 = card.class().to_lowercase().starts_with("gpt2");
-        let [layers, hidden, inner, heads] = match is_gpt2 {
-            true => ["n_layer", "n_embd", "n_inner", "n_head"],
-            false => {
-                ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads"]
-            }
-        };
-        if let Some(count) =
-            self.layers.filter(|&count| card.layers().is_none_or(|all| count < all))
-        {
-            small.set(layers, count);
-            labels.push(format!(
-                "only the first {} run",
-                words::count(count, "layer") + if count == 1 { " is" } else { " are" }
-            ));
+        let keys = &architecture(card)?.0.keys;
+        let full = keys.read(card)?;
+        if let Some(count) = self.layers.filter(|&count| count < full.layers) {
+            small.set(keys.layers.0, count);
+            let verb = if count == 1 { "is" } else { "are" };
+            labels.push(format!("only the first {} {verb} run", words::count(count, "layer")));
         }
         if self.shrink {
-            // The heads keep their number, and the MLP its remainder, so the cuts fail or succeed as before.
-            let is_small = is_gpt2 || card.class().to_lowercase().starts_with("bert");
-            let width = SMALL_HEAD * card.size(heads, if is_small { 12 } else { 32 })?;
-            let mlp = (2 * width).next_multiple_of(tp)
-                + card.size(inner, 4 * card.size(hidden, tp)?)? % tp;
-            [(hidden, width), (inner, mlp), ("head_dim", SMALL_HEAD)]
-                .into_iter()
-                .for_each(|(key, size)| small.set(key, size));
+            // With as many heads, and the MLP's remainder, the cuts fail or succeed as before.
+            let width = SMALL_HEAD * full.heads;
+            small.set(keys.hidden.0, width);
+            small.set(keys.inner.0, (2 * width).next_multiple_of(tp) + full.inner % tp);
+            small.set("head_dim", SMALL_HEAD);
             labels
                 .push(format!("the model is shrunk to a width of {width}, with all of its heads"));
         }

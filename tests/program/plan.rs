@@ -381,3 +381,16 @@ fn every_example_that_explain_gives_has_its_fault() {
     }
     assert_eq!(examples, include_str!("../../docs/verdicts.md").matches("```toml").count());
 }
+
+#[test]
+fn stages_go_by_the_layers_that_are_traced() {
+    // GPT-2 has 12 layers by default: 12 d² + 13 d parameters each, and 2 d in the final norm.
+    let config =
+        "model = { path = 'm', class = 'GPT2Model' }\nmesh = { names = ['pp'], shape = [2] }";
+    let project = Project::new(&[("m/config.json", "{}"), ("run.toml", config)]);
+    let d = 768;
+    assert_eq!(
+        project.json("plan run.toml").json["rank_params"][1],
+        6 * (12 * d * d + 13 * d) + 2 * d
+    );
+}
