@@ -1,6 +1,7 @@
 //! Moving through a run: steps, breakpoints, and going back.
 //!
-//! A *position* counts the steps that have run. The debugger stands after a spot, and shows its value.
+//! A *position* counts the steps that have run. The debugger stands after a spot, and shows its
+//! value.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

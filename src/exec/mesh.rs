@@ -36,7 +36,8 @@ pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
         let next = Sharding { layout: hop.layout, ..sharding.clone() };
         let is_sum =
             next.layout.role(hop.axis) == Role::Partial(Reduce::Sum) && whole.dtype().is_float();
-        // With zeros for all terms but one, an op that is not linear could still give the right sum.
+        // With zeros for all terms but one, an op that is not linear could still give the right
+        // sum.
         let term = |(position, held): (usize, &Tensor)| {
             held * *[2.0, -1.0].get(now.grid().coord(position, hop.axis)).unwrap_or(&0.0)
         };

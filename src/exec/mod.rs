@@ -7,6 +7,7 @@ mod loss;
 mod mesh;
 mod run;
 mod size;
+mod step;
 
 use std::collections::HashMap;
 use std::sync::Arc;

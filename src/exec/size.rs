@@ -2,10 +2,9 @@
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::run::last_uses;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::ATTENTION;
-use crate::plan::{Plan, StepKind, Value, ValueId};
+use crate::plan::{Flow, Plan, StepKind, Value, ValueId};
 
 const ELEMENT: usize = size_of::<f32>();
 const MAX_STAGE_RANKS: usize = 1024;
@@ -29,8 +28,17 @@ pub fn bytes_held(plan: &Plan, id: ValueId) -> usize {
     elements(value).saturating_mul(copies * ELEMENT)
 }
 
+/// For each value, the last step that needs it.
+pub fn last_uses(flow: &Flow) -> Vec<usize> {
+    let mut last = vec![0; flow.values.len()];
+    for (index, step) in flow.steps.iter().enumerate() {
+        step.inputs.iter().chain(&step.outputs).for_each(|value| last[value.0] = index);
+    }
+    last
+}
+
 fn peak_activations(plan: &Plan) -> usize {
-    let (flow, last_use) = (&plan.flow, last_uses(&plan.flow.steps, plan.flow.values.len()));
+    let (flow, last_use) = (&plan.flow, last_uses(&plan.flow));
     let (mut alive, mut peak) = (0usize, 0);
     for (index, step) in flow.steps.iter().enumerate() {
         let made = step

@@ -16,7 +16,7 @@ pub use args::{Arg, Args};
 #[cfg(test)]
 pub(crate) use ops::names as op_names;
 pub(crate) use ops::{ATTENTION, IGNORED, Site, UNKNOWN};
-pub(crate) use rule::{Dim, FactorKind, Linearity, Rule};
+pub(crate) use rule::{Dim, Factor, FactorKind, Linearity, Rule};
 pub(crate) use tracer::{Callee, Spelling};
 pub use tracer::{Module, Tracer};
 
@@ -170,7 +170,9 @@ impl Graph {
         &self.exprs[id.0]
     }
 
-    pub(crate) fn exprs(&self) -> impl ExactSizeIterator<Item = (ExprId, &Expr)> + Clone {
+    pub(crate) fn exprs(
+        &self,
+    ) -> impl ExactSizeIterator<Item = (ExprId, &Expr)> + DoubleEndedIterator + Clone {
         self.exprs.iter().enumerate().map(|(index, expr)| (ExprId(index), expr))
     }
 

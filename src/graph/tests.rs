@@ -95,7 +95,8 @@ fn shapes_follow_from_factors() {
             "linear",
             &[&[2, 5, 4][..], &[7, 4], &[7]][..],
             args![],
-            "f32[2,5,7]: [a,b,c], [d,c], [d] -> [a,b,d]; reduces c; linear in input, weight; adds bias",
+            "f32[2,5,7]: [a,b,c], [d,c], [d] -> [a,b,d]; reduces c; linear in input, weight; adds \
+             bias",
         ),
         (
             "add",
@@ -121,7 +122,8 @@ fn shapes_follow_from_factors() {
             attention,
             &[&[2, 6, 5, 8], &[2, 3, 7, 8], &[2, 3, 7, 4]],
             args![; enable_gqa = true],
-            "f32[2,6,5,4]: [a,b*c,d,f], [a,b,e,f], [a,b,e,g] -> [a,b*c,d,g]; keeps whole e, f; linear in value",
+            "f32[2,6,5,4]: [a,b*c,d,f], [a,b,e,f], [a,b,e,g] -> [a,b*c,d,g]; keeps whole e, f; \
+             linear in value",
         ),
     ] {
         assert_eq!(rule_of(op, shapes, rest).unwrap(), want);

@@ -72,45 +72,13 @@ impl Plan {
     pub fn to_python(&self) -> Result<String> {
         self.check_exportable()?;
         let (graph, mesh) = (&self.graph, &self.topology.mesh);
-        let modules: IndexMap<_, _> = graph
-            .exprs()
-            .filter_map(|(id, expr)| match &expr.action {
-                Action::Module { path, .. } if mesh.find(TP).is_some() => {
-                    Some((path.as_str(), (self.styled.get(&id).map(|own| &own.style), expr.layer)))
-                }
-                Action::Module { path, .. } => Some((path.as_str(), (None, expr.layer))),
-                _ => None,
-            })
-            .collect();
-        let mut families = IndexMap::<_, Vec<_>>::new();
-        modules.iter().for_each(|(&path, (style, _))| {
-            families.entry(words::unnumbered(path)).or_default().push((path, *style))
-        });
-        let mut styles = Vec::new();
-        for (glob, members) in &families {
-            // A `*` would match a sibling that has a name instead of a number, too.
-            let parent = glob.rsplit_once('*').map_or("", |(parent, _)| parent);
-            let has_named_sibling = !parent.is_empty()
-                && families
-                    .keys()
-                    .any(|own| own.strip_prefix(parent).is_some_and(|rest| !rest.starts_with('*')));
-            match members.iter().all(|(_, style)| *style == members[0].1) && !has_named_sibling {
-                true => styles.extend(members[0].1.map(|style| (glob.as_str(), python(style)))),
-                false => styles.extend(
-                    members.iter().filter_map(|&(path, style)| Some((path, python(style?)))),
-                ),
-            }
-        }
         let ties = graph.weights.iter().filter(|_| self.reties).filter_map(|own| {
             Some((&graph.producer(own.node).name, quoted(own.tied_to.as_ref()?)))
         });
-        let is_layer = |path: &str| {
-            words::unnumbered(path).split_once('*').is_some_and(|(_, rest)| rest.is_empty())
-        };
-        let layers = modules
-            .iter()
-            .filter(|(path, _)| is_layer(path))
-            .map(|(path, (_, layer))| (path, self.stage_of_layer(*layer).to_string()));
+        let calls = graph.exprs().filter(|(_, expr)| expr.is_layer());
+        let layers: IndexMap<_, _> = calls
+            .map(|(id, expr)| (graph.module_path(id), self.stage_of_layer(expr.layer).to_string()))
+            .collect();
         let sharded = self.fsdp.iter().map(|&axis| self.grid.name(axis));
         let replicated =
             sharded.clone().any(|name| name != DP).then_some(DP).filter(|_| mesh.size_of(DP) > 1);
@@ -121,7 +89,7 @@ impl Plan {
                 "MESH: dict[str, int]",
                 mesh.axes().map(|axis| (mesh.name(axis), mesh.size(axis).to_string())),
             ),
-            dict("PLAN: dict[str, tp.ParallelStyle]", styles),
+            dict("PLAN: dict[str, tp.ParallelStyle]", self.python_styles()),
             dict("TIES: dict[str, str]", ties),
             format!("FSDP_AXES: tuple[str, ...] = ({fsdp})\n"),
             dict("LAYER_STAGES: dict[str, int]", layers),
@@ -129,6 +97,35 @@ impl Plan {
         let [(head, _), (_, tail)] =
             MARKS.map(|mark| TEMPLATE.split_once(mark).unwrap_or_default());
         Ok([head, &own.concat(), tail].concat())
+    }
+
+    /// Each styled module's path, or one glob where all layers are alike, with its style.
+    fn python_styles(&self) -> Vec<(String, String)> {
+        let has_tp = self.grid.find(TP).is_some();
+        let mut families = IndexMap::<_, IndexMap<_, _>>::new();
+        for (id, expr) in self.graph.exprs() {
+            if let Action::Module { path, .. } = &expr.action {
+                let style = self.styled.get(&id).filter(|_| has_tp).map(|own| &own.style);
+                families.entry(words::unnumbered(path)).or_default().insert(path, style);
+            }
+        }
+        let mut styles = Vec::new();
+        for (glob, members) in &families {
+            // A `*` would match a sibling that has a name instead of a number, too.
+            let parent = glob.rsplit_once('*').map_or("", |(parent, _)| parent);
+            let is_named =
+                |own: &String| own.strip_prefix(parent).is_some_and(|rest| !rest.starts_with('*'));
+            let has_named_sibling = !parent.is_empty() && families.keys().any(is_named);
+            if members.values().all(|style| *style == members[0]) && !has_named_sibling {
+                styles.extend(members[0].map(|style| (glob.clone(), python(style))));
+            } else {
+                let own = members
+                    .iter()
+                    .filter_map(|(&path, &style)| Some((path.clone(), python(style?))));
+                styles.extend(own);
+            }
+        }
+        styles
     }
 
     fn check_exportable(&self) -> Result<()> {

@@ -8,8 +8,8 @@ use super::flow::{StepKind, ValueId};
 use super::{Plan, PlanConfig};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity, Subject, words};
-use crate::graph::{ATTENTION, ExprId, ExprKind, Linearity};
-use crate::layout::{DP, Layout, Mesh, PP, Placement, Role, Sharding};
+use crate::graph::{ATTENTION, ExprId, Linearity};
+use crate::layout::{DP, Mesh, PP, Placement, Role, Sharding};
 
 /// `[memory]`.
 #[derive(Clone, Debug, Default)]
@@ -132,12 +132,12 @@ impl Memory {
 
     pub(super) fn of(plan: &Plan, config: &PlanConfig, micro_batches: usize) -> Self {
         let mut memory = Self { config: config.memory.clone(), ..Self::empty(&plan.topology.mesh) };
-        memory.add_weights(plan, config.parallel.retie.as_deref() != Some(&false));
+        memory.add_weights(plan);
         memory.add_activations(plan, micro_batches);
         memory
     }
 
-    fn add_weights(&mut self, plan: &Plan, reties: bool) {
+    fn add_weights(&mut self, plan: &Plan) {
         let dp = plan.grid.find(DP).filter(|_| self.config.shards_optimizer);
         for weight in plan.graph.weights.iter().filter(|weight| !weight.is_buffer) {
             let Some(tensor) = plan.annotated_tensor(weight.node) else { continue };
@@ -145,25 +145,19 @@ impl Memory {
             // A tied weight is held once, unless it is on another stage, which needs a copy.
             let twin = weight.tied_to.as_ref().and_then(|name| plan.tensor_named(name));
             let is_tied = |twin: &super::PlannedTensor| {
-                reties || !(plan.is_untied_by_style(tensor) || plan.is_untied_by_style(twin))
+                plan.reties || !(plan.is_untied_by_style(tensor) || plan.is_untied_by_style(twin))
             };
             if twin.is_some_and(|twin| twin.attr.process_mesh.value == *placement && is_tied(&twin))
             {
                 continue;
             }
-            let shape = plan.graph.shape(weight.node);
-            let sharding = tensor.sharding.clone().unwrap_or_else(|| Sharding {
-                shape: shape.to_vec(),
-                layout: Layout::replicated(shape.len()),
-                placement: placement.clone(),
-                framework: plan.topology.framework,
-            });
+            let sharding = tensor.sharding.clone().unwrap_or_else(|| plan.replicated(tensor));
             let bytes = tensor.dtype.map_or(0, |dtype| dtype.size());
             let mut state = sharding.clone();
             let can_shard = |&dp: &_| {
                 state.grid() == &plan.grid
                     && state.layout.role(dp) == Role::Replicate
-                    && !shape.is_empty()
+                    && !state.shape.is_empty()
             };
             if let Some(dp) = dp.filter(can_shard) {
                 state.layout.dims[0].axes.push(dp);
@@ -205,7 +199,8 @@ impl Memory {
             }
             let trained = |index: usize| flow.value(step.inputs[index]).is_trained;
             for (index, (operand, &input)) in rule.operands.iter().zip(&step.inputs).enumerate() {
-                // An operand is needed for another's gradient, or for its own if the op is not linear.
+                // An operand is needed for another's gradient, or for its own if the op is not
+                // linear.
                 let mut others = (0..step.inputs.len()).filter(|&other| other != index);
                 let is_needed = match operand.linearity {
                     Linearity::None => flow.value(output).is_trained,
@@ -215,7 +210,7 @@ impl Memory {
                     Linearity::Adds => false,
                 };
                 let root = storage(plan, input);
-                if !matches!(graph.producer(flow.value(root).node).kind, ExprKind::GetAttr { .. }) {
+                if !graph.is_attribute(flow.value(root).node) {
                     keep(input, if is_needed { copies } else { 0 });
                 } else if flow.step(flow.value(root).step).as_move().is_some() {
                     keep(input, usize::from(stands_for_all));
@@ -249,11 +244,9 @@ impl Memory {
     pub fn of_rank(&self, rank: usize) -> Usage {
         let mut usage = Usage::default();
         for (sharding, each) in &self.held {
-            sharding
-                .placement
-                .position_of(rank)
-                .into_iter()
-                .for_each(|at| usage.add(each, sharding.elements_at(at)));
+            if let Some(position) = sharding.placement.position_of(rank) {
+                usage.add(each, sharding.elements_at(position));
+            }
         }
         usage
     }

@@ -1,5 +1,6 @@
 //! A plan laid over a traced model: its layouts, collectives, faults and costs. No I/O.
 
+mod annotate;
 mod config;
 mod export;
 mod flow;
@@ -133,7 +134,7 @@ impl Plan {
         let graph = &self.graph;
         let is_call =
             |action: &Action| matches!(action, Action::Module { path, .. } if path == name);
-        let call = graph.exprs().filter(|(_, expr)| is_call(&expr.action)).last().map(|(id, _)| id);
+        let call = graph.exprs().rfind(|(_, expr)| is_call(&expr.action)).map(|(id, _)| id);
         let outputs = if name.is_empty() {
             &graph.outputs
         } else {

@@ -37,7 +37,6 @@ impl Plan {
             op.attr.process_mesh.value = self.sharding(self.flow.value(step.outputs[0])).placement;
             op.attr.pipeline_stage = op.attr.process_mesh.value.stage();
         }
-
         Some(op)
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Plan;
 use super::style::{Style, StyleKind};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject, grouped};
-use crate::graph::{Action, ExprId, ExprKind, FactorKind, Graph, Node, Rule};
+use crate::graph::{Action, ExprId, FactorKind, Graph, Node, Rule};
 use crate::layout::{AxisLayout, Role, TP};
 
 #[derive(Clone, Debug)]
@@ -48,12 +48,8 @@ impl Plan {
                 .clone()
                 .and_then(|style| apply(&graph, call, class, style, &written.at));
             let inside = graph.body(call).map(|id| graph.expr(ExprId(id)));
-            let own = inside
-                .filter(|expr| matches!(expr.kind, ExprKind::GetAttr { .. }))
-                .flat_map(|expr| &expr.outputs);
-            let own = own
-                .copied()
-                .filter(|&node| graph.weight(node).is_some_and(|weight| !weight.is_buffer));
+            let outputs = inside.flat_map(|expr| &expr.outputs).copied();
+            let own = outputs.filter(|&node| graph.is_parameter(node));
             match applied {
                 Ok((styled, cuts)) => {
                     let cut = |node| cuts.get(&node).cloned().unwrap_or(AxisLayout::REPLICATED);
@@ -87,9 +83,11 @@ fn apply(
     if !matches!(styled.style.kind, StyleKind::Colwise | StyleKind::Rowwise) {
         return Ok((styled, HashMap::new()));
     }
-    let is_weight = |node| matches!(graph.producer(node).kind, ExprKind::GetAttr { .. });
+
     let has_matrix = |rule: &Rule| {
-        rule.operands.iter().any(|operand| is_weight(operand.node) && operand.dims.len() == 2)
+        rule.operands
+            .iter()
+            .any(|operand| graph.is_attribute(operand.node) && operand.dims.len() == 2)
     };
     let mut ops = graph.children(Some(call)).filter_map(|id| graph.expr(id).op());
     let product = ops.find(|(_, rule)| has_matrix(rule)).and_then(|(_, rule)| {
@@ -112,11 +110,12 @@ fn apply(
     if let Some(segments) = &styled.style.segments {
         styled.segments = segments.lengths(rule.factors[factor].size)?;
     }
-    let cuts =
-        rule.operands.iter().filter(|operand| is_weight(operand.node)).filter_map(|operand| {
+    let cuts = rule.operands.iter().filter(|operand| graph.is_attribute(operand.node)).filter_map(
+        |operand| {
             let role = Role::Shard(operand.dims.iter().position(|dim| dim.0 == [factor])?);
             Some((operand.node, AxisLayout { role, segments: styled.segments.clone() }))
-        });
+        },
+    );
     let cuts = cuts.collect();
     Ok((styled, cuts))
 }

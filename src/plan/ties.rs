@@ -2,6 +2,7 @@
 
 use super::{Plan, PlannedTensor};
 use crate::diagnostic::{Code, Diagnostic, Located, Subject};
+use crate::graph::{Node, Weight};
 use crate::layout::Framework;
 
 impl Plan {
@@ -11,24 +12,43 @@ impl Plan {
         has_style && self.topology.framework == Framework::Torch
     }
 
+    /// Each tied weight, with the one that it is tied to.
+    pub(super) fn ties(&self) -> Vec<(Node, Node)> {
+        let graph = &self.graph;
+        let tie = |weight: &Weight| {
+            let twin = graph.find(weight.tied_to.as_deref()?)?;
+            Some((weight.node, graph.expr(twin).outputs[0]))
+        };
+        graph.weights.iter().filter_map(tie).collect()
+    }
+
     pub(super) fn judge_tie(
         &self,
-        own: &PlannedTensor,
-        twin: &PlannedTensor,
+        (own, twin): (Node, Node),
         retie: Option<&Located<bool>>,
     ) -> Option<Diagnostic> {
+        let (own, twin) = (self.annotated_tensor(own)?, self.annotated_tensor(twin)?);
         let [here, there] = [own.sharding.as_ref()?, twin.sharding.as_ref()?]
             .map(|s| s.layout.clone().effective(s.grid()).short(s.grid()));
         let (one, other) = (&own.attr.name, &twin.attr.name);
         let at = self.entries[own.entry.or(twin.entry)?].at();
+        let unties = format!("parallelize_module unties {one} from {other}");
         let finding = match retie {
-            _ if here != there => Diagnostic::new(Code::TiedLayouts, format!("{one} is {here}, but it is tied to {other}, which is {there}"))
-                .help("they are one tensor: give both the same layout, as colwise on the head and embedding_rowwise do"),
+            _ if here != there => {
+                let message =
+                    format!("{one} is {here}, but it is tied to {other}, which is {there}");
+                let help = "they are one tensor: give both the same layout, as colwise on the \
+                            head and embedding_rowwise do";
+                Diagnostic::new(Code::TiedLayouts, message).help(help)
+            }
             _ if !self.is_untied_by_style(own) && !self.is_untied_by_style(twin) => return None,
-            Some(Located { value: false, at }) => Diagnostic::new(Code::TiedLayouts, format!("parallelize_module unties {one} from {other}, so each gets only part of their gradient and they drift apart"))
-                .at(at)
-                .help("point the one at the other again after parallelizing"),
-            _ => Diagnostic::new(Code::Retied, format!("parallelize_module unties {one} from {other}; the job is taken to tie them again"))
+            Some(Located { value: false, at }) => {
+                let message =
+                    unties + ", so each gets only part of their gradient and they drift apart";
+                let help = "point the one at the other again after parallelizing";
+                Diagnostic::new(Code::TiedLayouts, message).at(at).help(help)
+            }
+            _ => Diagnostic::new(Code::Retied, unties + "; the job is taken to tie them again")
                 .help("if it does not, set retie = false under [parallel]"),
         };
         Some(finding.at(at).about(Subject::Tensor(one.clone())))

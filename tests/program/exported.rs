@@ -41,7 +41,8 @@ fn an_export_takes_a_plan_and_keeps_its_source_lines() {
     let project = exported("mixer");
     let config = |plan: &str| {
         format!(
-            "mesh = {{ names = ['tp'], shape = [2] }}\nmodel.path = 'model.pt2'\nloader.max_length = 5\n[plan]\n{plan}"
+            "mesh = {{ names = ['tp'], shape = [2] }}\nmodel.path = 'model.pt2'\n\
+             loader.max_length = 5\n[plan]\n{plan}"
         )
     };
     project.write("run.toml", config("'mlp.0' = 'colwise'\n'mlp.2' = 'rowwise'"));

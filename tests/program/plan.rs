@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::*;
 
-const TINY: &str = r#""hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 256,
-    "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 8"#;
+const TINY: &str = r#""hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+    "vocab_size": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 8"#;
 
 /// `config` on a small Llama, whose `changes` are keys of its config.json.
 fn project(changes: Value, mesh: &str, config: &str) -> Project {
@@ -232,11 +232,17 @@ fn a_vocabulary_parallel_loss_reduces_three_numbers_a_token_and_gathers_nothing(
     let said = plan(json!({}), "tp=2", "parallel.loss = 'whole'\nplan.lm_head = 'colwise'")
         .only("layout-mismatch run.toml:5");
     assert!(said.contains("cross_entropy needs all of that dim"), "{said}");
+    // Megatron's loss takes the maximum of the logits as it gets them.
+    let partial = "parallel.loss = 'vocab_parallel'\n\
+                   plan.lm_head = { style = 'rowwise', input = 'R', output = 'P' }";
+    let said = plan(json!({}), "tp=2", partial).only("layout-mismatch run.toml:5");
+    assert!(said.contains("amax is not linear"), "{said}");
 }
 
 #[test]
 fn all_axes_together_hold_each_parameter_once() {
-    let config = "parallel = { plan = 'standard', fsdp = ['dp', 'cp'] }\nplan.input_ids.spec = ['dp', 'cp']\nframework = 'jax'";
+    let config = "parallel = { plan = 'standard', fsdp = ['dp', 'cp'] }\n\
+                  plan.input_ids.spec = ['dp', 'cp']\nframework = 'jax'";
     let (mesh, model) = ("pp=2,dp=2,cp=2,tp=2", json!({}));
     let report = plan(model, mesh, config);
     let held: u64 =
@@ -277,38 +283,157 @@ fn memory_follows_the_usual_arithmetic_and_is_held_against_the_device() {
     }
 }
 
-/// Faults from the trackers of transformers, PyTorch, torchtitan, NeMo, GPT-NeoX, XLA, OneFlow and Paddle.
+/// Faults from the trackers of transformers, PyTorch, torchtitan, NeMo, GPT-NeoX, XLA, OneFlow and
+/// Paddle.
 #[test]
 fn reported_faults_are_each_one_finding_that_names_its_cause() {
     let standard = "parallel.plan = 'standard'\n";
-    let by_hand = "[plan]\n'**.up_proj' = 'colwise'\n'**.gate_proj' = 'colwise'\n'**.down_proj' = 'all_reduce'\n\
+    let by_hand = "[plan]\n'**.up_proj' = 'colwise'\n'**.gate_proj' = 'colwise'\n\
+                   '**.down_proj' = 'all_reduce'\n\
                    '**.down_proj.weight' = { placements = 'S(1)', local = true }";
     let (gpt2, tied) =
         (json!({"model_type": "gpt2", "n_layer": 3}), json!({"tie_word_embeddings": true}));
-    for (model, mesh, config, fault, cause) in [
-        (json!({"num_key_value_heads": 2}), "tp=4", standard.to_owned(), "heads-split run.toml:4", "2 KV heads cannot be cut 4 ways; tp may be 1 or 2 (in 2 layers)"),
-        (json!({"num_key_value_heads": 1}), "tp=2", standard.to_owned(), "heads-split run.toml:4", "1 KV head cannot be cut 2 ways"),
-        (gpt2, "tp=2", format!("{standard}plan.'**.c_attn' = 'colwise'"), "layout-mismatch run.toml:5", "segments = [768, 768, 768]"),
-        (json!({}), "tp=2", format!("{standard}plan.'**.o_proj' = {{ style = 'rowwise', output = 'P' }}"), "layout-mismatch run.toml:5", "counts 2 times"),
-        (json!({}), "tp=2", "plan.'**.gate_proj' = { style = 'rowwise', input = 'R', output = 'P' }".to_owned(), "layout-mismatch run.toml:4", "silu is not linear"),
-        (json!({"mlp_bias": true}), "tp=2", by_hand.to_owned(), "layout-mismatch run.toml:8", "adds `bias` to its partial sum, so it counts 2 times"),
-        (json!({"intermediate_size": 129}), "tp=2", standard.to_owned(), "layout-mismatch run.toml:4", "ranks take it for 130 and 128"),
-        (json!({"vocab_size": 5}), "tp=4", "plan.lm_head = 'colwise_rep'".to_owned(), "empty-shard run.toml:4", "some are empty"),
-        (tied.clone(), "tp=2", format!("{standard}parallel.retie = false"), "tied-layouts run.toml:5", "drift apart"),
-        (tied, "tp=2", "plan.lm_head = 'colwise_rep'".to_owned(), "tied-layouts run.toml:4", "is S(0), but it is tied to"),
-        (json!({"model_type": "qwen3"}), "tp=2", format!("{standard}plan.'**.q_norm' = 'replicate'"), "grad-partial run.toml:4", "q_norm\\\" = \\\"replicated_with_grad_allreduce"),
-        (json!({}), "tp=2", "plan.'**.embed_tokens' = 'colwise'".to_owned(), "layout-mismatch run.toml:4", "rms_norm needs all of that dim"),
-        (json!({}), "tp=2", "plan.'**.embed_tokens.weight' = { placements = 'S(0)', local = true }".to_owned(), "layout-mismatch run.toml:4", "does not know where its shard lies"),
-        (json!({}), "x=4,y=2", "framework = 'jax'\nplan.lm_head.spec = [[], ['x', 'y']]\nops.'lm_head.linear'.inputs.input.dims_mapping = [-1, -1, -1]\nplan.'model.layers.1.mlp.act_fn'.spec = ['y', '', 'x']\nplan.'model.layers.1.mlp.up_proj'.spec = [[], ['x', 'y']]".to_owned(), "costly-reshard run.toml:8", "mlp.mul: nobody asked for all_to_all(y), all_to_all(x)"),
-        (json!({}), "pp=2", "framework = 'oneflow'\nplan.'model.norm.weight'.process_mesh = [0]".to_owned(), "stage-mismatch run.toml:5", "runs on stage 1, but model.norm.weight lives on stage 0"),
-        (json!({}), "tp=2", "plan.'model.norm.weight'.process_mesh = [0, 2]".to_owned(), "bad-mesh run.toml:4", "no rank 2"),
-        (json!({"vocab_size": 5}), "tp=4", "framework = 'paddle'\nplan.'**.embed_tokens.weight'.dims_mapping = [0, -1]".to_owned(), "cannot-split run.toml:5", "Paddle raises"),
-        (json!({}), "tp=2", format!("{standard}plan.'**.up_proj' = 'colwize'"), "bad-style run.toml:5", "did you mean `colwise`"),
-        (json!({}), "tp=2", "plan.'**.mlp.up_prj' = 'colwise'".to_owned(), "no-match run.toml:4", "names: `model.layers.*.mlp.up_proj`"),
-    ] {
-        let said = plan(model, mesh, &config).only(fault);
+    let check = |model, mesh, config: &str, fault, cause| {
+        let said = plan(model, mesh, config).only(fault);
         assert!(said.contains(cause), "{config}\n{said}");
-    }
+    };
+    check(
+        json!({"num_key_value_heads": 2}),
+        "tp=4",
+        standard,
+        "heads-split run.toml:4",
+        "2 KV heads cannot be cut 4 ways; tp may be 1 or 2 (in 2 layers)",
+    );
+    check(
+        json!({"num_key_value_heads": 1}),
+        "tp=2",
+        standard,
+        "heads-split run.toml:4",
+        "1 KV head cannot be cut 2 ways",
+    );
+    check(
+        gpt2,
+        "tp=2",
+        &format!("{standard}plan.'**.c_attn' = 'colwise'"),
+        "layout-mismatch run.toml:5",
+        "segments = [768, 768, 768]",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        &format!("{standard}plan.'**.o_proj' = {{ style = 'rowwise', output = 'P' }}"),
+        "layout-mismatch run.toml:5",
+        "counts 2 times",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        "plan.'**.gate_proj' = { style = 'rowwise', input = 'R', output = 'P' }",
+        "layout-mismatch run.toml:4",
+        "silu is not linear",
+    );
+    check(
+        json!({"mlp_bias": true}),
+        "tp=2",
+        by_hand,
+        "layout-mismatch run.toml:8",
+        "adds `bias` to its partial sum, so it counts 2 times",
+    );
+    check(
+        json!({"intermediate_size": 129}),
+        "tp=2",
+        standard,
+        "layout-mismatch run.toml:4",
+        "ranks take it for 130 and 128",
+    );
+    check(
+        json!({"vocab_size": 5}),
+        "tp=4",
+        "plan.lm_head = 'colwise_rep'",
+        "empty-shard run.toml:4",
+        "some are empty",
+    );
+    check(
+        tied.clone(),
+        "tp=2",
+        &format!("{standard}parallel.retie = false"),
+        "tied-layouts run.toml:5",
+        "drift apart",
+    );
+    check(
+        tied,
+        "tp=2",
+        "plan.lm_head = 'colwise_rep'",
+        "tied-layouts run.toml:4",
+        "is S(0), but it is tied to",
+    );
+    check(
+        json!({"model_type": "qwen3"}),
+        "tp=2",
+        &format!("{standard}plan.'**.q_norm' = 'replicate'"),
+        "grad-partial run.toml:4",
+        "q_norm\\\" = \\\"replicated_with_grad_allreduce",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        "plan.'**.embed_tokens' = 'colwise'",
+        "layout-mismatch run.toml:4",
+        "rms_norm needs all of that dim",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        "plan.'**.embed_tokens.weight' = { placements = 'S(0)', local = true }",
+        "layout-mismatch run.toml:4",
+        "does not know where its shard lies",
+    );
+    check(
+        json!({}),
+        "x=4,y=2",
+        "framework = 'jax'\n\
+         plan.lm_head.spec = [[], ['x', 'y']]\n\
+         ops.'lm_head.linear'.inputs.input.dims_mapping = [-1, -1, -1]\n\
+         plan.'model.layers.1.mlp.act_fn'.spec = ['y', '', 'x']\n\
+         plan.'model.layers.1.mlp.up_proj'.spec = [[], ['x', 'y']]",
+        "costly-reshard run.toml:8",
+        "mlp.mul: nobody asked for all_to_all(y), all_to_all(x)",
+    );
+    check(
+        json!({}),
+        "pp=2",
+        "framework = 'oneflow'\nplan.'model.norm.weight'.process_mesh = [0]",
+        "stage-mismatch run.toml:5",
+        "runs on stage 1, but model.norm.weight lives on stage 0",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        "plan.'model.norm.weight'.process_mesh = [0, 2]",
+        "bad-mesh run.toml:4",
+        "no rank 2",
+    );
+    check(
+        json!({"vocab_size": 5}),
+        "tp=4",
+        "framework = 'paddle'\nplan.'**.embed_tokens.weight'.dims_mapping = [0, -1]",
+        "cannot-split run.toml:5",
+        "Paddle raises",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        &format!("{standard}plan.'**.up_proj' = 'colwize'"),
+        "bad-style run.toml:5",
+        "did you mean `colwise`",
+    );
+    check(
+        json!({}),
+        "tp=2",
+        "plan.'**.mlp.up_prj' = 'colwise'",
+        "no-match run.toml:4",
+        "names: `model.layers.*.mlp.up_proj`",
+    );
     assert_eq!(plan(json!({}), "tp=2", by_hand).faults(), [""; 0]);
 }
 
@@ -348,7 +473,8 @@ fn a_weight_cut_on_its_contracted_dim_is_reduced_unasked_under_oneflow() {
 
 #[test]
 fn two_faults_in_every_layer_are_two_findings_and_the_rest_is_still_laid_out() {
-    let config = "parallel.plan = 'standard'\n[plan]\n'**.k_proj' = 'replicate'\n'**.up_proj' = 'colwise_rep'";
+    let config = "parallel.plan = 'standard'\n[plan]\n'**.k_proj' = 'replicate'\n\
+                  '**.up_proj' = 'colwise_rep'";
     let report = project(json!({"num_hidden_layers": 126}), "tp=2", config).json("trace run.toml");
     assert_eq!(report.faults().len(), 2, "{}", report.json["diagnostics"]);
     for finding in report.json["diagnostics"].as_array().unwrap() {
@@ -393,4 +519,14 @@ fn stages_go_by_the_layers_that_are_traced() {
         project.json("plan run.toml").json["rank_params"][1],
         6 * (12 * d * d + 13 * d) + 2 * d
     );
+}
+
+#[test]
+fn a_plain_scalar_that_is_partial_is_not_reduced_by_a_dtensor_beside_it() {
+    let graph = "%x = Input(x) f32[4]\n%w = GetAttr(%self, \"w\") f32[4]\n\
+                 %total = sum(%x)\n%y = div(%w, %total)\nreturn %y";
+    let config = "model.path = 'm.graph'\nmesh = { names = ['tp'], shape = [2] }\n\
+                  plan.x = { placements = 'S(0)', local = true }\nplan.w.placements = 'R'";
+    let report = Project::new(&[("m.graph", graph), ("run.toml", config)]).json("plan run.toml");
+    assert!(report.only("layout-mismatch run.toml:3").contains("taken to be replicated"));
 }

@@ -81,7 +81,11 @@ fn standard_plans_agree_with_the_whole_run_across_all_axes() {
         for framework in ["torch", "paddle"] {
             let (project, expected) = with_expected(&format!("{MODELS}/{name}"));
             let mesh = "mesh = { names = ['pp', 'dp', 'tp'], shape = [2, 2, 2] }";
-            project.write("run.toml", format!("framework = '{framework}'\nmodel.path = '{MODELS}/{name}'\n{mesh}\nparallel = {{ fsdp = true, {options} }}"));
+            let config = format!(
+                "framework = '{framework}'\nmodel.path = '{MODELS}/{name}'\n{mesh}\n\
+                 parallel = {{ fsdp = true, {options} }}"
+            );
+            project.write("run.toml", config);
             let rounding =
                 assert_outputs(&project, "run.toml", &expected).json["rounding"].as_f64().unwrap();
             // Partial sums are added in another order, so a real sharded run is never exact.
@@ -138,8 +142,10 @@ fn the_virtual_mesh_goes_wrong_exactly_where_pytorch_does() {
 #[test]
 fn dp_ranks_whose_batches_differ_in_length_are_each_held_against_their_own() {
     let config = format!(
-        "model.path = '{DEMO_MODEL}'\nmesh = {{ names = ['pp', 'dp', 'tp'], shape = [2, 2, 2] }}\nparallel.plan = 'standard'\n\
-         loader = {{ batch_size = 1, shuffle = false }}\ntask = [{{ path = 't.jsonl', builder = 'text' }}]\n\
+        "model.path = '{DEMO_MODEL}'\nparallel.plan = 'standard'\n\
+         mesh = {{ names = ['pp', 'dp', 'tp'], shape = [2, 2, 2] }}\n\
+         loader = {{ batch_size = 1, shuffle = false }}\n\
+         task = [{{ path = 't.jsonl', builder = 'text' }}]\n\
          plan.'model.layers.3.self_attn.k_proj' = 'replicate'"
     );
     let project = Project::new(&[
@@ -160,9 +166,11 @@ fn dp_ranks_whose_batches_differ_in_length_are_each_held_against_their_own() {
 
 #[test]
 fn a_model_that_is_too_large_is_refused_and_can_be_run_shrunk() {
-    let model = json!({"model_type": "llama", "hidden_size": 1 << 20, "intermediate_size": 1 << 22, "vocab_size": 64,
-                       "num_hidden_layers": 2, "num_attention_heads": 16, "num_key_value_heads": 2});
-    let config = "model.path = 'm'\nmesh = { names = ['tp'], shape = [4] }\nparallel.plan = 'standard'\nloader.max_length = 4";
+    let model = json!({"model_type": "llama", "hidden_size": 1 << 20, "intermediate_size": 1 << 22,
+                       "vocab_size": 64, "num_hidden_layers": 2,
+                       "num_attention_heads": 16, "num_key_value_heads": 2});
+    let config = "model.path = 'm'\nmesh = { names = ['tp'], shape = [4] }\n\
+                  parallel.plan = 'standard'\nloader.max_length = 4";
     let project = Project::new(&[("m/config.json", &model.to_string()), ("run.toml", config)]);
     let refused = project.json("run run.toml");
     assert_eq!((refused.status, &refused.faults()[0][..]), (2, "over-limit"));
@@ -272,8 +280,8 @@ fn a_graph_file_of_version_1_still_runs() {
 /// MegEngine's first tracer could not replay these.
 #[test]
 fn keywords_lists_text_and_constants_replay_as_written() {
-    let text = "%c = Constant(i64[2,2] [1, 2, 3, 4])\n%x = %c.to(\"float16\")\n%twice = cat([%x, %x], dim=0)\n\
-                %y = %twice.sum(keepdim=False, dim=1)\nreturn %y";
+    let text = "%c = Constant(i64[2,2] [1, 2, 3, 4])\n%x = %c.to(\"float16\")\n\
+                %twice = cat([%x, %x], dim=0)\n%y = %twice.sum(keepdim=False, dim=1)\nreturn %y";
     let report = Project::new(&[("m.graph", text)]).json("run m.graph");
     assert_eq!(report.json["outputs"][""]["first"], json!([3.0, 7.0, 3.0, 7.0]));
 }
@@ -281,7 +289,8 @@ fn keywords_lists_text_and_constants_replay_as_written() {
 #[test]
 fn a_number_added_to_a_partial_in_a_graph_by_hand_counts_on_each_rank() {
     let config = "model.path = 'm.graph'\nmesh = { names = ['tp'], shape = [2] }\n\
-                  plan.up = { placements = 'S(0)', local = true }\nplan.down = { placements = 'S(1)', local = true }";
+                  plan.up = { placements = 'S(0)', local = true }\n\
+                  plan.down = { placements = 'S(1)', local = true }";
     let saved_on_windows = format!("\u{feff}{}", IDEA.replace('\n', "\r\n\r\n"));
     let report =
         Project::new(&[("m.graph", &saved_on_windows), ("run.toml", config)]).json("run run.toml");

@@ -4,7 +4,8 @@ use super::*;
 
 fn trace(config: &str) -> (Project, Report) {
     let config = format!(
-        "model.path = '{DEMO_MODEL}'\nmesh = {{ names = ['pp', 'dp', 'tp'], shape = [2, 2, 2] }}\n{config}"
+        "model.path = '{DEMO_MODEL}'\nmesh = {{ names = ['pp', 'dp', 'tp'], shape = [2, 2, 2] }}\n\
+         {config}"
     );
     let project = Project::new(&[("run.toml", &config)]);
     let report = project.json("trace run.toml");
@@ -60,10 +61,12 @@ fn a_bad_model_config_is_reported_at_its_line() {
 #[test]
 fn the_later_key_wins_and_layers_go_to_their_stages() {
     let (project, report) = trace(
-        "[plan]\n'**.q_proj.weight' = { spec = ['tp'] }\nmodel.layers.3.self_attn.q_proj.weight.sbp = ['split_1', 'broadcast']",
+        "[plan]\n'**.q_proj.weight' = { spec = ['tp'] }\n\
+         model.layers.3.self_attn.q_proj.weight.sbp = ['split_1', 'broadcast']",
     );
     let layout = |layer| {
-        &report.expr(&format!("model.layers.{layer}.self_attn.q_proj.weight"))["outputs"][0]["layout"]
+        let name = format!("model.layers.{layer}.self_attn.q_proj.weight");
+        &report.expr(&name)["outputs"][0]["layout"]
     };
     assert_eq!((&layout(1)["dims_mapping"], &layout(1)["stage"]), (&json!("[1, -1]"), &json!(0)));
     assert_eq!((&layout(3)["dims_mapping"], &layout(3)["stage"]), (&json!("[-1, 0]"), &json!(1)));
@@ -133,7 +136,8 @@ fn tied_weights_share_one_layout() {
 fn attributes_from_the_config_print_as_paddle_prints_them() {
     let paddles = fixture("layouts/paddle_valid.jsonl");
     let config = "mesh = { names = ['x', 'y'], shape = [2, 2] }\n\
-        plan.'linear_0.w_0' = { shape = [8, 16], dims_mapping = [0, -1], process_mesh = [[0, 1], [2, 3]], parameter = true }";
+        plan.'linear_0.w_0' = { shape = [8, 16], dims_mapping = [0, -1], \
+        process_mesh = [[0, 1], [2, 3]], parameter = true }";
     let want = paddles.iter().find(|case| case["name"] == "linear_0.w_0").unwrap()["str"]
         .as_str()
         .unwrap();

@@ -33,7 +33,8 @@ struct Lowering<'a> {
 /// One of the export's tensors. Views of one storage must all see a write to any of them.
 struct Slot {
     node: Node,
-    /// The slot that it is a view of, the call that makes it so, and which of that call's outputs it is.
+    /// The slot that it is a view of, the call that makes it so, and which of that call's outputs
+    /// it is.
     view: Option<(usize, Arc<Call>, usize)>,
     /// How many writes its storage had seen when `node` was made.
     writes: usize,
@@ -49,7 +50,7 @@ type Names = HashMap<String, usize>;
 pub fn flat(exported: &Exported, symbols: Symbols) -> Result<Flat> {
     let lowering = Lowering { exported, symbols, stacks: RefCell::default() };
     let module = &exported.program.graph_module;
-    let names = lowering.user_inputs();
+    let names = exported.program.user_inputs();
     let facts =
         names.iter().map(|name| lowering.fact(&module.graph, name)).collect::<Result<Vec<_>>>()?;
     let inputs: Vec<_> =
@@ -74,7 +75,9 @@ impl Module for Lowering<'_> {
         let (module, mut names) = (&self.exported.program.graph_module, Names::new());
         let mut state = State { builder: Builder::new(t), slots: Vec::new() };
         names.extend(
-            self.user_inputs()
+            self.exported
+                .program
+                .user_inputs()
                 .into_iter()
                 .zip(args.all_nodes())
                 .map(|(name, node)| (name.to_owned(), state.add(node, None))),
@@ -120,14 +123,6 @@ fn slot(names: &Names, name: &str) -> Result<usize> {
 }
 
 impl Lowering<'_> {
-    fn user_inputs(&self) -> Vec<&str> {
-        let specs = self.exported.program.graph_module.signature.input_specs.iter().map(tagged);
-        specs
-            .filter(|(kind, _)| *kind == "user_input")
-            .flat_map(|(_, spec)| tensor_names(&spec["arg"]))
-            .collect()
-    }
-
     fn fact(&self, body: &Body, name: &str) -> Result<Fact> {
         let meta = body
             .tensor_values
@@ -151,21 +146,16 @@ impl Lowering<'_> {
         self.note_stack(state, "");
         for operator in &body.nodes {
             let outputs: Vec<_> = operator.outputs.iter().flat_map(tensor_names).collect();
-            // What gives no tensor is an assertion, or arithmetic on sizes, which are recorded anyway.
+            // What gives no tensor is an assertion, or arithmetic on sizes, which are recorded
+            // anyway.
             if outputs.is_empty() {
                 continue;
             }
             state.builder.t.source = source_line(&operator.metadata.stack_trace);
-            let made = match operator
-                .inputs
-                .iter()
-                .position(|input| input.arg.get("as_graph").is_some())
-            {
-                Some(at)
-                    if operator.target.contains(".wrap_with_") && depth < MAX_SUBGRAPH_DEPTH =>
-                {
-                    self.inline(operator, at, names, state, depth)
-                }
+            let subgraph = operator.inputs.iter().position(|own| own.arg.get("as_graph").is_some());
+            let is_block = operator.target.contains(".wrap_with_") && depth < MAX_SUBGRAPH_DEPTH;
+            let made = match subgraph.filter(|_| is_block) {
+                Some(at) => self.inline(operator, at, names, state, depth),
                 _ => self.operator(body, operator, &outputs, names, state),
             };
             let made = made.map_err(|error| error.context(outputs[0]))?;

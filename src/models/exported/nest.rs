@@ -11,10 +11,13 @@ use super::bad_export;
 use super::lower::Flat;
 use crate::diagnostic::Result;
 use crate::graph::{
-    Arg, Args, Callee, ExprId, ExprKind, Graph, Module, Node, Spelling, Tracer, Weight,
+    Arg, Args, Callee, Expr, ExprId, ExprKind, Graph, Module, Node, Spelling, Tracer, Weight,
 };
 
 const MAX_DEPTH: usize = 64;
+
+/// The nodes of the flat graph that a module has, each with its own node for it.
+type Known = HashMap<Node, Node>;
 
 /// One call of a module.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,9 +74,7 @@ pub fn nested(Flat { graph, stacks }: &Flat) -> Result<Graph> {
     let mut is_needed = vec![false; graph.node_count()];
     graph.outputs.iter().for_each(|node| is_needed[node.0] = true);
     let mut ops = Vec::new();
-    for (id, expr) in
-        graph.exprs().collect::<Vec<_>>().into_iter().rev().filter(|(_, expr)| expr.op().is_some())
-    {
+    for (id, expr) in graph.exprs().rev().filter(|(_, expr)| expr.op().is_some()) {
         if expr.outputs.iter().any(|node| is_needed[node.0]) {
             expr.args.all_nodes().iter().for_each(|node| is_needed[node.0] = true);
             ops.push((id, frames(&stacks[id.0])));
@@ -146,60 +147,24 @@ impl Module for Scope<'_> {
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (all, mut next) = (self.all, self.ops.start);
-        let mut known: HashMap<_, _> = self.inputs.iter().copied().zip(args.all_nodes()).collect();
+        let mut known: Known = self.inputs.iter().copied().zip(args.all_nodes()).collect();
         while next < self.ops.end {
             let (id, frames) = &all.ops[next];
-            let (expr, mut args) = (all.graph.expr(*id), Args::default());
             let (made, nodes) = match frames.get(self.depth) {
                 Some(frame) => {
-                    let count = all.ops[next..self.ops.end]
-                        .iter()
-                        .take_while(|(_, own)| own.get(self.depth) == Some(frame))
-                        .count();
-                    let (inner, name) = (
-                        self.inner(*frame, next..next + count),
-                        relative(frame.path, self.frame.path).unwrap_or(frame.path),
-                    );
-                    for &input in &inner.inputs {
-                        args = args.arg(self.fetch(t, &mut known, input)?);
-                    }
+                    let rest = all.ops[next..self.ops.end].iter();
+                    let count =
+                        rest.take_while(|(_, own)| own.get(self.depth) == Some(frame)).count();
+                    let inner = self.inner(*frame, next..next + count);
                     next += count;
-                    t.source = None;
-                    let callee = Callee::Attribute {
-                        name,
-                        is_layer: inner.is_in_layer && !self.is_in_layer,
-                    };
-                    (inner.outputs.clone(), t.call_module(callee, &inner, args)?)
+                    (inner.outputs.clone(), self.call(t, &mut known, &inner)?)
                 }
                 None => {
-                    expr.args
-                        .all_nodes()
-                        .into_iter()
-                        .try_for_each(|node| self.fetch(t, &mut known, node).map(drop))?;
-                    args = expr.args.clone();
-                    args.for_each_leaf(&mut |_, leaf| {
-                        if let Arg::Node(node) = leaf {
-                            *node = known[node];
-                        }
-                    });
-                    while let Some(Arg::None) = args.positional.last() {
-                        args.positional.pop();
-                    }
-                    args.named.retain(|(_, arg)| !matches!(arg, Arg::None));
+                    let expr = all.graph.expr(*id);
                     next += 1;
-                    t.source.clone_from(&expr.source);
-                    (
-                        expr.outputs.clone(),
-                        t.call_op(
-                            expr.op().map_or("", |(op, _)| op),
-                            None,
-                            args,
-                            Spelling::Operator,
-                        )?,
-                    )
+                    (expr.outputs.clone(), self.replay(t, &mut known, expr)?)
                 }
             };
-            t.source = None;
             known.extend(made.into_iter().zip(nodes));
         }
         let outputs = self.outputs.iter().map(|&node| self.fetch(t, &mut known, node)).collect();
@@ -238,7 +203,8 @@ impl<'a> Scope<'a> {
                     .filter(|node| all.last_use.get(node).is_some_and(|&last| last >= ops.end)),
             );
         }
-        // A style acts on a module's first input and output: the hidden state, and what is made last.
+        // A style acts on a module's first input and output: the hidden state, and what is made
+        // last.
         let mut inputs: Vec<_> = inputs.into_iter().collect();
         inputs.sort_by_key(|node| (all.weights.contains_key(node), !all.is_trained[node.0]));
         outputs.reverse();
@@ -255,8 +221,39 @@ impl<'a> Scope<'a> {
         }
     }
 
+    fn call(&self, t: &mut Tracer, known: &mut Known, inner: &Self) -> Result<Vec<Node>> {
+        let mut args = Args::default();
+        for &input in &inner.inputs {
+            args = args.arg(self.fetch(t, known, input)?);
+        }
+        let name = relative(inner.frame.path, self.frame.path).unwrap_or(inner.frame.path);
+        let is_layer = inner.is_in_layer && !self.is_in_layer;
+        t.call_module(Callee::Attribute { name, is_layer }, inner, args)
+    }
+
+    /// Records an op of the flat graph again, without the arguments that are `None`.
+    fn replay(&self, t: &mut Tracer, known: &mut Known, expr: &Expr) -> Result<Vec<Node>> {
+        for node in expr.args.all_nodes() {
+            self.fetch(t, known, node)?;
+        }
+        let mut args = expr.args.clone();
+        args.for_each_leaf(&mut |_, leaf| {
+            if let Arg::Node(node) = leaf {
+                *node = known[node];
+            }
+        });
+        while let Some(Arg::None) = args.positional.last() {
+            args.positional.pop();
+        }
+        args.named.retain(|(_, arg)| !matches!(arg, Arg::None));
+        t.source.clone_from(&expr.source);
+        let made = t.call_op(expr.op().map_or("", |(op, _)| op), None, args, Spelling::Operator);
+        t.source = None;
+        made
+    }
+
     /// A value of the flat graph, as this module knows it.
-    fn fetch(&self, t: &mut Tracer, known: &mut HashMap<Node, Node>, node: Node) -> Result<Node> {
+    fn fetch(&self, t: &mut Tracer, known: &mut Known, node: Node) -> Result<Node> {
         let (all, graph) = (self.all, self.all.graph);
         let own = match (
             known.get(&node),
@@ -270,11 +267,7 @@ impl<'a> Scope<'a> {
                 t.buffer(name, fact.dtype, &fact.shape)?
             }
             (_, _, Some(name), Some(fact)) => {
-                let path = if self.frame.path.is_empty() {
-                    name.to_owned()
-                } else {
-                    format!("{}.{name}", self.frame.path)
-                };
+                let path = t.path(name);
                 let first =
                     all.first_names.borrow_mut().entry(node).or_insert(path.clone()).clone();
                 t.weight(

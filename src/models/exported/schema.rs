@@ -133,6 +133,15 @@ pub fn dtype(number: u64) -> Result<DType, String> {
         .ok_or(format!("of scalar type {number}"))
 }
 
+impl Program {
+    /// The names of the tensors that the caller passes.
+    pub fn user_inputs(&self) -> Vec<&str> {
+        let specs = self.graph_module.signature.input_specs.iter().map(tagged);
+        let own = specs.filter(|(kind, _)| *kind == "user_input");
+        own.flat_map(|(_, spec)| tensor_names(&spec["arg"])).collect()
+    }
+}
+
 impl TensorMeta {
     pub fn dtype(&self) -> Result<DType, String> {
         dtype(self.dtype)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::bad_export;
-use super::schema::{Program, Size, tagged, tensor_names};
+use super::schema::{Program, Size};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::models::Feed;
 
@@ -13,20 +13,15 @@ const MAX_DEPTH: usize = 32;
 pub struct Symbols(HashMap<String, i64>);
 
 impl Symbols {
-    /// Gives each symbol among the inputs' sizes a value. One that nothing decides keeps its example's.
+    /// Gives each symbol among the inputs' sizes a value. One that nothing decides keeps its
+    /// example's.
     pub fn bind(
         program: &Program,
         feed: Option<Feed>,
         given: &HashMap<String, Vec<usize>>,
     ) -> Result<Self> {
         let (module, mut symbols) = (&program.graph_module, Self::default());
-        let inputs = module
-            .signature
-            .input_specs
-            .iter()
-            .map(tagged)
-            .filter(|(kind, _)| *kind == "user_input");
-        let mut inputs: Vec<_> = inputs.flat_map(|(_, spec)| tensor_names(&spec["arg"])).collect();
+        let mut inputs = program.user_inputs();
         inputs.sort_by_key(|&name| !given.contains_key(name));
         for name in inputs {
             let Some(meta) = module.graph.tensor_values.get(name) else { continue };

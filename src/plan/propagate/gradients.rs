@@ -9,7 +9,7 @@ use crate::plan::flow::ValueId;
 impl Walk<'_> {
     /// A replicated operand that meets a cut one gets only its rank's share of its gradient.
     pub(super) fn judge_gradients(&mut self, id: ExprId, inputs: &[ValueId], tp: MeshAxis) {
-        let is_whole = |input: ValueId| self.value(input).layout.role(tp) == Role::Replicate;
+        let is_whole = |input: ValueId| self.role(input, tp) == Role::Replicate;
         let Some(cut) = inputs.iter().position(|&input| !is_whole(input)) else {
             return self.judge_summed_gradients(id, inputs, tp);
         };
@@ -26,16 +26,20 @@ impl Walk<'_> {
         let (message, help) = match self.is_weight(inputs[index]) {
             true => (
                 format!(
-                    "{name} is replicated but sees only its rank's part of `{cut}`, so its gradient is partial on tp and is never summed"
+                    "{name} is replicated but sees only its rank's part of `{cut}`, so its \
+                     gradient is partial on tp and is never summed"
                 ),
                 format!("add \"{module}\" = \"replicated_with_grad_allreduce\""),
             ),
             false => (
                 format!(
-                    "`{whole}` is replicated but meets only its rank's part of `{cut}`, so the gradients of {name} and of all before it are partial on tp and are never summed"
+                    "`{whole}` is replicated but meets only its rank's part of `{cut}`, so the \
+                     gradients of {name} and of all before it are partial on tp and are never \
+                     summed"
                 ),
                 format!(
-                    "cut `{whole}` as `{cut}` is cut; if it cannot be, use a smaller tp or sum its gradient in the model's code"
+                    "cut `{whole}` as `{cut}` is cut; if it cannot be, use a smaller tp or sum \
+                     its gradient in the model's code"
                 ),
             ),
         };
@@ -53,7 +57,8 @@ impl Walk<'_> {
             let (name, ranks) =
                 (&self.graph.producer(self.value(weight).node).name, self.grid.size(tp));
             let message = format!(
-                "every rank has all of the gradient of {name}, so summing it over tp makes it {ranks} times too large"
+                "every rank has all of the gradient of {name}, so summing it over tp makes it \
+                 {ranks} times too large"
             );
             let finding =
                 Diagnostic::new(Code::GradOvercounted, message).help("remove the module's style");

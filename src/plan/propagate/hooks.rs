@@ -3,7 +3,7 @@
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::graph::{ExprId, Node};
-use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Role};
+use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Role, Sharding};
 use crate::models::{LOSS, Loss};
 use crate::plan::flow::{StepKind, Tracking, ValueId, Why};
 use crate::plan::style::Hook;
@@ -14,7 +14,13 @@ impl Walk<'_> {
     pub(super) fn enter(&mut self, call: ExprId, value: ValueId) -> ValueId {
         let place = Place::before(call);
         if self.plan.loss == Some(Loss::VocabParallel) && self.graph.module_path(call) == LOSS {
-            return self.track(value, Tracking::Global, place);
+            // It knows of a cut vocabulary, and takes plain logits to be whole in all else.
+            let vocabulary = Role::Shard(self.value(value).layout.dims.len() - 1);
+            let role = self.tp.map_or(Role::Replicate, |tp| self.role(value, tp));
+            let is_plain = self.value(value).tracking == Tracking::Plain;
+            if !is_plain || role == Role::Replicate || role == vocabulary {
+                return self.track(value, Tracking::Global, place);
+            }
         }
         let Some(styled) = self.plan.styled.get(&call) else { return value };
         styled
@@ -63,24 +69,23 @@ impl Walk<'_> {
         place: Place,
     ) -> ValueId {
         let tracked = self.track(value, Tracking::Global, place);
-        let moved = self.ask(tracked, &layout.clone().effective(&self.grid), at, place);
+        let moved = self.ask(tracked, &layout.clone().effective(self.grid), at, place);
         self.derive(place, StepKind::Relabel, moved, |value| {
             (value.doubt, value.cause) = (None, Some(at.clone()))
         })
     }
 
     fn ask(&mut self, value: ValueId, target: &Layout, at: &Location, place: Place) -> ValueId {
-        let makes_partial = target
-            .partial
-            .iter()
-            .any(|&(axis, _)| self.value(value).layout.role(axis) == Role::Replicate);
+        let makes_partial =
+            target.partial.iter().any(|&(axis, _)| self.role(value, axis) == Role::Replicate);
         if makes_partial
             && self.plan.topology.framework == Framework::Torch
             && self.doubt(value).is_none()
         {
-            let (from, to) = (self.value(value).layout.short(&self.grid), target.short(&self.grid));
+            let (from, to) = (self.value(value).layout.short(self.grid), target.short(self.grid));
             let message = format!(
-                "the tensor is {from}, and PyTorch makes no replicated tensor a partial one, such as {to}"
+                "the tensor is {from}, and PyTorch makes no replicated tensor a partial one, such \
+                 as {to}"
             );
             let fault = Diagnostic::new(Code::BadLayout, message)
                 .at(at)
@@ -106,7 +111,7 @@ impl Walk<'_> {
             let role = notation.role(shape.len())?;
             let is_fused = hook.is_segmented && role == Role::Shard(shape.len().wrapping_sub(1));
             let segments = if is_fused { styled.segments.clone() } else { Vec::new() };
-            Ok(start.clone().with(tp, AxisLayout { role, segments }).effective(&self.grid))
+            Ok(start.clone().with(tp, AxisLayout { role, segments }).effective(self.grid))
         };
         let (taken, wanted) =
             match (hook.taken.map(laid_out).transpose(), hook.wanted.map(laid_out).transpose()) {
@@ -134,7 +139,7 @@ impl Walk<'_> {
         if let Some(wanted) = wanted {
             self.judge_cut(value, &wanted, at, place.expr);
             let is_asked = !place.is_before
-                || self.forgetful.is_none() && styled.style.desired_input.is_some()
+                || (self.forgetful.is_none() && styled.style.desired_input.is_some())
                 || taken.is_none_or(|taken| taken == self.value(value).layout);
             value = match is_asked {
                 true => self.ask(value, &wanted, at, place),
@@ -150,5 +155,14 @@ impl Walk<'_> {
         self.derive(place, StepKind::Relabel, value, |value| {
             (value.tracking, value.doubt, value.cause) = (tracking, doubt, Some(at.clone()));
         })
+    }
+
+    /// Whether the framework can cut `value` as a style asks.
+    fn judge_cut(&mut self, value: ValueId, layout: &Layout, at: &Location, id: ExprId) {
+        if self.value(value).layout != *layout {
+            let sharding =
+                Sharding { layout: layout.clone(), ..self.plan.sharding(self.value(value)) };
+            sharding.cut_faults().for_each(|fault| self.report(id, id, fault.at(at)));
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! Follows layouts through the graph, as the framework would.
 
+mod findings;
 mod gradients;
+mod heads;
 mod hooks;
+mod mismatch;
 mod moves;
 mod ops;
-mod verdicts;
+mod stages;
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,9 +16,9 @@ use indexmap::IndexMap;
 use super::Plan;
 use super::flow::{Finding, Flow, Step, StepId, StepKind, Tracking, Value, ValueId};
 use super::style::StyleKind;
-use crate::diagnostic::{Code, Diagnostic, Subject, words};
+use crate::diagnostic::Code;
 use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, TP};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, Role, TP};
 
 /// Where a step goes among the exprs.
 #[derive(Clone, Copy)]
@@ -27,7 +30,7 @@ struct Place {
 struct Walk<'a> {
     plan: &'a Plan,
     graph: &'a Graph,
-    grid: Mesh,
+    grid: &'a Mesh,
     tp: Option<MeshAxis>,
     /// The axis on which plain tensors lose their layouts: tp, under torch.
     forgetful: Option<MeshAxis>,
@@ -54,7 +57,7 @@ impl Place {
 
 impl Plan {
     pub(super) fn propagate(&self) -> Flow {
-        let (graph, grid) = (&*self.graph, self.topology.mesh.without_pp());
+        let (graph, grid) = (&*self.graph, &self.grid);
         let tp = grid.find(TP);
         let forgetful = tp.filter(|_| self.topology.framework == Framework::Torch);
         let flow = Flow { of_node: vec![None; graph.node_count()], ..Flow::default() };
@@ -130,10 +133,10 @@ impl Walk<'_> {
         let stage = sharding.and_then(|sharding| sharding.placement.as_stage(&plan.topology.mesh));
         let layout = sharding
             .filter(|_| stage.is_some())
-            .map(|sharding| sharding.layout.clone().effective(&self.grid));
+            .map(|sharding| sharding.layout.clone().effective(self.grid));
         let style = entry.and_then(|entry| entry.style());
         let is_hooked = style.is_some_and(|style| style.kind == StyleKind::ReducedGradients);
-        let is_trained = self.graph.weight(node).is_some_and(|weight| !weight.is_buffer);
+        let is_trained = self.graph.is_parameter(node);
         let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
         let value = Value {
             node,
@@ -174,19 +177,16 @@ impl Walk<'_> {
         self.flow.value(id)
     }
 
+    fn is_weight(&self, value: ValueId) -> bool {
+        self.graph.is_attribute(self.value(value).node)
+    }
+
+    fn role(&self, value: ValueId, axis: MeshAxis) -> Role {
+        self.value(value).layout.role(axis)
+    }
+
     fn next_value(&self) -> ValueId {
         ValueId(self.flow.values.len())
-    }
-
-    fn doubt(&self, id: ValueId) -> Option<ValueId> {
-        self.value(id).doubt.or_else(|| self.blamed.get(&id).copied())
-    }
-
-    fn blame(&mut self, values: &[ValueId]) {
-        // A mask or a table of positions goes to every layer, and is not what is wrong.
-        let (from, flow) = (self.next_value(), &self.flow);
-        let is_suspect = |&&value: &&ValueId| values.len() == 1 || flow.value(value).is_trained;
-        self.blamed.extend(values.iter().filter(is_suspect).map(|&value| (value, from)));
     }
 
     fn push(
@@ -223,59 +223,5 @@ impl Walk<'_> {
         let mut value = Value { doubt: self.doubt(from), ..self.value(from).clone() };
         change(&mut value);
         self.push(place, kind, vec![from], vec![value])[0]
-    }
-
-    /// Marks `expr`. Findings of one code about `about`, in whichever layer, are one finding.
-    fn report(&mut self, expr: ExprId, about: ExprId, diagnostic: Diagnostic) {
-        let (name, about) = (&self.graph.expr(expr).name, &self.graph.expr(about).name);
-        let subject =
-            if self.graph.expr(expr).op().is_some() { Subject::Op } else { Subject::Tensor };
-        let finding = self
-            .findings
-            .entry((diagnostic.code, words::unnumbered(about)))
-            .or_insert_with(|| Finding {
-                diagnostic: diagnostic.context(about).about(subject(name.clone())),
-                exprs: Vec::new(),
-            });
-        finding.exprs.push(expr);
-    }
-
-    fn finish(mut self) -> Flow {
-        // A hook that sums a gradient is right where the ops after it leave that gradient partial.
-        if self.findings.keys().any(|(code, _)| *code == Code::GradPartial) {
-            self.findings.retain(|(code, _), _| *code != Code::GradOvercounted);
-        }
-        // One line is one mistake, and a wrong forward pass says more than the gradients after it.
-        let mut blamed_lines = Vec::new();
-        self.findings.sort_by_key(|(code, _), _| *code == Code::GradPartial);
-        for (_, mut finding) in self.findings {
-            let Diagnostic { code, location, severity, .. } = &finding.diagnostic;
-            let is_forgetful =
-                matches!(code, Code::LayoutMismatch | Code::GradPartial | Code::HeadsSplit);
-            if let Some(at) =
-                location.clone().filter(|_| is_forgetful || *code == Code::CostlyReshard)
-            {
-                // A standard plan is many entries on one line.
-                let block =
-                    self.graph.expr(finding.exprs[0]).parent.filter(|_| self.plan.is_preset(&at));
-                let line = (
-                    at,
-                    *severity,
-                    block.map(|call| words::unnumbered(self.graph.module_path(call))),
-                );
-                if blamed_lines.contains(&line) {
-                    continue;
-                }
-                blamed_lines.push(line);
-            }
-            let layers: HashSet<_> =
-                finding.exprs.iter().map(|&expr| self.graph.expr(expr).layer).collect();
-            if layers.len() > 1 {
-                finding.diagnostic.message +=
-                    &format!(" (in {})", words::count(layers.len(), "layer"));
-            }
-            self.flow.findings.push(finding);
-        }
-        self.flow
     }
 }

@@ -1,15 +1,12 @@
-//! Reshards, FSDP's gathers and transfers between stages.
+//! Reshards, FSDP's gathers, and the verdict on those that nobody asked for.
 
 use super::{Place, Walk};
-use crate::graph::{ExprId, ExprKind};
+use crate::diagnostic::{Code, Diagnostic, words};
+use crate::graph::ExprId;
 use crate::layout::{AxisLayout, Exchange, Framework, Layout, MeshAxis};
 use crate::plan::flow::{Move, StepKind, ValueId, Why};
 
 impl Walk<'_> {
-    pub(super) fn is_weight(&self, value: ValueId) -> bool {
-        matches!(self.graph.producer(self.value(value).node).kind, ExprKind::GetAttr { .. })
-    }
-
     /// `why` gives the reason for a move along an axis.
     pub(super) fn reshard(
         &mut self,
@@ -56,27 +53,42 @@ impl Walk<'_> {
         self.reshard(weight, &whole, Place::after(id), |_| Why::Fsdp)
     }
 
-    /// Outside OneFlow, each stage reads the batch and makes masks and positions for itself.
-    pub(super) fn is_on_every_stage(&self, value: ValueId) -> bool {
-        !self.value(value).is_trained && self.plan.topology.framework != Framework::Oneflow
-    }
-
-    pub(super) fn send(&mut self, from: ValueId, stage: usize, place: Place) -> ValueId {
-        if self.value(from).stage == stage || self.is_on_every_stage(from) {
-            return from;
+    /// A gather or an all_to_all that no line of the config asks for.
+    fn judge_cost(&mut self, from: ValueId, to: ValueId, first_step: usize, id: ExprId) {
+        let steps = &self.flow.steps[first_step..];
+        let is_costly = |own: &Move| {
+            matches!(own.exchange, Exchange::AllGather | Exchange::AllToAll)
+                && own.is_inferred()
+                && (!self.is_weight(from) || own.axis == self.tp)
+        };
+        let Some((step, costly)) = steps
+            .iter()
+            .find_map(|step| Some((step, step.as_move().filter(|own| is_costly(own))?)))
+        else {
+            return;
+        };
+        if self.doubt(from).is_some() {
+            return;
         }
-        let key = (from, self.value(from).layout.clone(), stage);
-        if let Some(&sent) = self.shared.get(&key) {
-            return sent;
-        }
-        let kind = StepKind::Move(Move {
-            exchange: Exchange::SendRecv,
-            axis: None,
-            why: Why::Pipeline,
-            is_bundled: false,
-        });
-        let sent = self.derive(place, kind, from, |value| value.stage = stage);
-        self.shared.insert(key, sent);
-        sent
+        let route = words::join(steps.iter().map(|step| self.plan.move_name(step)), ", ");
+        let peak = steps
+            .iter()
+            .map(|step| self.plan.local_bytes(self.value(step.outputs[0])))
+            .max()
+            .unwrap_or(0);
+        let [before, after] = [from, to].map(|value| self.value(value).layout.short(self.grid));
+        let obstacle = if let Why::Operand(_, obstacle) = costly.why { obstacle } else { None };
+        let heads = costly.axis.and_then(|axis| self.heads_split(id, obstacle, axis));
+        let reason =
+            heads.map_or_else(|| self.plan.move_reason(step, &self.flow), |heads| heads.message);
+        let message = format!(
+            "nobody asked for {route}, which takes {before} to {after} and leaves up to {} on \
+             each rank: {reason}",
+            words::bytes(peak)
+        );
+        let help = "change the layouts so that they fit, or ask for it once, with `desired_input` \
+                    on the module around it";
+        let finding = Diagnostic::new(Code::CostlyReshard, message).help(help);
+        self.report(id, id, self.blamed_on(finding, &[from]));
     }
 }

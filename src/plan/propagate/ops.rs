@@ -2,9 +2,9 @@
 
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::graph::{Arg, ExprId, ExprKind, Linearity, Node, Rule, UNKNOWN};
+use crate::graph::{Arg, ExprId, Linearity, Node, Rule, UNKNOWN};
 use crate::layout::{AxisLayout, DP, Framework, Layout, Role};
-use crate::models::LABELS;
+
 use crate::plan::flow::{Mode, StepId, StepKind, Tracking, Value, ValueId, Why};
 use crate::plan::solve::{Held, Solution, Solver, Standing};
 
@@ -105,33 +105,6 @@ impl Walk<'_> {
         expr.outputs.iter().zip(outputs).for_each(|(&node, value)| self.bind(node, value));
     }
 
-    /// Activations are sent to the op's stage. A weight on another stage is a fault.
-    fn gather_on_one_stage(&mut self, id: ExprId, inputs: &mut [ValueId]) -> usize {
-        let (plan, framework) = (self.plan, self.plan.topology.framework);
-        let placement = plan
-            .annotated_op(id)
-            .filter(|op| op.at.is_some())
-            .map(|op| &op.attr.process_mesh.value);
-        // Paddle moves an op to where its weights are.
-        let weight =
-            inputs.iter().find(|&&input| framework == Framework::Paddle && self.is_weight(input));
-        let stage = placement
-            .and_then(|placement| placement.as_stage(&plan.topology.mesh))
-            .or(weight.map(|&weight| self.value(weight).stage))
-            .unwrap_or_else(|| plan.stage_of_layer(self.graph.expr(id).layer));
-        for input in inputs {
-            let producer = self.graph.producer(self.value(*input).node);
-            let is_labels = matches!(&producer.kind, ExprKind::Input { name } if name == LABELS);
-            let stays = self.is_weight(*input) || (is_labels && !self.is_on_every_stage(*input));
-            if !stays {
-                *input = self.send(*input, stage, Place::before(id));
-            } else if self.value(*input).stage != stage && self.doubt(*input).is_none() {
-                self.report_stages(id, *input, stage);
-            }
-        }
-        stage
-    }
-
     /// In a sum with a doubtful operand, the sound one from before the fault: it sets the layout.
     fn skip_connection(&self, id: ExprId, rule: &Rule, inputs: &[ValueId]) -> Option<ValueId> {
         let fault = inputs.iter().filter_map(|&input| self.doubt(input)).min()?;
@@ -169,7 +142,7 @@ impl Walk<'_> {
             .zip(&layouts)
             .map(|(&input, layout)| Held { layout, standing: standing(input) });
         let makes_segments = self.plan.topology.framework == Framework::Torch;
-        Solver { grid: &self.grid, tp: self.tp, makes_segments }
+        Solver { grid: self.grid, tp: self.tp, makes_segments }
             .solve(rule, &held.collect::<Vec<_>>())
     }
 }
