@@ -114,7 +114,7 @@ impl Own {
             Qwen2 | Qwen3 => 32,
         };
         let kv_heads = card.nullable_size("num_key_value_heads", kv_heads)?.unwrap_or(heads);
-        if heads % kv_heads != 0 {
+        if !heads.is_multiple_of(kv_heads) {
             let message =
                 format!("{heads} attention heads cannot share {kv_heads} key and value heads");
             return Err(card.invalid("num_key_value_heads", message));

@@ -206,20 +206,19 @@ impl Lowering<'_> {
         let results = outputs.iter().map(|name| self.fact(body, name)).collect::<Result<_>>()?;
         let call = Arc::new(Call { name: pure.unwrap_or(name).to_owned(), args, results });
         let first = operator.inputs.first().and_then(|input| tensor_names(&input.arg).pop());
-        let (base, is_dense) = (
-            first.map(|name| slot(names, name)).transpose()?,
-            first.is_some_and(|name| self.is_dense(body, name)),
-        );
+        let base = first.map(|name| slot(names, name)).transpose()?;
+        let are_dense = [first.unwrap_or(""), outputs[0]].map(|name| self.is_dense(body, name));
+        let writes = pure.is_some_and(|name| !aten::only_restrides(name));
         let (nodes, is_known) = match state.builder.lower(&call) {
             Some(nodes) => (nodes, true),
             None => (state.unknown(target, &call)?, false),
         };
-        if let Some(base) = base.filter(|_| pure.is_some()) {
+        if let Some(base) = base.filter(|_| writes) {
             state.write(base, nodes[0], target)?;
             return Ok(vec![base]);
         }
         let base = base.filter(|&base| {
-            is_known && aten::is_view(&call, is_dense, nodes[0] == state.slots[base].node)
+            is_known && aten::is_view(&call, are_dense, nodes[0] == state.slots[base].node)
         });
         Ok(nodes
             .into_iter()

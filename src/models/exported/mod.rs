@@ -113,3 +113,6 @@ impl Exported {
         trace().map_err(|error| error.at(&Location::file(&self.path)))
     }
 }
+
+#[cfg(test)]
+mod tests;

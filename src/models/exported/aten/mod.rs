@@ -7,8 +7,8 @@ mod views;
 use std::collections::HashSet;
 
 pub use call::Call;
-pub use views::is_view;
-use views::{COPIES, RESHAPES};
+use views::{COPIES, EXPANSIONS, RESHAPES};
+pub use views::{is_view, only_restrides};
 
 use crate::args;
 use crate::device::DType;
@@ -67,6 +67,11 @@ impl<'t> Builder<'t> {
     fn single(&mut self, call: &Call) -> Option<Node> {
         let (name, Fact { dtype, shape }) = (&call.name[..], call.results.first()?);
         let (get, x) = (|name| call.get(name), call.node("self").or(call.node("input")));
+        // These convert before they add up.
+        let x = match (name, get("dtype")) {
+            ("sum" | "mean" | "cumsum" | "softmax", Arg::Text(_)) => self.cast(x?, *dtype),
+            _ => x,
+        };
         let fill = |default| match name.trim_start_matches("new_").trim_end_matches("_like") {
             "ones" => 1.into(),
             "full" | "fill" | "scalar_tensor" => call.or("fill_value", call.or("value", get("s"))),
@@ -75,12 +80,14 @@ impl<'t> Builder<'t> {
         match name {
             "dropout" if !call.is("train", 0) && !call.is("p", 0) => None,
             _ if COPIES.contains(&name) => x,
+            // It reads the same bits as another type.
+            "view" if self.t.dtype(x?)? != *dtype => None,
             // As written, so that a -1 stays one.
             "view" | "reshape" if self.t.shape(x?) != shape && !self.counters.contains(&x?) => {
                 self.op(name, args![x, call.or("size", get("shape"))])
             }
             _ if RESHAPES.contains(&name) => self.view(x?, shape),
-            "expand" | "expand_as" | "broadcast_to" => self.expand(x?, shape),
+            _ if EXPANSIONS.contains(&name) => self.expand(x?, shape),
             "copy" => self.expand(call.node("src")?, shape),
             "t" => self.op("transpose", args![x, 0, -1]),
             "transpose" => self.op(name, args![x, get("dim0"), get("dim1")]),

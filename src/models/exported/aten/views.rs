@@ -24,19 +24,26 @@ pub const COPIES: [&str; 13] = [
 /// Operators whose result is the input's elements in their order, in the recorded shape.
 pub const RESHAPES: [&str; 8] =
     ["view", "_unsafe_view", "reshape", "view_as", "flatten", "unflatten", "squeeze", "unsqueeze"];
-const PARTS: [&str; 8] =
-    ["slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind", "expand"];
+const PARTS: [&str; 7] =
+    ["slice", "narrow", "select", "split", "split_with_sizes", "chunk", "unbind"];
+pub const EXPANSIONS: [&str; 3] = ["expand", "expand_as", "broadcast_to"];
+const REORDERINGS: [&str; 3] = ["transpose", "permute", "t"];
 
-/// Whether a result shares its first operand's storage, given whether that is dense, or is the
-/// result.
-pub fn is_view(call: &Call, is_dense: bool, is_same: bool) -> bool {
+/// Whether an operator changes only how the elements are read, even in its form that ends in `_`.
+pub fn only_restrides(name: &str) -> bool {
+    RESHAPES.contains(&name) || REORDERINGS.contains(&name)
+}
+
+/// Whether a result shares its first operand's storage. It is told whether each of the two is
+/// dense, and whether lowering has left the operand as it is.
+pub fn is_view(call: &Call, [from_dense, to_dense]: [bool; 2], is_same: bool) -> bool {
     match &call.name[..] {
         "clone" | "_to_copy" | "lift_fresh_copy" | "alias_copy" => false,
-        "reshape" | "flatten" | "contiguous" => is_dense,
-        "transpose" | "permute" | "t" => true,
-        name => {
-            (COPIES.contains(&name) && is_same) || RESHAPES.contains(&name) || PARTS.contains(&name)
-        }
+        "contiguous" => from_dense && to_dense,
+        // If it has to copy, the copy is dense.
+        "reshape" | "flatten" => from_dense || !to_dense,
+        name if COPIES.contains(&name) => is_same && call.is("copy", 0),
+        name => only_restrides(name) || PARTS.contains(&name) || EXPANSIONS.contains(&name),
     }
 }
 
