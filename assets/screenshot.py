@@ -60,7 +60,9 @@ def colours(style: Style, theme: tuple[Rgb, Rgb]) -> tuple[Rgb, Rgb]:
 
     ink, paper = rgb(style.color, theme[0]), rgb(style.bgcolor, theme[1])
     if style.dim:
-        red, green, blue = ((3 * own + 2 * under) // 5 for own, under in zip(ink, paper, strict=True))
+        red, green, blue = (
+            (3 * own + 2 * under) // 5 for own, under in zip(ink, paper, strict=True)
+        )
         ink = (red, green, blue)
     return (paper, ink) if style.reverse else (ink, paper)
 
@@ -92,7 +94,9 @@ def main() -> None:
     parser.add_argument("--keys", default="4 Down Down")
     parser.add_argument("--light", action="store_true")
     parser.add_argument("--out", type=Path, default=HERE / "screenshot.png")
-    parser.add_argument("arguments", nargs="*", default=[str(HERE.parent / "demo_data/silent.toml")])
+    parser.add_argument(
+        "arguments", nargs="*", default=[str(HERE.parent / "demo_data/silent.toml")]
+    )
     args = parser.parse_args()
     screen = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
     draw(screen, LIGHT if args.light else DARK).quantize(128).save(args.out, optimize=True)

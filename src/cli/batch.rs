@@ -168,7 +168,15 @@ fn slot_json((position, Slot { spec, source, feeds }): (usize, &Slot)) -> Value 
         Source::Stale => ("stale", "field", Value::Null),
         Source::Placeholder => ("placeholder", "zeros", json!(spec.zero_shape())),
     };
-    json!({"position": position, "name": spec.name, "dtype": spec.dtype.to_string(), "shape": spec.shape, "feeds": feeds, "source": kind, key: value})
+    json!({
+        "position": position,
+        "name": spec.name,
+        "dtype": spec.dtype.to_string(),
+        "shape": spec.shape,
+        "feeds": feeds,
+        "source": kind,
+        key: value,
+    })
 }
 
 fn field_json(field: &BatchField) -> Result<Value> {
@@ -187,7 +195,13 @@ fn field_json(field: &BatchField) -> Result<Value> {
         json!({"dtype": field.tensor.dtype().to_string(), "shape": shape, "global": global});
     let (summary, number) = (field.summary, |value| nested(&[], &mut std::iter::once(value)));
     let (min, max) = summary.range.map(|(min, max)| (number(min), number(max))).unzip();
-    object["stats"] = json!({"min": min, "max": max, "mean": summary.mean, "zeros": summary.zeros, "nans": summary.nans});
+    object["stats"] = json!({
+        "min": min,
+        "max": max,
+        "mean": summary.mean,
+        "zeros": summary.zeros,
+        "nans": summary.nans,
+    });
     object["data"] = nested(shape, &mut field.tensor.values()?.into_iter());
     Ok(object)
 }

@@ -87,12 +87,15 @@ fn machine(choice: DeviceChoice, device: &Device, width: usize) -> Answer {
         ));
     }
     facts.push(("in use".to_owned(), device.to_string()));
+    let devices = cards.iter().map(
+        |card| json!({"name": card.name, "capability": capability(card), "bytes": card.memory}),
+    );
     let json = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "cores": cores,
         "terminal": {"term": term, "size": size},
         "driver": version,
-        "devices": cards.iter().map(|card| json!({"name": card.name, "capability": capability(card), "bytes": card.memory})).collect::<Value>(),
+        "devices": devices.collect::<Value>(),
         "device": device.to_string(),
         "fields_compared": 0,
         "forward_difference": null,
@@ -155,9 +158,16 @@ fn exercise(
             .into_iter()
             .chain(gpu_cells);
         lines.push(cells.map(|cell| span(cell, PLAIN)).collect());
-        let gpu_json = |Timing { total, from_packed, uploaded_bytes }| json!({"seconds": total.as_secs_f64(), "from_packed_seconds": from_packed.as_secs_f64(), "uploaded_bytes": uploaded_bytes});
+        let gpu = on_gpu.map(|Timing { total, from_packed, uploaded_bytes }| {
+            json!({
+                "seconds": total.as_secs_f64(),
+                "from_packed_seconds": from_packed.as_secs_f64(),
+                "uploaded_bytes": uploaded_bytes,
+            })
+        });
         let lengths: Vec<_> = rows.0.iter().map(|row| row.len()).collect();
-        timings.push(json!({"lengths": lengths, "cpu": {"seconds": on_cpu.total.as_secs_f64()}, "gpu": on_gpu.map(gpu_json)}));
+        let cpu = json!({"seconds": on_cpu.total.as_secs_f64()});
+        timings.push(json!({"lengths": lengths, "cpu": cpu, "gpu": gpu}));
     }
     answer.text.push(Line::default());
     answer.text.extend(table(lines));

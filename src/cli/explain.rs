@@ -53,11 +53,13 @@ pub fn run(Arguments { code }: Arguments, context: &Context) -> Outcome {
         ]);
         text.extend(own.example.lines().map(|row| line(format!("    {row}"), ACCENT)));
     }
+    let paragraphs =
+        |all: &[Vec<String>]| words::join(all.iter().map(|lines| lines.join("\n")), "\n\n");
     let json = json!({
         "code": code.name(),
         "severity": code.severity().to_string(),
         "meaning": code.meaning(),
-        "background": background.as_ref().map(|own| words::join(own.paragraphs.iter().map(|block| block.join("\n")), "\n\n")),
+        "background": background.as_ref().map(|own| paragraphs(&own.paragraphs)),
         "example": background.map(|own| own.example),
     });
     Ok(Answer { text, json, ..Answer::default() })

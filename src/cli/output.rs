@@ -119,7 +119,11 @@ fn write_json(Answer { mut json, problems, .. }: Answer) -> io::Result<()> {
 }
 
 fn diagnostic_json(problem: &Diagnostic) -> Value {
-    let mut object = json!({"code": problem.code(), "severity": problem.severity.to_string(), "message": problem.message});
+    let mut object = json!({
+        "code": problem.code(),
+        "severity": problem.severity.to_string(),
+        "message": problem.message,
+    });
     let at = problem.location.as_ref();
     for (key, value) in [
         ("file", at.map(|at| json!(at.file.to_string_lossy()))),

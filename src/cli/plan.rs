@@ -74,7 +74,14 @@ fn json(plan: &Plan, rank: usize) -> Value {
     let count = |kind: Exchange| (kind.name(), plan.traffic.total(|own, _| own == kind).count);
     let traffic = plan.traffic.groups.iter().flat_map(|((kind, axis), modules)| {
         modules.iter().map(move |(module, own)| {
-            json!({"kind": kind.name(), "axis": axis, "module": module, "count": own.count, "bytes": own.bytes, "inferred": own.inferred})
+            json!({
+                "kind": kind.name(),
+                "axis": axis,
+                "module": module,
+                "count": own.count,
+                "bytes": own.bytes,
+                "inferred": own.inferred,
+            })
         })
     });
     let mut object = json!({"params": plan.graph.parameters()});

@@ -77,6 +77,6 @@ pub fn run(
         .text
         .push(line(format!("{} in {}", words::count(file.len(), "row"), path.display()), STRONG));
     answer.json = json!({"count": file.len(), "rows": shown, "row_numbers": numbers});
-    answer.problems.extend(data::grouped(faults));
+    answer.problems.extend(data::across_rows(faults));
     Ok(answer)
 }

@@ -172,17 +172,24 @@ fn describe(
         snapshot.choose_device().device.to_string()
     };
     let is_random = pass.weights.checkpoint().is_none();
+    let graph = &pass.plan.graph;
     let shape =
-        pass.plan.graph.inputs().next().map(|(_, node)| words::dims(pass.plan.graph.shape(node)));
+        graph.inputs().next().map(|(_, node)| format!(" on {}", words::dims(graph.shape(node))));
     let replica = pass.replica.map_or(String::new(), |replica| format!(" of dp rank {replica}"));
     let weights = if is_random { "random weights" } else { "its own weights" };
     let ran = format!(
-        "{} on {}{replica}, with {weights}, in f32 on {device}",
-        pass.plan.graph.class,
+        "{}{}{replica}, with {weights}, in f32 on {device}",
+        graph.class,
         shape.unwrap_or_default()
     );
     answer.text.extend(pair("model", ran, PLAIN, width));
-    answer.json = json!({"device": device, "random_weights": is_random, "outputs": {}, "loss": null, "token_losses": null});
+    answer.json = json!({
+        "device": device,
+        "random_weights": is_random,
+        "outputs": {},
+        "loss": null,
+        "token_losses": null,
+    });
     let tensors: Vec<_> = watches
         .iter()
         .filter_map(|(&name, &value)| Some((name, run.get(value, Side::Whole).ok()?)))
@@ -196,8 +203,13 @@ fn describe(
         };
         answer.text.extend(pair(label, text + &values::summary(&own), PLAIN, width));
         answer.json["outputs"][name] = json!({
-            "shape": own.shape, "mean": own.mean(), "absmax": own.absmax(), "first": own.first, "last": own.last,
-            "nans": own.nans, "infinities": own.infinities,
+            "shape": own.shape,
+            "mean": own.mean(),
+            "absmax": own.absmax(),
+            "first": own.first,
+            "last": own.last,
+            "nans": own.nans,
+            "infinities": own.infinities,
         });
         if name.is_empty() && own.nans + own.infinities > 0 {
             let finding =

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::diagnostic::{Code, Diagnostic, Problems, grouped, words};
+use crate::diagnostic::{Code, Diagnostic, Problems, words};
 use crate::exec::Statistics;
 use crate::formats::Touched;
 use crate::models::{Chunk, elements};
@@ -15,7 +15,7 @@ use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::tensor::Frame;
 use crate::view::text::{Line, line, span, table};
 use crate::view::{recorded, values};
-use crate::workspace::{self, Needs};
+use crate::workspace::Needs;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +38,7 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
         .transpose()?
         .map(|own| own.plan)
         .unwrap_or_default();
-    let (mut tensors, faults) = workspace::open_checkpoint(&path, &plan, &Touched::default())?;
+    let (mut tensors, faults) = record::open_checkpoint(&path, &plan, &Touched::default())?;
     if let Some(name) = &show {
         let nearest = words::nearest(name, tensors.iter().take(4000).map(|own| own.name.as_str()))
             .map(|name| format!("did you mean `{name}`?"));
@@ -57,10 +57,7 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
     };
     let statistics: Vec<_> =
         tensors.iter_mut().map(|own| stats.then(|| read(own)).flatten()).collect();
-    let problems: Problems = faults
-        .into_iter()
-        .chain(grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor"))
-        .collect();
+    let problems: Problems = faults.into_iter().chain(record::findings(&tensors)).collect();
     let (all, width) = (tensors.iter().zip(&statistics), context.format.width);
     let mut answer = Answer { problems, ..Answer::default() };
     if context.format.json {

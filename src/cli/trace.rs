@@ -9,7 +9,7 @@ use super::{Answer, Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::formats;
 use crate::graph::{self, Action, Expr, ExprId, Node};
-use crate::plan::{Plan, PlannedTensor, StepId, TensorKind};
+use crate::plan::{Plan, PlannedOp, PlannedTensor, StepId, TensorKind};
 use crate::view::outline::{self, Filter, Outline};
 use crate::view::style::{PLAIN, STRONG};
 use crate::view::text::{Line, line, span};
@@ -91,7 +91,7 @@ fn attributes(plan: &Plan) -> Vec<Line> {
 fn json(plan: &Plan) -> Value {
     let declared = plan.tensors.iter().filter(|tensor| tensor.kind == TensorKind::Declared);
     let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none());
-    let op = |op: &crate::plan::PlannedOp| json!({"name": op.name, "valid": op.attr.validity().passes(), "attr": op.attr.to_string()});
+    let op = |PlannedOp { name, attr, .. }: &PlannedOp| json!({"name": name, "valid": attr.validity().passes(), "attr": attr.to_string()});
     let mut object = json!({"class": plan.graph.class, "params": plan.graph.parameters()});
     object["exprs"] = plan.graph.exprs().map(|(id, expr)| expr_json(plan, id, expr)).collect();
     object["declared_tensors"] = declared.map(|tensor| tensor_json(tensor)).collect();
@@ -111,7 +111,13 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
         Action::Module { path, .. } => path,
         _ => "",
     });
-    let mut object = json!({"id": id.0, "kind": expr.kind.name(), "name": expr.name, "module": module, "text": graph.expr_text(id)});
+    let mut object = json!({
+        "id": id.0,
+        "kind": expr.kind.name(),
+        "name": expr.name,
+        "module": module,
+        "text": graph.expr_text(id),
+    });
     object["outputs"] = expr.outputs.iter().map(output).collect();
     if let Some(source) = &expr.source {
         object["source"] = json!(**source);
@@ -120,7 +126,12 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
         plan.flow.moves_beside(id).iter().filter_map(|&step| move_json(plan, step)).collect();
     if let (Action::Op { op, rule }, Some(planned)) = (&expr.action, plan.op(id)) {
         let attr = &planned.attr;
-        object["op"] = json!({"type": op, "rule": rule.to_string(), "valid": attr.validity().passes(), "attr": attr.to_string()});
+        object["op"] = json!({
+            "type": op,
+            "rule": rule.to_string(),
+            "valid": attr.validity().passes(),
+            "attr": attr.to_string(),
+        });
     }
     object
 }

@@ -185,7 +185,7 @@ impl Loader {
                 Err(error) => faults.push(error),
             }
         }
-        local.problems = super::grouped(faults);
+        local.problems = super::across_rows(faults);
         if let Some(builder) = task.config.builder.as_ref().filter(|_| !local.instances.is_empty())
         {
             builder.collate(&mut local.instances)?;

@@ -90,7 +90,8 @@ impl Group {
     }
 }
 
-pub fn grouped(faults: impl IntoIterator<Item = Diagnostic>) -> Problems {
+/// Faults that say the same of different rows become one.
+pub fn across_rows(faults: impl IntoIterator<Item = Diagnostic>) -> Problems {
     let mut findings = Findings::default();
     faults.into_iter().for_each(|fault| findings.add(fault));
     findings.problems()

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
@@ -12,18 +11,13 @@ use super::findings::Findings;
 use super::{Row, Task};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::progress::Progress;
 
 const ROWS_PER_CORE: usize = 256;
 /// Rows with ever new keys, shapes or classes must not fill the memory.
 const MAX_FIELDS: usize = 256;
 const MAX_FORMS: usize = 16;
 pub(super) const MAX_CLASSES: usize = 64;
-
-#[derive(Debug, Default)]
-pub struct Progress {
-    pub rows_done: AtomicUsize,
-    pub cancelled: AtomicBool,
-}
 
 /// It holds nothing that points into the config, so it stays good when lines there move.
 #[derive(Debug, Default)]
@@ -64,7 +58,7 @@ fn in_rounds(
     let (rows, round) = (task.file.len(), ROWS_PER_CORE * rayon::current_num_threads());
     (0..rows).step_by(round).all(|start| {
         visit(start..rows.min(start + round));
-        progress.rows_done.store(rows.min(start + round), Relaxed);
+        progress.done.store(rows.min(start + round), Relaxed);
         !progress.cancelled.load(Relaxed)
     })
 }

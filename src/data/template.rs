@@ -162,14 +162,18 @@ impl ChatTemplate {
             tokens: &'a Value,
         }
         let context = Context { messages, tools, add_generation_prompt, tokens: &self.tokens };
-        let mut out = Capped(Vec::new());
-        guard::catch(|| {
+        let mut out = Capped::default();
+        let rendered = guard::catch(|| {
             self.environment
                 .get_template("chat")?
                 .render_captured_to(Serde(&context), &mut out)
                 .map(drop)
-        })?;
-        String::from_utf8(out.0).map_err(|error| error.to_string())
+        });
+        if out.is_full {
+            return Err(format!("it gives more than {} MiB of text", MAX_TEXT >> 20));
+        }
+        rendered?;
+        String::from_utf8(out.text).map_err(|error| error.to_string())
     }
 }
 
@@ -185,14 +189,16 @@ fn between_markers(marked: &str) -> Chat {
     chat
 }
 
-struct Capped(Vec<u8>);
+#[derive(Default)]
+struct Capped {
+    text: Vec<u8>,
+    is_full: bool,
+}
 
 impl io::Write for Capped {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_TEXT {
-            return Err(io::Error::other(format!("more than {} MiB of text", MAX_TEXT >> 20)));
-        }
-        self.0.write(bytes)
+        self.is_full |= self.text.len() + bytes.len() > MAX_TEXT;
+        if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { self.text.write(bytes) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -134,6 +134,7 @@ codes! {
     NoTrainedTokens "no-trained-tokens" Error,
     OverLength "over-length" Error,
     Truncated "truncated" Note,
+    PastPositions "past-positions" Note,
     MaskTruncated "mask-truncated" Error,
     EosNotTrained "eos-not-trained" Warning,
     RepliesNotTrained "replies-not-trained" Warning,

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Pass, Run};
-use crate::data::Progress;
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Action, ExprId};
 use crate::plan::{Glob, Mark, Plan, Spot, StepId, StepKind, ValueId, is_plumbing};
+use crate::progress::Progress;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Breakpoint {
@@ -172,7 +172,7 @@ impl Session {
                 position,
                 reason,
             };
-            progress.rows_done.store(position, Relaxed);
+            progress.done.store(position, Relaxed);
             if self.run.done < position {
                 if progress.cancelled.load(Relaxed) {
                     let last = plan.moved(&Target::At(plan.mark(plan.spot_of(step))), Motion::Back);
@@ -219,7 +219,7 @@ impl Session {
                 && !progress.cancelled.load(Relaxed)
                 && self.run.advance().is_ok()
             {
-                progress.rows_done.store(self.run.done, Relaxed);
+                progress.done.store(self.run.done, Relaxed);
             }
         }
     }

@@ -45,6 +45,10 @@ impl ModelCard {
         LAYER_KEYS.iter().find_map(|key| self.get(key)?.as_u64()?.try_into().ok())
     }
 
+    pub fn positions(&self) -> Option<usize> {
+        self.get("n_positions").or(self.get("max_position_embeddings"))?.as_u64()?.try_into().ok()
+    }
+
     pub fn pad_token_id(&self) -> Option<u32> {
         self.get("pad_token_id")?.as_u64()?.try_into().ok()
     }

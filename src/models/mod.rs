@@ -126,6 +126,10 @@ impl Model {
         self.card()?.vocab_size()
     }
 
+    pub fn positions(&self) -> Option<usize> {
+        self.card()?.positions()
+    }
+
     pub fn pad_token_id(&self) -> Option<u32> {
         self.card()?.pad_token_id()
     }

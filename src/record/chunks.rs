@@ -6,20 +6,21 @@ use std::path::Path;
 use super::{Recorded, Values};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, Subject, words};
 use crate::exec::Statistics;
-use crate::formats::Stamp;
+use crate::formats::{Stamp, Touched};
 use crate::layout::{Framework, Layout, Mesh, MeshAxis, Placement, Sharding};
 use crate::models::{Checkpoint, Chunk, StoredTensor, elements};
 use crate::plan::Plan;
 
 type Boxes = BTreeSet<(Vec<usize>, Vec<usize>)>;
 
-/// Every tensor of `checkpoint`, and the faults of the whole. No values are read.
-pub fn survey(
-    checkpoint: &Checkpoint,
+/// Every tensor of a checkpoint, and the faults of the whole. No values are read.
+pub fn open_checkpoint(
+    path: &Path,
     plan: &Plan,
-    at: &Location,
-) -> (Vec<Recorded>, Vec<Diagnostic>) {
-    let graph = &plan.graph;
+    touched: &Touched,
+) -> Result<(Vec<Recorded>, Vec<Diagnostic>)> {
+    let checkpoint = Checkpoint::open(&Checkpoint::files(path, touched)?)?;
+    let (graph, at) = (&plan.graph, &Location::file(path));
     let planned: HashMap<_, _> = graph
         .weights
         .iter()
@@ -74,7 +75,7 @@ pub fn survey(
             .map(|part| (part.parse::<usize>().ok(), part.to_owned()))
             .collect::<Vec<_>>()
     });
-    (tensors, checkpoint.misfit(graph, at).into_iter().collect())
+    Ok((tensors, checkpoint.misfit(graph, at).into_iter().collect()))
 }
 
 fn faults<'a>(

@@ -8,11 +8,11 @@ mod peers;
 use std::collections::BTreeMap;
 
 pub use capture::{CAPTURE_HELPER, Capture, Step};
-pub use chunks::{add_statistics, survey};
+pub use chunks::{add_statistics, open_checkpoint};
 pub use diff::{Prediction, against_capture, against_prediction};
 
 use crate::config::Section;
-use crate::diagnostic::{Diagnostic, Located, Problems, Result};
+use crate::diagnostic::{Diagnostic, Located, Problems, Result, grouped};
 use crate::layout::Sharding;
 use crate::models::StoredTensor;
 
@@ -40,6 +40,10 @@ pub struct Recorded {
     pub sharding: Option<Sharding>,
     pub findings: Vec<Diagnostic>,
     pub values: Values,
+}
+
+pub fn findings(tensors: &[Recorded]) -> Vec<Diagnostic> {
+    grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor")
 }
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use super::app::{App, Effect, Overlay, moved};
 use super::debug::{self, Command};
 use super::demo::{self, Place, SCENARIOS};
-use super::keys::{self, Action, Group};
+use super::keys::{self, Action, Copied, Group};
 use super::panes::{self, Pane};
 use super::prompt;
 use super::search::Pick;
@@ -67,13 +67,18 @@ fn act_in_menu(app: &mut App, selected: usize, action: Action) {
         Action::Lines(by) => app.overlay = Overlay::Menu(moved(selected, by, SCENARIOS.len())),
         Action::Open | Action::Tour(1) => act(app, Action::Scenario(selected)),
         Action::Back | Action::Menu => {}
-        _ => act(app, action),
+        _ => {
+            demo::stay(app);
+            act(app, action)
+        }
     }
 }
 
 fn act(app: &mut App, action: Action) {
+    copy_if_ready(app);
+    app.copy = None;
     let (cursor, pane) = (app.cursor(), app.pane);
-    if !matches!(action, Action::ScrollDetail(_) | Action::Rank(_) | Action::CopyDetail) {
+    if !matches!(action, Action::ScrollDetail(_) | Action::Rank(_) | Action::Copy(_)) {
         app.selection.detail_scroll = 0;
     }
     match action {
@@ -108,8 +113,7 @@ fn act(app: &mut App, action: Action) {
         Action::Edit if app.stale.is_some() => edit(app, fault_line(app)),
         Action::Edit => edit(app, pane.source(app)),
         Action::EditConfig => edit(app, demo::line_to_change(app).cloned()),
-        Action::Copy => copy(app, pane.selected_text(app)),
-        Action::CopyDetail => copy(app, pane.detail_text(app)),
+        Action::Copy(what) => app.copy = Some(what),
         Action::Mouse => {
             app.has_mouse = !app.has_mouse;
             let now = if app.has_mouse { "clicks and scrolls" } else { "selects text" };
@@ -170,7 +174,14 @@ fn edit(app: &mut App, place: Option<Location>) {
     }
 }
 
-fn copy(app: &mut App, text: Option<String>) {
+/// Just after a move, the screen still has the row before.
+pub fn copy_if_ready(app: &mut App) {
+    let Some(what) = app.copy.filter(|_| !app.is_waiting()) else { return };
+    let text = match what {
+        Copied::Selection => app.pane.selected_text(app),
+        Copied::Details => app.pane.detail_text(app),
+    };
+    app.copy = None;
     app.notice = Some(match text.filter(|text| !text.is_empty()) {
         None => "there is nothing to copy here".to_owned(),
         Some(text) if text.len() > MAX_COPY_BYTES => {

@@ -12,7 +12,7 @@ use super::changes::Changes;
 use super::debug::{self, Debugger};
 use super::demo::Tour;
 use super::input::Hold;
-use super::keys::{Direction, Group};
+use super::keys::{Copied, Direction, Group};
 use super::panes::Pane;
 use super::prompt::Prompt;
 use super::search::{Pick, PickQuery, Picked};
@@ -125,6 +125,8 @@ pub struct App {
     /// A line that stays until the next key.
     pub notice: Option<String>,
     pub effects: Vec<Effect>,
+    /// A copy that waits until what it is to copy is on screen.
+    pub copy: Option<Copied>,
 
     pub wanted: Generation,
     /// The newest load that has finished, well or badly.

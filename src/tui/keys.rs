@@ -37,8 +37,7 @@ pub enum Action {
     Reload,
     Edit,
     EditConfig,
-    Copy,
-    CopyDetail,
+    Copy(Copied),
     Mouse,
     Suspend,
     Repaint,
@@ -54,6 +53,12 @@ pub enum Action {
 pub enum Direction {
     Producer,
     User,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Copied {
+    Selection,
+    Details,
 }
 
 /// A page of the help.
@@ -117,7 +122,8 @@ const TOOLS: &[Binding] = &[
     Binding { shown: "e  E", meaning: "edit the line behind the selection; edit the config", keys: &[(char('e'), Edit), (char('E'), EditConfig)] },
     Binding { shown: ":KEY=VALUE", meaning: "a what-if for any config key; :unset ends it", keys: &[(char(':'), Prompt(Purpose::Command))] },
     Binding { shown: ":step 5 rank 3", meaning: "go to; also row, epoch, task, module and tensor", keys: &[] },
-    Binding { shown: "y  Y", meaning: "copy the selection; copy the details", keys: &[(char('y'), Copy), (char('Y'), CopyDetail)] },
+    Binding { shown: "y  Y", meaning: "copy the selection; copy the details", keys: &[
+        (char('y'), Copy(Copied::Selection)), (char('Y'), Copy(Copied::Details))] },
     Binding { shown: "M", meaning: "release the mouse to select text, or take it back", keys: &[(char('M'), Mouse)] },
     Binding { shown: "r  c", meaning: "reload now; cancel the check of the data", keys: &[(char('r'), Reload), (char('c'), Cancel)] },
     Binding { shown: "^z  ^l", meaning: "suspend; repaint", keys: &[(Control('z'), Suspend), (Control('l'), Repaint)] },

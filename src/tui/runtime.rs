@@ -13,7 +13,7 @@ use super::input::Hold;
 use super::search::{PickQuery, Running};
 use super::update::update;
 use super::work::{BatchBuilder, BatchQuery, RowsQuery};
-use crate::data::Progress;
+use crate::progress::Progress;
 use crate::view::outline::Outline;
 use crate::workspace::{Audit, Needs, Snapshot, Watcher, Workspace};
 

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::app::{App, Generation};
 use super::panes;
-use crate::data::{Progress, Task};
+use crate::data::Task;
+use crate::progress::Progress;
 
 const SAMPLE_SIZE: usize = 50;
 

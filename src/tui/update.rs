@@ -56,6 +56,7 @@ pub fn update(app: &mut App, message: Message) {
         | Message::Rows(_)
         | Message::Batch(_) => {}
     }
+    act::copy_if_ready(app);
 }
 
 fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems>) {

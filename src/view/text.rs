@@ -71,8 +71,10 @@ pub fn abridge(name: &str, width: usize) -> String {
         Some(number) => format!("{}…{}", parts[number], parts[first..].join(".")),
         None => format!("…{}", parts[first..].join(".")),
     };
-    let fitting = (0..parts.len()).take(32).map(from).find(|short| short.width() <= width);
-    clip(&fitting.unwrap_or_else(|| from(parts.len() - 1)), width)
+    // `weight` alone would name nothing.
+    let last = parts.len() - 1 - usize::from(name.ends_with(".weight") || name.ends_with(".bias"));
+    let fitting = (0..last).take(32).map(from).find(|short| short.width() <= width);
+    clip(&fitting.unwrap_or_else(|| from(last)), width)
 }
 
 /// Exactly `width` cells.

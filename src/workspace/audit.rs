@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError};
 
 use super::{Snapshot, Workspace};
-use crate::data::{BuildKey, Cursor, Progress, Survey, Task};
+use crate::data::{BuildKey, Cursor, Survey, Task};
 use crate::device::Device;
 use crate::diagnostic::{Code, Diagnostic, Problems, Subject};
+use crate::progress::Progress;
 
 const HISTOGRAM_BUCKETS: usize = 28;
 
@@ -61,7 +62,7 @@ fn cancel(jobs: &[Arc<SurveyJob>]) {
 impl Audit {
     /// Rows read so far, and in all.
     pub fn progress(&self) -> (usize, usize) {
-        let done = self.jobs.iter().map(|job| job.progress.rows_done.load(Relaxed)).sum();
+        let done = self.jobs.iter().map(|job| job.progress.done.load(Relaxed)).sum();
         (done, self.snapshot.tasks().iter().map(|task| task.file.len()).sum())
     }
 

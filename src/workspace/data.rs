@@ -86,9 +86,14 @@ impl Workspace {
             Result::Ok(files)
         };
         let files = match (&own.path, model) {
-            (Some(path), _) => Repo::find(&config.folder, path, touched).and_then(|repo| find(&repo, false)).map_err(|error| error.at(&path.at))?,
+            (Some(path), _) => Repo::find(&config.folder, path, touched)
+                .and_then(|repo| find(&repo, false))
+                .map_err(|error| error.at(&path.at))?,
             (None, Some(model)) => find(&model.repo, true).map_err(|error| match error.code {
-                Code::NoTokenizer => error.severity(Severity::Note).help("rows of text cannot be built or checked without one; set `path` under [tokenizer]"),
+                Code::NoTokenizer => error.severity(Severity::Note).help(
+                    "rows of text cannot be built or checked without one; \
+                     set `path` under [tokenizer]",
+                ),
                 _ => error,
             })?,
             (None, None) => return Ok(None),

@@ -98,12 +98,13 @@ pub fn completed(
                 if own.dims() != shape || (own.dtype().is_float() && !dtype.is_float()) =>
             {
                 let message = format!(
-                    "`{name}` is {:?}{}, but the model takes {fact}",
-                    own.dtype(),
+                    "`{name}` is {}{}, but the model takes {fact}",
+                    own.dtype().as_str(),
                     words::dims(own.dims())
                 );
-                return Err(Diagnostic::new(Code::BadArgument, message.replace("F32", "f32").replace("I64", "i64"))
-                    .help("a graph's sizes are fixed, so pad each batch to them; the inputs of one batch must agree"));
+                let help = "a graph's sizes are fixed, so pad each batch to them; \
+                            the inputs of one batch must agree";
+                return Err(Diagnostic::new(Code::BadArgument, message).help(help));
             }
             (Some(own), _) => own.to_dtype(dtype),
             (None, "attention_mask") => Computed::ones(shape, dtype, device),

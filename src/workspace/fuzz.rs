@@ -4,11 +4,9 @@ use std::io::{Cursor, Read, Write};
 use std::path::Path;
 
 use super::*;
-use crate::diagnostic::Location;
-use crate::formats::Touched;
-use crate::models::Checkpoint;
 
-use crate::record::{Capture, against_capture, survey};
+use crate::formats::Touched;
+use crate::record::{Capture, Values, against_capture, open_checkpoint};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
@@ -55,9 +53,11 @@ fn fuzz(folder: &str, target: &str, read: impl Fn(&Path) -> Result<()>) {
 fn a_damaged_checkpoint_never_panics() {
     for target in [".metadata", "__0_0.distcp"] {
         fuzz("fsdp-checkpoint", target, |path| {
-            let checkpoint = Checkpoint::open(&Checkpoint::files(path, &Touched::default())?)?;
-            survey(&checkpoint, &Plan::default(), &Location::file(path));
-            checkpoint.tensors.iter().try_for_each(|(name, own)| own.with_bytes(name, |_, _| ()))
+            let (tensors, _) = open_checkpoint(path, &Plan::default(), &Touched::default())?;
+            tensors.iter().try_for_each(|own| match &own.values {
+                Values::Saved(stored) => stored.with_bytes(&own.name, |_, _| ()),
+                Values::Captured { .. } => unreachable!(),
+            })
         });
     }
 }

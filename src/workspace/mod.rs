@@ -22,7 +22,7 @@ pub use demo::Demo;
 pub use device::Gpus;
 pub use init::Draft;
 pub use passes::{Prepared, Request};
-pub use records::open_checkpoint;
+
 pub use watch::Watcher;
 
 use self::audit::SurveyJob;
@@ -195,6 +195,7 @@ impl Workspace {
             Some(graph) => planner.plan(graph, &topology, &mut problems),
             None => Plan::empty(topology),
         };
+        problems.extend(planner.past_positions(&settings));
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
         let mut snapshot = Snapshot {
             loader,

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::config::Config;
+use crate::config::Setting;
 use crate::data::{FieldsConfig, InputsConfig};
-use crate::diagnostic::Problems;
+use crate::diagnostic::{Code, Diagnostic, Problems, words};
 use crate::graph::Graph;
 use crate::layout::{DP, Sharding, Topology};
 use crate::models::{Feed, Model, ModelConfig, RunConfig};
@@ -43,6 +44,20 @@ impl Planner {
             plan: config.plan,
             fields: config.data.fields,
         }
+    }
+
+    /// Only for a length that the user has chosen.
+    pub fn past_positions(&self, settings: &[Setting]) -> Option<Diagnostic> {
+        let positions = self.positions().filter(|&positions| positions < self.feed.length)?;
+        let at = settings.iter().find(|own| own.key == "loader.max_length")?.at.as_ref()?;
+        let message =
+            format!("max_length is more than the model's {}", words::count(positions, "position"));
+        let help = "on a longer row, a table of positions fails, and rotary ones go untrained";
+        Some(Diagnostic::new(Code::PastPositions, message).at(at).help(help))
+    }
+
+    pub fn positions(&self) -> Option<usize> {
+        self.model.as_ref()?.0.positions()
     }
 
     pub fn has_plan(&self) -> bool {

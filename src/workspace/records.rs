@@ -8,12 +8,11 @@ use candle_core::{Device, Tensor};
 use super::{Request, Snapshot};
 use crate::config::resolve_path;
 use crate::data::Cursor;
-use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Severity, grouped};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
 use crate::exec::Run;
 use crate::formats::Touched;
-use crate::models::Checkpoint;
-use crate::plan::Plan;
-use crate::record::{self, Capture, Prediction, RecordConfig, Recorded, Step};
+
+use crate::record::{self, Capture, Prediction, RecordConfig, Step};
 
 /// The newest step of the config's capture.
 pub(super) fn newest_step(
@@ -27,18 +26,6 @@ pub(super) fn newest_step(
     let (&number, files) = capture.steps.last_key_value()?;
     files.iter().for_each(|file| _ = touched.add(file));
     problems.keep(capture.read(number))
-}
-
-pub fn open_checkpoint(
-    path: &Path,
-    plan: &Plan,
-    touched: &Touched,
-) -> Result<(Vec<Recorded>, Vec<Diagnostic>)> {
-    Ok(record::survey(
-        &Checkpoint::open(&Checkpoint::files(path, touched)?)?,
-        plan,
-        &Location::file(path),
-    ))
 }
 
 impl Snapshot {
@@ -59,13 +46,10 @@ impl Snapshot {
         }
         let path = config.checkpoint.as_ref().map(|path| resolve_path(&self.planner.folder, path));
         if let Some((tensors, faults)) =
-            path.and_then(|path| problems.keep(open_checkpoint(&path, &self.plan, touched)))
+            path.and_then(|path| problems.keep(record::open_checkpoint(&path, &self.plan, touched)))
         {
-            problems.extend(
-                faults
-                    .into_iter()
-                    .chain(grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor")),
-            );
+            problems.extend(faults);
+            problems.extend(record::findings(&tensors));
             self.recorded.extend(tensors);
         }
         self.problems = problems.sorted();

@@ -24,7 +24,7 @@ fn the_builder_follows_the_rows_and_the_config_passes_its_check() {
         (json!({"dialogue": turns}), "chat"),
         (json!({"conversations": shared}), "chat"),
         (json!({"instruction": "Fog?", "input": "", "output": "No."}), "chat"),
-        (json!({"prompt": "Fog?", "completion": " No."}), "text"),
+        (json!({"prompt": [1, 5], "completion": [6, 7]}), "text"),
         (json!({"id": 3, "title": "Fog", "the \"body\"\n": "Fog lay on the harbour."}), "text"),
         (json!({"input_ids": [1, 5, 2]}), "text"),
         (json!({"input_ids": [1, 5, 2], "labels": [-100, 5, 2]}), "tensors"),
@@ -59,4 +59,16 @@ fn nothing_is_overwritten_and_nothing_is_written_for_bad_input() {
     project.write("run.toml", "mine");
     assert_eq!(project.json("init t.jsonl model").status, 2);
     assert_eq!(std::fs::read_to_string(project.path("run.toml")).unwrap(), "mine");
+}
+
+#[test]
+fn max_length_stays_within_the_models_positions_and_a_longer_one_is_noted() {
+    let project = project("t.jsonl", "{\"text\": \"Fog.\"}");
+    project.json("init t.jsonl model");
+    assert!(project.text("plan run.toml").contains("on [16,128]"));
+    let is_noted = |length| {
+        let report = project.text(&format!("plan run.toml --set loader.max_length={length}"));
+        report.contains("note[past-positions]")
+    };
+    assert_eq!([128, 129].map(is_noted), [false, true]);
 }

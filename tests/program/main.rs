@@ -9,6 +9,7 @@ mod gpu;
 mod hub;
 mod init;
 mod layout;
+mod limits;
 mod plan;
 mod record;
 mod run;
@@ -51,8 +52,14 @@ impl Project {
 
     /// `line` is split at spaces.
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(PROGRAM);
-        command.args(line.split_whitespace()).current_dir(&self.0).env_clear();
+        let mut command = self.command_of(PROGRAM);
+        command.args(line.split_whitespace());
+        command
+    }
+
+    fn command_of(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.0).env_clear();
         command
             .env("HF_HOME", self.path("hf"))
             .env("HF_HUB_OFFLINE", "1")

@@ -118,6 +118,17 @@ fn gaps_overlaps_and_nans_are_found_in_safetensors_shards() {
 }
 
 #[test]
+fn an_f64_past_the_range_of_f32_is_finite() {
+    let values = [1e300_f64, -0.1].map(f64::to_le_bytes).concat();
+    let tensor = safetensors::tensor::TensorView::new(safetensors::Dtype::F64, vec![2], &values);
+    let project = Project::new(&[]);
+    project.write("w.safetensors", safetensors::serialize([("w", tensor.unwrap())], None).unwrap());
+    let Report { status, json } = project.json("tensors w.safetensors --stats");
+    let range = ["min", "max"].map(|key| json["tensors"]["w"][key].as_f64());
+    assert_eq!((status, range), (0, [Some(-0.1), Some(1e300)]));
+}
+
+#[test]
 fn a_sound_job_equals_its_prediction() {
     let report = jobs().json("diff standard.toml standard");
     assert_eq!(report.json, json!({"steps": [0], "first_difference": null, "diagnostics": []}));

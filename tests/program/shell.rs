@@ -23,7 +23,7 @@ fn bash_completes_commands_and_flags() {
     project.write("script", project.text("completions bash"));
     for (typed, completed) in [("ini", "init"), ("batch --ra", "--rank")] {
         let script = format!(
-            "source script; COMP_WORDS=(shardscope {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+            "source ./script; COMP_WORDS=(shardscope {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
              _shardscope shardscope \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[@]}}\""
         );
         let output = Command::new("bash").args(["-c", &script]).current_dir(&project.0).output();

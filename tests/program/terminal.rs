@@ -234,7 +234,7 @@ fn no_color_and_ascii_reach_the_bytes_and_the_selection_still_shows() {
     let mut session =
         open_rows(&project, &[("NO_COLOR", "1".into()), ("SHARDSCOPE_ASCII", "1".into())]);
     session.wait_for("> 0  a: first");
-    let colour = regex::Regex::new(r"\x1b\[([0-9;]*;)?([349][0-8]|10[0-7])[;m]").unwrap();
+    let colour = regex::Regex::new(r"\x1b\[([0-9;]*;)?([349][0-8]|10[0-7])(;[0-9;]*)?m").unwrap();
     assert!(session.written.is_ascii() && !colour.is_match(&session.written));
     assert!(colour.is_match(&open_rows(&project, &[]).written));
     let screen = session.terminal.screen();
@@ -245,13 +245,14 @@ fn no_color_and_ascii_reach_the_bytes_and_the_selection_still_shows() {
 fn no_thread_wakes_while_nothing_happens() {
     let project = Project::new(&[]);
     let mut session = Session::start(&project, &[], &[]);
+    session.wait_for("Edit and save");
     session.press("4c");
     session.wait_for("every rank agrees");
     session.wait_for_rest();
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes two minutes; CI runs it"]
 fn a_thousand_reloads_leave_memory_threads_and_watches_flat() {
     let project = Project::new(&[]);
     let rows = jsonl((0..40).map(|row| serde_json::json!({"text": [1, row, 2]})));

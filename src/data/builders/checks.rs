@@ -91,11 +91,13 @@ pub fn end_not_trained(is_cut: bool) -> Diagnostic {
     .help(help)
 }
 
-pub fn boundary_moved() -> Diagnostic {
+pub fn boundary_moved(prompt_ends_in_eos: bool) -> Diagnostic {
     let message = "the prompt is tokenized differently before its completion, \
                    so the labels start in the wrong place";
-    Diagnostic::new(Code::BoundaryMoved, message)
-        .help("move a space at the prompt's end to the start of the completion")
+    Diagnostic::new(Code::BoundaryMoved, message).help(match prompt_ends_in_eos {
+        true => "the tokenizer ends the prompt with eos, which counts as masked; turn that off",
+        false => "move a space at the prompt's end to the start of the completion",
+    })
 }
 
 pub fn control_characters(text: &str) -> Option<Diagnostic> {

@@ -68,7 +68,9 @@ pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
             (tokenizer.encode(prompt)?.ids, tokenizer.encode(text)?.ids)
         }
     };
-    findings.extend((!ids.starts_with(&prompt)).then(checks::boundary_moved));
+    if !ids.starts_with(&prompt) {
+        findings.push(checks::boundary_moved(prompt.last() == Some(&eos)));
+    }
     ids.extend((ids.last() != Some(&eos)).then_some(eos));
     let mut sequence =
         Sequence::new(ids, |index| if index < prompt.len() { Mark::Masked } else { Mark::Trained });

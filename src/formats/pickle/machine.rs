@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use super::{Id, Object, Pickle};
+use crate::diagnostic::words;
 
-const MAX_OBJECTS: usize = 1 << 25;
+/// Just under a power of two, at which their 2 GiB would be doubled.
+const MAX_OBJECTS: usize = 33_000_000;
 const BROKEN: &str = "it is cut short, or is no pickle";
 
 type Outcome<T> = Result<T, String>;
@@ -30,7 +32,7 @@ impl Pickle {
                 opcode => machine.step(opcode)?,
             }
             if machine.objects.len().max(machine.stack.len() + machine.marks.len()) > MAX_OBJECTS {
-                return Err(format!("it holds more than {MAX_OBJECTS} objects"));
+                return Err(format!("it holds more than {}", words::count(MAX_OBJECTS, "object")));
             }
         }
     }

@@ -14,7 +14,7 @@ use indexmap::IndexMap;
 
 use self::distributed::METADATA;
 pub use self::safetensors::{INDEX, SINGLE, files_in_index};
-use crate::device::DType;
+use crate::device::{DType, failed};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 use crate::formats::{self, Mapped, Stamp, Touched};
 
@@ -185,10 +185,15 @@ impl StoredTensor {
             .then(|| format!("its chunks leave a gap of {}", words::count(missing, "element")))
     }
 
+    /// For statistics. As f32, a large f64 would pass for an infinity.
     pub fn read_chunk(&self, name: &str, chunk: &Chunk) -> Result<Tensor> {
         let dtype = self.readable(name)?;
-        chunk.with_bytes(name, dtype.size(), |bytes| {
-            dtype.widen(bytes, &chunk.shape, &Device::Cpu)
+        chunk.with_bytes(name, dtype.size(), |bytes| match dtype {
+            DType::F64 => {
+                Tensor::from_raw_buffer(bytes, candle_core::DType::F64, &chunk.shape, &Device::Cpu)
+                    .map_err(failed)
+            }
+            _ => dtype.widen(bytes, &chunk.shape, &Device::Cpu),
         })?
     }
 

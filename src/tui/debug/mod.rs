@@ -10,10 +10,10 @@ pub use work::{Page, Query, Ran, Runner};
 
 use super::app::{App, Generation};
 use super::panes::{self, Pane};
-use crate::data::Progress;
 use crate::diagnostic::Location;
 use crate::exec::debugger::{Breakpoint, Motion, Reason, Target};
 use crate::plan::{Glob, Mark};
+use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Command {

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Goal, View};
-use crate::data::{Cursor, Progress};
+use crate::data::Cursor;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
 use crate::exec::debugger::{Breakpoint, Reason, Session, Stop};
 use crate::exec::{self, Run, Side, Statistics};
 use crate::layout::DP;
 use crate::plan::{Mark, Plan, Spot, ValueId};
+use crate::progress::Progress;
 use crate::tui::app::{App, Generation};
 use crate::tui::panes;
 use crate::view::outline::Outline;

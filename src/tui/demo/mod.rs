@@ -49,6 +49,11 @@ pub fn begin(app: &mut App) {
     app.overlay = Overlay::Menu(0);
 }
 
+/// For a user who is quicker than the first load, and has gone elsewhere.
+pub fn stay(app: &mut App) {
+    app.tour.iter_mut().for_each(|tour| _ = tour.bound_for.take_if(|place| *place == tour.at));
+}
+
 /// Past either end lies the menu.
 pub fn advance(app: &mut App, by: isize) -> Option<()> {
     let here = app.tour.as_ref().map(|tour| tour.bound_for.unwrap_or(tour.at))?;

@@ -5,7 +5,7 @@ mod builder;
 use std::path::{Path, PathBuf};
 
 use self::builder::Choice;
-use super::{Needs, Origin, Workspace};
+use super::{Needs, Origin, Snapshot, Workspace};
 use crate::config::{Override, quoted};
 use crate::data::{Dataset, ReadOptions, Shards};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
@@ -15,8 +15,7 @@ use crate::layout::Mesh;
 const ROWS_READ: usize = 100;
 /// The GPUs of one node, which tensor parallelism seldom leaves.
 const MOST_TP: usize = 8;
-/// A model with a table of positions may be too short for the first.
-const LENGTHS: [usize; 3] = [512, 128, 32];
+const USUAL_LENGTH: usize = 512;
 
 pub struct Draft {
     data: PathBuf,
@@ -29,7 +28,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Each choice about the model is made by judging the candidates.
+    /// The size of tp is found by judging the standard plan at each.
     pub fn new(
         data: PathBuf,
         model: PathBuf,
@@ -37,23 +36,16 @@ impl Draft {
     ) -> std::result::Result<Self, Problems> {
         let choice = choose_builder(&data)?;
         let workspace = Workspace::new(Origin::Model(model.clone()), Vec::new(), None);
-        let judge = |settings: &[String]| -> Result<()> {
+        let judge = |settings: &[String]| -> std::result::Result<Snapshot, Problems> {
             let more: Vec<Override> = settings.iter().flat_map(|own| own.parse()).collect();
-            let outcome = workspace.load_variant(&workspace.origin, &more, Needs::Plan).outcome;
-            let problems = outcome.map_or_else(|problems| problems, |snapshot| snapshot.problems);
-            problems.first_error().cloned().map_or(Ok(()), Err)
+            let snapshot = workspace.load_variant(&workspace.origin, &more, Needs::Plan).outcome?;
+            snapshot.problems.first_error().cloned().map_or(Ok(snapshot), |error| Err(error.into()))
         };
-        let length = |length| format!("loader.max_length={length}");
-        let max_length = match judge(&[length(LENGTHS[0])]) {
-            Ok(()) => LENGTHS[0],
-            Err(fault) if fault.code == Code::OverLimit || fault.code == Code::BadModel => {
-                LENGTHS.into_iter().find(|&own| judge(&[length(own)]).is_ok()).ok_or(fault)?
-            }
-            Err(fault) => return Err(fault.into()),
-        };
+        let max_length =
+            judge(&[])?.planner.positions().unwrap_or(USUAL_LENGTH).clamp(1, USUAL_LENGTH);
         let is_sound = |tp: &usize| {
             let mesh = format!("mesh={{names=['tp'],shape=[{tp}]}}");
-            judge(&[length(max_length), mesh, "parallel.plan=standard".to_owned()]).is_ok()
+            judge(&[mesh, "parallel.plan=standard".to_owned()]).is_ok()
         };
         let tp = (1..=MOST_TP).rev().find(is_sound);
         let mesh = match mesh {

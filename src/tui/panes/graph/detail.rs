@@ -60,7 +60,7 @@ fn state(app: &App, width: usize) -> Vec<Line> {
         _ => vec![line(
             format!(
                 "running: step {}; Esc stops it",
-                words::thousands(debugger.progress.rows_done.load(Relaxed))
+                words::thousands(debugger.progress.done.load(Relaxed))
             ),
             NOTICE,
         )],
