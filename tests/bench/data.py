@@ -15,18 +15,10 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from seek import prepare
-from timing import HERE, Panes, run
+from timing import HERE, first_screen, run
 from tokenizers import Tokenizer
 
 CONFIG = 'tokenizer.path = "openai-community/gpt2"\ntask = [{{ path = "{}", builder = "{}" }}]\n'
-
-
-def first_screen(command, word):
-    """Seconds from starting the command in a terminal until `word` is drawn."""
-    panes = Panes(*command)
-    seconds = panes.seconds_until(word)
-    panes.close()
-    return seconds
 
 
 def derived(corpus, name, rows, copies=1):

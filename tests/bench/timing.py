@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 import termios
@@ -48,7 +49,24 @@ class Panes:
             drawn += os.read(self.terminal, 1 << 16)
         return time.perf_counter() - self.started
 
+    def seconds_to_redraw(self, keys, quiet=0.05):
+        """From `keys` to the last byte before the program falls quiet. None if it draws nothing."""
+        started, last = time.perf_counter(), None
+        os.write(self.terminal, keys.encode())
+        while select.select([self.terminal], [], [], quiet)[0]:
+            os.read(self.terminal, 1 << 16)
+            last = time.perf_counter() - started
+        return last
+
     def close(self):
-        self.process.kill()
+        self.process.terminate()
         self.process.wait()
         os.close(self.terminal)
+
+
+def first_screen(command, word):
+    """Seconds from starting the command in a terminal until `word` is drawn."""
+    panes = Panes(*command)
+    seconds = panes.seconds_until(word)
+    panes.close()
+    return seconds
