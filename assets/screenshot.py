@@ -90,8 +90,8 @@ def draw(screen: str, theme: tuple[Rgb, Rgb]) -> Image.Image:
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/shardscope")
-    parser.add_argument("--size", default="124x27")
-    parser.add_argument("--keys", default="4 Down Down")
+    parser.add_argument("--size", default="132x27")
+    parser.add_argument("--keys", default="5 Enter Up Up")
     parser.add_argument("--light", action="store_true")
     parser.add_argument("--out", type=Path, default=HERE / "screenshot.png")
     parser.add_argument(
@@ -99,7 +99,7 @@ def main() -> None:
     )
     args = parser.parse_args()
     screen = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
-    draw(screen, LIGHT if args.light else DARK).quantize(128).save(args.out, optimize=True)
+    draw(screen, LIGHT if args.light else DARK).save(args.out, optimize=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ use crate::diagnostic::{Diagnostic, Result};
 
 use crate::view::style::BAD;
 use crate::view::text::{Line, Span, span, window};
-use crate::view::{self, rows, tokens};
+use crate::view::{self, rows};
 use crate::workspace::Snapshot;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +98,7 @@ pub struct BatchPage {
     pub field: usize,
     pub slots: Range<usize>,
     pub values: Result<Vec<Line>>,
-    /// The selected slot's tokens.
+    /// The selected slot's tokens, and those of the next ones as far as the screen goes.
     pub text: Vec<Line>,
 }
 
@@ -143,19 +143,11 @@ impl BatchBuilder {
         if let (Ok(batch), query) = (&page.batch, &page.query) {
             let task = &snapshot.tasks()[batch.task];
             page.source = Some(task.key());
-            if let Some(slot) = batch
-                .slots
-                .get(query.slot)
-                .or(batch.slots.last())
-                .filter(|slot| !slot.sequence.ids.is_empty())
-            {
-                page.text.push(tokens::legend(&slot.sequence).into_iter().skip(1).collect());
-                page.text.extend(tokens::text(
-                    &slot.sequence,
-                    task.recipe.tokenizer.as_deref(),
-                    query.width,
-                ));
-            };
+            let first = query.slot.min(batch.slots.len().saturating_sub(1));
+            let tokenizer = task.recipe.tokenizer.as_deref();
+            let texts = (first..batch.slots.len())
+                .flat_map(|slot| view::batch::slot_text(batch, slot, tokenizer, query.width));
+            page.text = texts.take(query.height).collect();
             page.field = panes::batch::field_index(batch, &query.field);
             page.slots = window(query.slot, query.height, batch.slots.len());
             if let Some(field) = batch.fields.get(page.field) {

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN};
+use super::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN, STRONG};
 use super::tensor::{self, Frame};
 use super::text::{Line, Span, pair, span, table};
-use crate::data::{Batch, BatchField, Slot, Source};
+use super::tokens;
+use crate::data::{Batch, BatchField, Slot, Source, Tokenizer};
 use crate::diagnostic::{Diagnostic, Result, Subject, words};
 
 /// A heading, and then a line for each field. The last columns are left out if they do not fit.
@@ -165,4 +166,21 @@ pub fn values(
         cells.chain(more.clone()).collect()
     };
     Ok(rows.into_iter().map(aligned).collect())
+}
+
+/// A slot's tokens under a line that counts them. Nothing for a slot that has none.
+pub fn slot_text(
+    batch: &Batch,
+    slot: usize,
+    tokenizer: Option<&Tokenizer>,
+    width: usize,
+) -> Vec<Line> {
+    let sequence = &batch.slots[slot].sequence;
+    if sequence.ids.is_empty() {
+        return Vec::new();
+    }
+    let uid = batch.uids.as_ref().map(|uids| format!(", uid {}", uids[slot])).unwrap_or_default();
+    let mut heading = Line::from(span(format!("slot {slot}{uid}"), STRONG));
+    heading.extend(tokens::legend(sequence));
+    [vec![heading], tokens::text(sequence, tokenizer, width), vec![Line::default()]].concat()
 }

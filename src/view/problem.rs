@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::style::{self, FAINT, GOOD, PLAIN, STRONG};
-use super::text::{Line, Span, clip, clip_start, hanging, line, paragraph, span};
+use super::text::{Line, Span, abridge, clip, clip_start, hanging, line, paragraph, span};
 use crate::diagnostic::{Diagnostic, Excerpt, Severity, words};
 
 /// Below this width, the message starts a line of its own and a file goes by its name alone.
@@ -16,7 +16,16 @@ fn head(problem: &Diagnostic) -> Span {
 pub fn one_line(problem: &Diagnostic, width: usize) -> Line {
     let (head, place) = (head(problem), problem.location.as_ref().map(|at| at.short() + "  "));
     let place = span(place.unwrap_or_default(), STRONG);
-    let message = clip(&problem.message, width.saturating_sub(head.width() + place.width()));
+    let room = width.saturating_sub(head.width() + place.width());
+    // A long name at the start would leave no room for what is wrong.
+    let message = match problem.message.split_once(": ") {
+        Some((name, rest))
+            if problem.message.width() > room && name.contains('.') && !name.contains(' ') =>
+        {
+            clip(&format!("{}: {rest}", abridge(name, (room * 2 / 5).max(16))), room)
+        }
+        _ => clip(&problem.message, room),
+    };
     vec![head, place, span(message, PLAIN)].into()
 }
 

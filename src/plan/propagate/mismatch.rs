@@ -196,10 +196,15 @@ impl Walk<'_> {
             Some(weight) if sums && whole.is_some_and(|value| self.is_weight(value)) => {
                 format!("add \"{}\" = \"rowwise\"", self.module_of(weight))
             }
-            Some(weight) => format!(
-                "cut both or neither; the replicated one comes from \"{}\"",
-                self.module_of(weight)
-            ),
+            Some(weight) => {
+                let module = self.graph.module_path(self.graph.node(weight).producer);
+                let entry = self.plan.entries.iter().rfind(|entry| entry.key.matches(module));
+                format!(
+                    "cut both or neither; the replicated one comes from \"{}\"{}",
+                    self.module_of(weight),
+                    entry.map(|own| format!(", set at {}", own.at().short())).unwrap_or_default()
+                )
+            }
             None => "give the modules that make the two the same `output`".to_owned(),
         };
         let message = format!(

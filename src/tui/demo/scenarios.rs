@@ -83,7 +83,7 @@ pub const SCENARIOS: [Scenario; 6] = [
                 "This plan cuts the queries, but not the keys and values. PyTorch raises nothing, and pairs heads \
                  wrongly. Enter jumps to the op."),
             zoomed(run("The proof: the sharded run stops at the first expr that differs from the whole one. The heat map \
-                 shows which heads are wrong.")),
+                 is that difference, on this rank.")),
             Stop { tries_change: true, ..run(
                 "With k_proj and v_proj cut too, every rank agrees with the unsharded run, at every expr.") },
         ],
@@ -107,12 +107,12 @@ pub const SCENARIOS: [Scenario; 6] = [
         title: "A chat set with cut labels",
         change: Change { key: "loader.max_length", value: "128", advice: "with max_length = 128, every reply fits" },
         stops: &[
-            look(Pane::Data, &["row 2"],
+            zoomed(look(Pane::Data, &["row 2"],
                 "This question is so long that max_length cuts off the whole reply, which is struck out. The row \
-                 teaches nothing."),
-            look(Pane::Data, &["row 5"],
+                 teaches nothing.")),
+            zoomed(look(Pane::Data, &["row 5"],
                 "Here only the end token and a few words are lost, so the model does not learn to stop. Trained \
-                 tokens are underlined."),
+                 tokens are underlined.")),
             changed(Pane::Data, &["row 2"], "With room for it, the reply is trained on, and the question stays masked."),
         ],
     },

@@ -9,6 +9,7 @@ use crate::diagnostic::{Location, Subject, words};
 use crate::tui::app::{App, moved};
 use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
+use crate::tui::work::BatchPage;
 use crate::view::style::FAINT;
 use crate::view::text::{Line, clip, line};
 use crate::view::{self, problem, tensor};
@@ -62,109 +63,95 @@ pub fn draw(app: &App, canvas: &mut Canvas) {
         }
         Err(error) => return boxed(canvas, body, "No batch", problem::in_full(error, width)),
     };
-    let fields_height =
-        Constraint::Length((batch.fields.len().min(usize::from(body.height) / 3) + 3) as u16);
-    let spare = usize::from(body.height).saturating_sub(
-        batch.fields.len().min(usize::from(body.height) / 3) + batch.slots.len().min(8) + 7,
-    );
-    let text_height = Constraint::Length(if page.text.is_empty() || spare < 4 {
-        0
-    } else {
-        spare.min(page.text.len() + 2) as u16
-    });
-    let [top, bottom, text, times] =
-        Layout::vertical([fields_height, Constraint::Fill(1), text_height, Constraint::Length(1)])
-            .areas(body);
+    let listed = batch.fields.len().min(usize::from(body.height) / 3);
+    let spare = usize::from(body.height).saturating_sub(listed + batch.slots.len().min(8) + 7);
+    let text_height =
+        if page.text.is_empty() || spare < 4 { 0 } else { spare.min(page.text.len() + 1) };
+    let values_height = usize::from(body.height).saturating_sub(listed + text_height + 4);
+    // What neither needs goes under the text, so that the two stay together.
+    let values_height =
+        if text_height > 0 { values_height.min(batch.slots.len() + 3) } else { values_height };
+    let [fields_height, values_height] =
+        [listed + 3, values_height].map(|own| Constraint::Length(own as u16));
+    let [top, middle, text, times] = Layout::vertical([
+        fields_height,
+        values_height,
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ])
+    .areas(body);
     canvas.render(line(format!(" {}", view::batch::times(batch)), FAINT), times);
-    let task = app.snapshot().and_then(|snapshot| snapshot.tasks().get(batch.task));
-
-    let left_out = batch.rows.len() - batch.slots.iter().map(|slot| slot.rows.len()).sum::<usize>();
-    let left_out = if left_out > 0 {
-        format!(", less {}", words::count(left_out, "bad row"))
-    } else {
-        String::new()
-    };
-    let (step, rank) = (batch.cursor.step, batch.cursor.rank);
-    let of = task
-        .filter(|_| !batch.inputs.is_empty())
-        .map(|task| format!(" of {}", task.config.name))
-        .unwrap_or_default();
-    let title = format!(
-        "Rank {rank}'s batch at step {step}: {}{of}{left_out}",
-        words::count(batch.rows.len(), "row")
-    );
+    let title = title(app, batch);
     if app.selection.by_position && !batch.inputs.is_empty() {
-        return boxed(
-            canvas,
-            Rect { height: body.height - 1, ..body },
-            &title,
-            view::batch::inputs(batch),
-        );
+        let area = Rect { height: body.height - 1, ..body };
+        return boxed(canvas, area, &title, view::batch::inputs(batch));
     }
-    let slot = moved(page.query.slot, 0, batch.slots.len());
-    let uid = batch.uids.as_ref().map(|uids| format!(", uid {}", uids[slot])).unwrap_or_default();
-    boxed(canvas, text, &format!("slot {slot}{uid}"), page.text.clone());
-    let (lines, selected) = (
-        view::batch::fields(batch, List::width(top)),
-        Some(field_index(batch, &app.selection.field)),
-    );
+    let lines = view::batch::fields(batch, List::width(top));
     let fields = List {
         title: &title,
         heading: lines.first().cloned(),
         count: batch.fields.len(),
-        selected,
+        selected: Some(field_index(batch, &app.selection.field)),
         click: Some(Action::Field),
     };
     fields.draw(canvas, top, |index| {
         (lines[index + 1].clone(), app.changes.fields.contains(&batch.fields[index].name))
     });
+    draw_values(app, page, batch, canvas, middle);
+    boxed(canvas, text, "As text", page.text.clone());
+}
 
-    let field = &batch.fields[page.field];
+fn task<'a>(app: &'a App, batch: &Batch) -> Option<&'a Task> {
+    app.snapshot()?.tasks().get(batch.task)
+}
+
+fn title(app: &App, batch: &Batch) -> String {
+    let left_out =
+        match batch.rows.len() - batch.slots.iter().map(|slot| slot.rows.len()).sum::<usize>() {
+            0 => String::new(),
+            count => format!(", less {}", words::count(count, "bad row")),
+        };
+    let (step, rank) = (batch.cursor.step, batch.cursor.rank);
+    let named = task(app, batch).filter(|_| !batch.inputs.is_empty());
+    let of = named.map(|task| format!(" of {}", task.config.name)).unwrap_or_default();
+    let rows = words::count(batch.rows.len(), "row");
+    format!("Rank {rank}'s batch at step {step}: {rows}{of}{left_out}")
+}
+
+fn draw_values(app: &App, page: &BatchPage, batch: &Batch, canvas: &mut Canvas, area: Rect) {
+    let (field, width) = (&batch.fields[page.field], inner(area).width.into());
     let values = match &page.values {
         Ok(values) => values,
-        Err(error) => {
-            return boxed(canvas, bottom, &field.name, problem::in_full(error, width));
-        }
+        Err(error) => return boxed(canvas, area, &field.name, problem::in_full(error, width)),
     };
     let flattened = if field.tensor.shape().len() > 2 { "; each slot flattened" } else { "" };
     let padding = if field.unpadded.is_some() { "; padding dimmed" } else { "" };
-    let title = clip(
-        &format!("{}: {}{padding}{flattened}", field.name, view::batch::summary(field)),
-        width,
-    );
+    let summary = view::batch::summary(field);
+    let title = clip(&format!("{}: {summary}{padding}{flattened}", field.name), width);
     let with_values = |label: Line, line: Option<&Line>| {
         label.into_iter().chain(line.cloned().unwrap_or_default()).collect()
     };
     let heading = Some(with_values(slot_label(app, [&"slot", &"row", &"line"]), values.first()));
     let selected = app.selection.slot.map(|slot| moved(slot, 0, batch.slots.len()));
     List { title: &title, heading, count: batch.slots.len(), selected, click: Some(Action::Slot) }
-        .draw(canvas, bottom, |slot| {
+        .draw(canvas, area, |slot| {
             let rows = &batch.slots[slot].rows;
-            let file_line = task
-                .filter(|task| rows[0] < task.file.len())
-                .and_then(|task| task.file.line(rows[0]));
+            let file = task(app, batch).map(|task| &task.file).filter(|file| rows[0] < file.len());
+            let file_line = file.and_then(|file| file.line(rows[0])).map(|line| line.to_string());
             let row = format!("{}{}", rows[0], if rows.len() > 1 { "+" } else { "" });
-            let label = slot_label(
-                app,
-                [&slot, &row, &file_line.map(|line| line.to_string()).unwrap_or_default()],
-            );
-            (
-                with_values(
-                    label,
-                    slot.checked_sub(page.slots.start).and_then(|offset| values.get(offset + 1)),
-                ),
-                false,
-            )
+            let label = slot_label(app, [&slot, &row, &file_line.unwrap_or_default()]);
+            let own = slot.checked_sub(page.slots.start).and_then(|offset| values.get(offset + 1));
+            (with_values(label, own), false)
         });
 }
 
 /// The selected slot's row, or the selected field's table, or else `[loader]`.
 pub(super) fn source(app: &App) -> Option<Location> {
-    let (batch, snapshot) = (app.batch()?, app.snapshot()?);
+    let batch = app.batch()?;
     match app.selection.slot {
         Some(slot) => {
             let slot = batch.slots.get(moved(slot, 0, batch.slots.len()))?;
-            Some(data::row_source(snapshot.tasks().get(batch.task)?, slot.rows[0]))
+            Some(data::row_source(task(app, batch)?, slot.rows[0]))
         }
         None => {
             field_source(app, &batch.fields.get(field_index(batch, &app.selection.field))?.name)

@@ -6,7 +6,7 @@ use ratatui::widgets::Paragraph;
 use super::outline;
 use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
-use crate::view::style::{ACCENT, NOTICE, PLAIN, STRONG};
+use crate::view::style::{ACCENT, FAINT, NOTICE, PLAIN, STRONG};
 use crate::view::text::{Line, span, window};
 
 /// The cells before each item, for the cursor and the mark of a change.
@@ -56,6 +56,10 @@ impl<'a> List<'a> {
             lines.push(line.style(if selected { STRONG } else { PLAIN }));
         }
         outline(canvas, area, self.title);
+        let is_cut: Vec<_> = lines.iter().map(|line| line.width() > within.width.into()).collect();
         canvas.render(Paragraph::new(lines), within);
+        for (row, _) in within.rows().zip(is_cut).filter(|(_, is_cut)| *is_cut) {
+            canvas.render(span("…", FAINT), Rect { x: row.right() - 1, width: 1, ..row });
+        }
     }
 }

@@ -67,7 +67,7 @@ fn the_mouse_picks_tabs_and_rows_and_scrolls_what_it_is_over() {
     app.click("2 Batch").click("attention_mask").shows("attention_mask: min 0");
     app.click("  29   30").click("  29   30").shows("row 29, harbour");
     app.press(":tensor q_proj.weight\n").point(MouseEventKind::ScrollDown, "why").hides("why");
-    Harness::tour(80, 24).click("A chat set").shows("desk: 12 rows");
+    Harness::tour(80, 24).click("A chat set").press("z").shows("desk: 12 rows");
 }
 
 #[test]

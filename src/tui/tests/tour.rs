@@ -25,7 +25,7 @@ const EXPECTED: [(&[&str], &[&str]); 18] = [
     (&[], &["Rank 2's batch at step 1"]),
     (&[], &["o_proj", "⇄ all_reduce(tp)"]),
     (&[], &["parallel.fsdp=true", "61.2 KiB   -61.2 KiB"]),
-    (&["layout-mismatch"], &["`key` is replicated", "silent.toml:10"]),
+    (&["layout-mismatch"], &["`key` is replicated", "set at silent.toml:10"]),
     (&["layout-mismatch", "diverged"], &["first divergence", "scaled_dot_product_attention"]),
     (&[], &["every rank agrees"]),
     (&["dims-mapping-reuse"], &["down_proj", "✗", "mapping.toml:12"]),
