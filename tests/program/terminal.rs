@@ -238,7 +238,7 @@ fn no_color_and_ascii_reach_the_bytes_and_the_selection_still_shows() {
     assert!(session.written.is_ascii() && !colour.is_match(&session.written));
     assert!(colour.is_match(&open_rows(&project, &[]).written));
     let screen = session.terminal.screen();
-    assert!((0..SIZE.cols).any(|column| screen.cell(0, column as u16).unwrap().inverse()));
+    assert!((0..SIZE.cols).any(|column| screen.cell(0, column).unwrap().inverse()));
 }
 
 #[test]
