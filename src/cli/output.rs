@@ -134,6 +134,10 @@ fn diagnostic_json(problem: &Diagnostic) -> Value {
             object[key] = value;
         }
     }
+    if !problem.rows.is_empty() {
+        let (rows, lines): (Vec<_>, Vec<_>) = problem.rows.iter().copied().unzip();
+        (object["rows"], object["lines"]) = (rows.into(), lines.into());
+    }
     object
 }
 

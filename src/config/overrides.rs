@@ -83,6 +83,14 @@ impl Override {
     /// A table's entry, made if absent, or a list's item by its index or its `name`.
     fn child<'a>(&self, parent: &'a mut Value, part: &str) -> Result<&'a mut Value> {
         let at = &self.value.at;
+        let help = match parent.kind {
+            Kind::List(_) => {
+                "address a list's item by index or name: task.0.path, task.chat.path".to_owned()
+            }
+            _ => format!(
+                "what comes before it is one value; set that to a table, {{ {part} = ... }}"
+            ),
+        };
         let found = match &mut parent.kind {
             Kind::Table(entries) => {
                 if !entries.iter().any(|entry| entry.key == part) {
@@ -100,7 +108,7 @@ impl Override {
         found.ok_or_else(|| {
             Diagnostic::new(Code::BadArgument, format!("the config has no `{part}` to set there"))
                 .at(at)
-                .help("address a list's item by index or name: task.0.path, task.chat.path")
+                .help(help)
         })
     }
 }

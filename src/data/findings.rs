@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use crate::diagnostic::{Code, Diagnostic, Problems, Subject, words};
 
-const MAX_EXAMPLES: usize = 8;
+const MAX_ROWS: usize = 10_000;
+const NAMED_ROWS: usize = 8;
 /// Rows that each fail in a way of their own must not flood the report.
 const MAX_GROUPS_PER_CODE: usize = 8;
 
@@ -16,8 +17,8 @@ pub struct Findings(IndexMap<(Code, String), Group>);
 struct Group {
     first: Diagnostic,
     count: usize,
-    /// The first few rows, each with its line if it is in the same file as the first.
-    examples: Vec<(usize, Option<usize>)>,
+    /// Each with its line, if it is in the same file as the first.
+    rows: Vec<(usize, Option<usize>)>,
 }
 
 impl Findings {
@@ -28,12 +29,12 @@ impl Findings {
             .filter(|c| !c.is_ascii_digit() && *c != ',')
             .collect::<String>();
         let line = finding.location.as_ref().and_then(|at| at.line);
-        let example = match finding.subject {
+        let place = match finding.subject {
             Some(Subject::Row { row, .. }) => (row, line),
             _ => (0, line),
         };
         let key = (finding.code, gist.trim_end_matches('s').to_owned());
-        self.merge(key, Group { first: finding, count: 1, examples: vec![example] });
+        self.merge(key, Group { first: finding, count: 1, rows: vec![place] });
     }
 
     pub fn has(&self, code: Code) -> bool {
@@ -55,9 +56,9 @@ impl Findings {
                 group.count += later.count;
                 let [own, other] = [&group.first, &later.first]
                     .map(|first| first.location.as_ref().map(|at| &at.file));
-                let examples =
-                    later.examples.iter().map(|&(row, line)| (row, line.filter(|_| own == other)));
-                group.examples.extend(examples.take(MAX_EXAMPLES - group.examples.len()));
+                let rows =
+                    later.rows.iter().map(|&(row, line)| (row, line.filter(|_| own == other)));
+                group.rows.extend(rows.take(MAX_ROWS - group.rows.len()));
             }
             None => drop(self.0.insert(key, later)),
         }
@@ -72,12 +73,15 @@ impl Group {
     /// Its first finding, with `(and 2 more rows, at lines 4, 9)`.
     fn describe(&self, is_overflow: bool) -> Diagnostic {
         let mut finding = self.first.clone();
+        if let Some(Subject::Row { .. }) = finding.subject {
+            finding.rows = self.rows[..].into();
+        }
         if self.count == 1 {
             return finding;
         }
         let more =
             words::count(self.count - 1, if is_overflow { "other such row" } else { "more row" });
-        let (rows, lines): (Vec<_>, Vec<_>) = self.examples.iter().copied().unzip();
+        let (rows, lines): (Vec<_>, Vec<_>) = self.rows.iter().copied().take(NAMED_ROWS).unzip();
         let (noun, places) = match lines[1..].iter().copied().collect::<Option<Vec<_>>>() {
             Some(lines) => ("line", words::join(lines, ", ")),
             None => ("row", words::join(&rows[1..], ", ")),
@@ -85,7 +89,7 @@ impl Group {
         let plural = if self.count == 2 { "" } else { "s" };
         let rest = if self.count > rows.len() { ", ..." } else { "" };
         finding.message += &format!(" (and {more}, at {noun}{plural} {places}{rest})");
-        finding.example_rows = rows.into();
+
         finding
     }
 }

@@ -70,6 +70,7 @@ codes! {
     UnevenShard "uneven-shard" Note,
 
     BadStyle "bad-style" Error,
+    PytorchDiffers "pytorch-differs" Note,
     HeadsSplit "heads-split" Error,
     LayoutMismatch "layout-mismatch" Error,
     StageMismatch "stage-mismatch" Error,
@@ -141,6 +142,8 @@ codes! {
     BoundaryMoved "boundary-moved" Warning,
     LeftOut "left-out" Warning,
     UnknownRole "unknown-role" Warning,
+    EmptyReply "empty-reply" Warning,
+    EosInText "eos-in-text" Note,
     DoubleBos "double-bos" Warning,
     GlmOddity "glm-oddity" Warning,
     PackingNoReset "packing-no-reset" Warning,

@@ -24,9 +24,11 @@ pub struct Diagnostic {
     pub(crate) help: Option<String>,
     pub(crate) location: Option<Box<Location>>,
     pub(crate) subject: Option<Subject>,
-    /// Where one finding stands for many rows, the first few of them.
-    pub(crate) example_rows: Box<[usize]>,
+    /// The rows that a finding stands for, each with its line if that is in the file of `location`.
+    pub(crate) rows: Rows,
 }
+
+pub(crate) type Rows = std::sync::Arc<[(usize, Option<usize>)]>;
 
 /// The thing on screen that a diagnostic is about.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +66,7 @@ impl Diagnostic {
             help: None,
             location: None,
             subject: None,
-            example_rows: Box::default(),
+            rows: Rows::default(),
         }
     }
 

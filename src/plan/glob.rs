@@ -1,4 +1,5 @@
-//! Patterns over dotted names: `*` stays within one part, and `**` crosses parts.
+//! Patterns over dotted names. `*`, `?` and `[qkv]` stay within one part, as in
+//! `parallelize_module`, and `**` crosses parts.
 
 use regex::Regex;
 
@@ -20,23 +21,27 @@ impl PartialEq for Glob {
 
 impl Glob {
     pub fn new(text: String, at: &Location) -> Result<Self> {
-        let translated = regex::escape(&text)
-            .replace(r"\*\*\.", r"(?:.+\.)?")
-            .replace(r"\*\*", ".*")
-            .replace(r"\*", "[^.]*");
-        let pattern =
-            text.contains('*').then(|| Regex::new(&format!("^{translated}$"))).transpose();
-        let pattern = pattern
-            .map_err(|_| Diagnostic::new(Code::OverLimit, "this pattern is too long").at(at))?;
+        let translated = as_regex(&text);
+        let pattern = (translated != regex::escape(&text))
+            .then(|| Regex::new(&format!("^{translated}$")))
+            .transpose();
+        let pattern = pattern.map_err(|_| {
+            Diagnostic::new(
+                Code::BadValue,
+                "this pattern is too long, or has a range that runs backwards",
+            )
+            .at(at)
+        })?;
         Ok(Self { text, at: at.clone(), pattern })
     }
 
+    /// It can be a name of its own.
     pub fn is_plain(&self) -> bool {
-        self.pattern.is_none()
+        !self.text.contains('*')
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.pattern.as_ref().map_or(name == self.text, |pattern| pattern.is_match(name))
+        name == self.text || self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
     }
 
     pub fn unmatched<'a>(
@@ -64,8 +69,11 @@ impl Glob {
             Some(words::join(std::iter::from_fn(next).take(3), ", "))
                 .filter(|names| !names.is_empty())
         };
-        let help =
-            deeper.map(|glob| format!("`*` stays within one dotted part: try `{}`", glob.text));
+        let help = deeper.map(|glob| {
+            let mut matched = patterns.iter().filter(|name| glob.matches(name));
+            let only = matched.next().filter(|_| matched.next().is_none());
+            format!("`*` stays within one dotted part: try `{}`", only.unwrap_or(&glob.text))
+        });
         let help = help.or_else(|| nearest().map(|name| format!("the nearest names: {name}")));
         Diagnostic::new(
             Code::NoMatch,
@@ -74,6 +82,28 @@ impl Glob {
         .at(&self.at)
         .help(help.unwrap_or(otherwise.to_owned()))
     }
+}
+
+fn as_regex(mut glob: &str) -> String {
+    const WILDCARDS: [(&str, &str); 4] =
+        [("**.", r"(?:.+\.)?"), ("**", ".*"), ("*", "[^.]*"), ("?", "[^.]")];
+    let mut regex = String::new();
+    while let Some(first) = glob.chars().next() {
+        let wildcard = WILDCARDS
+            .iter()
+            .find_map(|(own, meaning)| Some((meaning.to_string(), glob.strip_prefix(own)?)));
+        let set = || {
+            let (set, rest) = glob.strip_prefix('[')?.split_once(']')?;
+            let (not, set) = set.strip_prefix('!').map_or(("", set), |set| ("^.", set));
+            let members = words::join(set.split('-').map(regex::escape), "-");
+            (!set.is_empty()).then(|| (format!("[{not}{members}]"), rest))
+        };
+        let (letter, after) = glob.split_at(first.len_utf8());
+        let (part, rest) = wildcard.or_else(set).unwrap_or_else(|| (regex::escape(letter), after));
+        regex += &part;
+        glob = rest;
+    }
+    regex
 }
 
 #[cfg(test)]
@@ -92,6 +122,14 @@ mod tests {
             ("a.**", "a.b.c", true),
             ("**.norm", "a.layernorm", false),
             ("a.b", "a_b", false),
+            ("[qkv]_proj", "k_proj", true),
+            ("[qkv]_proj", "o_proj", false),
+            ("[!o]_proj", "k_proj", true),
+            ("layers.[0-3]", "layers.2", true),
+            ("layers.[0-3]", "layers.12", false),
+            ("layers.1?", "layers.12", true),
+            ("a?b", "a.b", false),
+            ("x[0", "x[0", true),
         ] {
             assert_eq!(
                 Glob::new(pattern.to_owned(), &at).unwrap().matches(name),

@@ -127,6 +127,10 @@ impl Style {
         })
     }
 
+    pub fn cuts_weights(&self) -> bool {
+        matches!(self.kind, StyleKind::Colwise | StyleKind::Rowwise)
+    }
+
     pub fn name(&self) -> &'static str {
         match self.kind {
             StyleKind::Colwise => "colwise",
@@ -174,9 +178,13 @@ impl FromValue for Style {
     fn from_value(value: &Value) -> Result<Self> {
         let (name, named) = (String::from_value(value)?, Self::named());
         value.choice(&named).map_err(|_| {
+            // PyTorch's class, as in `ColwiseParallel()`.
+            let class = name.trim_end_matches("()").to_lowercase();
+            let meant = class.strip_suffix("parallel").unwrap_or(&name);
+            let meant = if meant == "sequence" { "sequence_parallel" } else { meant };
             Diagnostic::new(Code::BadStyle, format!("there is no style `{name}`"))
                 .at(&value.at)
-                .help(words::suggest(&name, named.iter().map(|(name, _)| *name)))
+                .help(words::suggest(meant, named.iter().map(|(name, _)| *name)))
         })
     }
 }

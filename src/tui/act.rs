@@ -76,7 +76,7 @@ fn act_in_menu(app: &mut App, selected: usize, action: Action) {
 
 fn act(app: &mut App, action: Action) {
     copy_if_ready(app);
-    app.copy = None;
+    (app.copy, app.changes.is_read) = (None, true);
     let (cursor, pane) = (app.cursor(), app.pane);
     if !matches!(action, Action::ScrollDetail(_) | Action::Rank(_) | Action::Copy(_)) {
         app.selection.detail_scroll = 0;
@@ -109,6 +109,7 @@ fn act(app: &mut App, action: Action) {
                 _ => 0,
             };
             (app.pane, app.selection.pick) = (Pane::Data, Some(Pick::Sample(seed)));
+            app.selection.is_zoomed = false;
         }
         Action::Edit if app.stale.is_some() => edit(app, fault_line(app)),
         Action::Edit => edit(app, pane.source(app)),

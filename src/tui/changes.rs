@@ -21,6 +21,8 @@ pub struct Changes {
     /// The costs before the last reload, and how they have changed in a few words.
     pub costs: Option<(Memory, Traffic)>,
     cost_changes: Vec<String>,
+    /// A key has been pressed since, and the summary gives way to the hints.
+    pub is_read: bool,
 }
 
 impl Changes {
@@ -91,7 +93,7 @@ impl Changes {
 
     pub fn summary(&self) -> Option<String> {
         let counts = [
-            (self.tensors_and_ops?, "attribute"),
+            (self.tensors_and_ops.filter(|_| !self.is_read)?, "attribute"),
             (self.fields.len(), "field"),
             (self.rows.len(), "row"),
         ];

@@ -1,5 +1,6 @@
 //! Searching, filtering and sampling a task's rows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,6 +10,7 @@ use serde_json::Value;
 use super::app::{App, Generation};
 use super::panes;
 use crate::data::Task;
+use crate::diagnostic::{Code, Diagnostic, Rows, Subject};
 use crate::progress::Progress;
 
 const SAMPLE_SIZE: usize = 50;
@@ -22,6 +24,8 @@ pub enum Pick {
     Filter(String),
     /// Random rows, from this seed.
     Sample(u32),
+    /// Those that have this kind of problem now.
+    Faulty(Code),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +33,8 @@ pub struct PickQuery {
     generation: Generation,
     pub task: usize,
     pub pick: Pick,
+    /// For [`Pick::Faulty`], the rows of each finding.
+    faulty: Vec<Rows>,
 }
 
 pub struct Picked {
@@ -50,7 +56,19 @@ impl Drop for Running {
 impl PickQuery {
     pub fn of(app: &App) -> Option<Self> {
         let (generation, task) = (app.shown.as_ref()?.generation, panes::data::task(app)?.index);
-        Some(Self { generation, task, pick: app.selection.pick.clone()? })
+        let pick = app.selection.pick.clone()?;
+        let is_of_task = |own: &Diagnostic| matches!(own.subject, Some(Subject::Row { task: own, .. }) if own == task);
+        let faulty = match pick {
+            Pick::Faulty(_) if app.audit.is_some() => return None,
+            Pick::Faulty(code) => app
+                .problems()
+                .into_iter()
+                .filter(|own| own.code == code && is_of_task(own))
+                .map(|own| own.rows)
+                .collect(),
+            _ => Vec::new(),
+        };
+        Some(Self { generation, task, pick, faulty })
     }
 
     /// `None` if it was stopped.
@@ -59,9 +77,14 @@ impl PickQuery {
             Pick::Search(text) | Pick::Filter(text) => {
                 task.search(|row| row.values().any(|value| holds(value, text)), progress)?
             }
+            Pick::Faulty(_) => {
+                let rows =
+                    self.faulty.iter().flat_map(|rows| rows.iter().map(|&(row, _)| row as u32));
+                BTreeSet::from_iter(rows).into_iter().collect()
+            }
             Pick::Sample(seed) => {
                 let (mut random, mut rows, all) =
-                    (Mt::new(*seed), std::collections::BTreeSet::new(), task.file.len());
+                    (Mt::new(*seed), BTreeSet::new(), task.file.len());
                 while rows.len() < SAMPLE_SIZE.min(all) {
                     rows.insert((random.next_u64() % all as u64) as u32);
                 }

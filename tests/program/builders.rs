@@ -204,3 +204,36 @@ fn packs_reset_their_positions_and_lead_back_to_their_rows() {
         json!([{"step": 0, "rank": 0, "slot": 1}])
     );
 }
+
+#[test]
+fn what_a_message_lacks_or_should_not_hold_is_named() {
+    let call = json!([{"function": {"name": "fog"}}]);
+    for (reply, expected) in [
+        (json!({"role": "assistant", "content": " \n"}), Some("empty-reply")),
+        (json!({"role": "assistant", "content": "", "tool_calls": call}), None),
+        (json!({"role": "assistant", "content": "No.</s>"}), Some("eos-in-text")),
+        (json!({"role": "Assistant", "content": "No."}), Some("call it `assistant`")),
+        (json!({"role": "human", "content": "No."}), Some("call it `user`")),
+        (json!({"role": "assistant", "content": null}), Some("`assistant` has no `content`")),
+    ] {
+        let row = json!({"messages": [{"role": "user", "content": "Fog?"}, reply]});
+        let project = project("builder = 'chat'", "", [row]);
+        project
+            .write("chat.jinja", "{% for m in messages %}{{ m.role + m.content }}</s>{% endfor %}");
+        let report = project.json("check run.toml").json.to_string();
+        assert!(
+            expected.map_or(!report.contains("empty-reply"), |own| report.contains(own)),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn a_null_completion_is_named_and_every_row_of_a_finding_is_listed() {
+    let row = |row| json!({"prompt": [1, row], "completion": (row % 2 == 0).then_some([5])});
+    let report = project("builder = 'text'", "", (0..40).map(row)).json("check run.toml");
+    let finding = &report.json["diagnostics"][0];
+    assert!(finding["message"].as_str().unwrap().contains("`completion` is null"), "{finding}");
+    assert_eq!(finding["rows"], (1..40).step_by(2).collect::<Value>());
+    assert_eq!(finding["lines"], (2..41).step_by(2).collect::<Value>());
+}

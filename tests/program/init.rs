@@ -38,6 +38,14 @@ fn the_builder_follows_the_rows_and_the_config_passes_its_check() {
 }
 
 #[test]
+fn a_question_is_not_left_out_for_its_longer_answer() {
+    let project = project("t.csv", "ID,Question,Answer\n1,Fog?,It lay on the harbour.\n");
+    project.json("init t.csv model");
+    let labels = project.json("batch run.toml").json["fields"]["labels"]["data"][0].take();
+    assert!(labels[1] == -100 && labels.as_array().unwrap().last().unwrap() != -100, "{labels}");
+}
+
+#[test]
 fn tp_is_the_largest_that_keeps_heads_whole_and_paths_hold_from_another_folder() {
     // The model has 4 KV heads. Megatron's plan reduces twice a layer, and once for the embedding.
     let project = project("t.csv", "n;text\r\n1;Fog lay.\r\n2;Ice came.\r\n");

@@ -477,7 +477,7 @@ fn two_faults_in_every_layer_are_two_findings_and_the_rest_is_still_laid_out() {
                   '**.up_proj' = 'colwise_rep'";
     let report = project(json!({"num_hidden_layers": 126}), "tp=2", config).json("trace run.toml");
     assert_eq!(report.faults().len(), 2, "{}", report.json["diagnostics"]);
-    for finding in report.json["diagnostics"].as_array().unwrap() {
+    for finding in &report.json["diagnostics"].as_array().unwrap()[..2] {
         assert!(finding["message"].as_str().unwrap().ends_with("(in 126 layers)"), "{finding}");
     }
     assert_eq!(report.expr("model.layers.7.mlp.mul")["outputs"][0]["in_doubt"], true);
@@ -529,4 +529,40 @@ fn a_plain_scalar_that_is_partial_is_not_reduced_by_a_dtensor_beside_it() {
                   plan.x = { placements = 'S(0)', local = true }\nplan.w.placements = 'R'";
     let report = Project::new(&[("m.graph", graph), ("run.toml", config)]).json("plan run.toml");
     assert!(report.only("layout-mismatch run.toml:3").contains("taken to be replicated"));
+}
+
+/// Each was tried on `parallelize_module`: it matches sets, and none of the others does as written.
+#[test]
+fn keys_that_pytorch_reads_otherwise_are_noted() {
+    let mlp = |first: &str| {
+        format!("[plan]\n'{first}' = 'colwise'\n'model.layers.*.mlp.down_proj' = 'rowwise'")
+    };
+    let gpt2 = json!({"model_type": "gpt2", "n_layer": 1, "n_embd": 16, "n_head": 2});
+    let conv =
+        "[plan]\n'transformer.h.*.mlp.c_fc' = 'colwise'\n'transformer.h.*.mlp.c_proj' = 'rowwise'";
+    for (model, config, note, export_status) in [
+        (json!({}), &mlp("model.layers.*.mlp.[gu]*_proj")[..], None, 0),
+        (json!({}), &mlp("model.layers.*.mlp.*_proj"), Some("has two styles"), 0),
+        (json!({}), &mlp("**.mlp.[!d]*_proj"), Some("takes `**` for a single"), 0),
+        (gpt2, conv, Some("is a Conv1D"), 2),
+    ] {
+        let project = project(model, "tp=2", config);
+        let report = project.json("plan run.toml");
+        let notes = report.json["diagnostics"].as_array().unwrap();
+        assert_eq!((report.faults().len(), notes.len()), (0, note.iter().len()), "{notes:?}");
+        assert!(note.is_none_or(|own| notes[0].to_string().contains(own)), "{notes:?}");
+        assert_eq!(project.json("export run.toml").status, export_status);
+    }
+}
+
+#[test]
+fn the_help_names_the_style_or_the_key_that_was_meant() {
+    for (entries, help) in [
+        ("'lm_head' = 'ColwiseParallel()'", "did you mean `colwise`?"),
+        ("'mlp.up_proj' = 'colwise'", "try `model.layers.*.mlp.up_proj`"),
+        ("'model.layers.*.mlp.*_proj' = 'colwise'", "use rowwise"),
+    ] {
+        let report = plan(json!({}), "tp=2", &format!("[plan]\n{entries}")).json;
+        assert!(report["diagnostics"].to_string().contains(help), "{}", report["diagnostics"]);
+    }
 }

@@ -37,7 +37,8 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
         tools => tools.cloned(),
     };
     let tokenizer = recipe.tokenizer()?;
-    let chat = tokenizer.template()?.apply(&messages, tools.as_ref(), first_trained)?;
+    let chat = tokenizer.template()?.apply(&messages, tools.as_ref(), first_trained);
+    let chat = chat.map_err(|error| messages.iter().find_map(no_content).unwrap_or(error))?;
     let (ids, offsets) = tokenizer.encode_with_offsets(&chat.text)?;
     let replies =
         &chat.replies[if last_reply_only { chat.replies.len().saturating_sub(1) } else { 0 }..];
@@ -60,6 +61,14 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
             .into_iter()
             .chain(messages.iter().find_map(|message| left_out(message, &chat.text))),
     );
+    findings.extend(messages[first_trained..].iter().any(is_empty_reply).then(checks::empty_reply));
+    let eos = recipe
+        .special
+        .get("eos")
+        .filter(|&&id| tokenizer.is_special(id))
+        .map(|&id| tokenizer.pieces(&[id]).concat());
+    findings
+        .extend(eos.and_then(|eos| messages.iter().find_map(|message| eos_in_text(message, &eos))));
     let is_end = |index: &usize| {
         tokenizer.is_special(sequence.ids[*index])
             || recipe.special.get("eos") == Some(&sequence.ids[*index])
@@ -87,13 +96,45 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
 
 fn unknown_role(message: &Value) -> Option<Diagnostic> {
     let role = message["role"].as_str().filter(|role| !ROLES.contains(role))?;
-    Some(
-        Diagnostic::new(
-            Code::UnknownRole,
-            format!("a message has the role `{role}`, which is never trained on"),
-        )
-        .help("call the model's turns `assistant`"),
-    )
+    let usual = match &role.to_lowercase()[..] {
+        "human" => Some("user"),
+        "gpt" | "bot" | "model" | "ai" => Some("assistant"),
+        lower => ROLES.into_iter().find(|own| *own == lower),
+    };
+    let help = usual
+        .map_or("call the model's turns `assistant`, and the prompts `user`".to_owned(), |usual| {
+            format!("call it `{usual}`")
+        });
+    let message = format!("a message has the role `{role}`, which is never trained on");
+    Some(Diagnostic::new(Code::UnknownRole, message).help(help))
+}
+
+/// Any other key, such as a tool call or reasoning, may hold what is said.
+fn says_only(message: &Value, is_nothing: impl Fn(&Value) -> bool) -> bool {
+    let mut others = message.as_object().into_iter().flatten().map(|(key, _)| key);
+    is_nothing(&message["content"])
+        && others.all(|key| ["role", "content", "name"].contains(&&key[..]))
+}
+
+fn is_empty_reply(message: &Value) -> bool {
+    let is_blank = |content: &Value| {
+        content.is_null() || content.as_str().is_some_and(|text| text.trim().is_empty())
+    };
+    message["role"] == "assistant" && says_only(message, is_blank)
+}
+
+fn no_content(message: &Value) -> Option<Diagnostic> {
+    let role = message["role"].as_str().filter(|_| says_only(message, Value::is_null))?;
+    Some(bad_row(format!("a message from `{role}` has no `content`")))
+}
+
+fn eos_in_text(message: &Value, eos: &str) -> Option<Diagnostic> {
+    message["content"].as_str().filter(|text| !eos.is_empty() && text.contains(eos))?;
+    let finding = Diagnostic::new(
+        Code::EosInText,
+        format!("a message has `{eos}` in its text, which becomes the end token"),
+    );
+    Some(finding.help("the template adds that token: take it out of the text"))
 }
 
 /// Looks only for a message's last word, since templates may trim, escape or drop its reasoning.
@@ -132,9 +173,10 @@ fn conversation(inputs: &Inputs) -> Result<(Vec<Value>, usize)> {
     let said = |role, content: &str| json!({"role": role, "content": content});
     let is_given = |input| inputs.get(input).is_some_and(|value| value != "");
     let optional = |input| is_given(input).then(|| inputs.text(input)).transpose();
-    let first_present = ["messages", "conversations", "completion", "instruction"]
-        .into_iter()
-        .find(|input| inputs.get(input).is_some());
+    let forms = ["messages", "conversations", "completion", "instruction"];
+    let first_present = forms.into_iter().find(|input| inputs.get(input).is_some());
+    let first_present =
+        first_present.or(forms.into_iter().find(|input| inputs.has_instead_of(input, "messages")));
     let (mut messages, prompt_len) = match first_present.unwrap_or("messages") {
         "completion" => {
             let prompt = list("prompt")?;

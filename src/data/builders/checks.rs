@@ -91,6 +91,11 @@ pub fn end_not_trained(is_cut: bool) -> Diagnostic {
     .help(help)
 }
 
+pub fn empty_reply() -> Diagnostic {
+    Diagnostic::new(Code::EmptyReply, "a reply is empty, so the model learns to say nothing")
+        .help("write the reply, or remove the row")
+}
+
 pub fn boundary_moved(prompt_ends_in_eos: bool) -> Diagnostic {
     let message = "the prompt is tokenized differently before its completion, \
                    so the labels start in the wrong place";

@@ -32,6 +32,14 @@ impl<'a> Inputs<'a> {
         self.find(input).filter(|value| !value.is_null())
     }
 
+    /// Whether a row is of the form that has `input` rather than the one that has `other`.
+    /// An empty cell in that column does not make it another form.
+    pub fn has_instead_of(&self, input: &str, other: &str) -> bool {
+        self.get(other).is_none()
+            && (self.get(input).is_some()
+                || self.find(input).is_some() && self.find(other).is_none())
+    }
+
     pub fn require(&self, input: &str) -> Result<&'a Value> {
         let column = self.column(input);
         self.get(input).ok_or_else(|| {

@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 const LONG_TEXT: usize = 256 << 10;
 
 pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
-    if inputs.get("text").is_none() && inputs.get("completion").is_some() {
+    if inputs.has_instead_of("completion", "text") {
         return completion(inputs, recipe);
     }
     let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {
@@ -58,13 +58,16 @@ fn encode(text: &str, recipe: &Recipe) -> Result<(Encoded, bool)> {
 
 /// As in TRL: eos is added, and as many tokens are masked as the prompt has on its own.
 pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
+    inputs.require("completion")?;
     let eos = recipe.special("eos")?;
     let (mut formatted, mut findings) = (None, Vec::new());
     let (prompt, mut ids) = match (inputs.ids("prompt")?, inputs.ids("completion")?) {
         (Some(prompt), Some(completion)) => (prompt.clone(), [prompt, completion].concat()),
         _ => {
             let (tokenizer, prompt) = (recipe.tokenizer()?, inputs.text("prompt")?);
-            let text = formatted.insert(prompt.to_owned() + inputs.text("completion")?);
+            let completion = inputs.text("completion")?;
+            findings.extend(completion.trim().is_empty().then(checks::empty_reply));
+            let text = formatted.insert(prompt.to_owned() + completion);
             (tokenizer.encode(prompt)?.ids, tokenizer.encode(text)?.ids)
         }
     };

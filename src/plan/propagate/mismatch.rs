@@ -25,7 +25,10 @@ fn segments_differ(name: &str, op: &str, rule: &Rule) -> Diagnostic {
                  shard into the wrong ones",
                 words::count(parts.len(), "fused part")
             ),
-            format!("cut each part on its own: add segments = {} to the style", words::list(parts)),
+            format!(
+                "cut each part on its own, with {{ style = ..., segments = {} }}",
+                words::list(parts)
+            ),
         ),
         None => mismatch(
             format!("`{name}` is cut in segments that {op} does not have"),
@@ -231,6 +234,15 @@ impl Walk<'_> {
                 (_, "sequence_parallel") => {
                     "give the module before it output = \"S(1)\" and local_output = false"
                         .to_owned()
+                }
+                (_, "colwise")
+                    if place.is_before
+                        && truth.role
+                            == Role::Shard(
+                                self.plan.sharding(value).shape.len().saturating_sub(1),
+                            ) =>
+                {
+                    "use rowwise, which takes an input that is cut on its last dim".to_owned()
                 }
                 _ => format!(
                     "set {side} = \"{}\" here, or change the module that makes it",

@@ -104,3 +104,13 @@ pub fn arrive(app: &mut App) -> Option<()> {
 pub fn line_to_change(app: &App) -> Option<&Location> {
     app.snapshot()?.line_of(app.tour.as_ref()?.at.scenario().change.key)
 }
+
+/// Whether the scenario's change is in effect.
+pub fn is_changed(app: &App) -> bool {
+    let (Some(tour), Some(snapshot)) = (&app.tour, app.snapshot()) else { return false };
+    let change = &tour.at.scenario().change;
+    snapshot
+        .settings
+        .iter()
+        .any(|own| own.key == change.key && own.value.as_deref() == Some(change.value))
+}

@@ -55,7 +55,10 @@ fn hint(app: &App) -> Option<Vec<Line>> {
     let (label, change) = (format!("{:>5} ", format!("{number}/{all}")), &place.scenario().change);
     let mut lines = hanging(span(label, SPECIAL), place.stop().hint, PLAIN, width(app));
     if let Some(at) = demo::line_to_change(app).filter(|_| app.what_ifs.is_empty()) {
-        let advice = format!("E opens {}: {}.", at.short(), change.advice);
+        let advice = match demo::is_changed(app) {
+            true => format!("You have changed {}. The hints go by what it was.", at.short()),
+            false => format!("E opens {}: {}.", at.short(), change.advice),
+        };
         lines.extend(hanging(span("  try ", SPECIAL), &advice, PLAIN, width(app)));
     }
     Some(lines)

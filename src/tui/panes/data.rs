@@ -70,6 +70,9 @@ fn title(app: &App, task: &Task, has_dealt: bool, room: usize) -> String {
         (Some(Pick::Search(text) | Pick::Filter(text)), Some(found)) => {
             format!("\"{text}\" in {} of {rows}", words::thousands(found.len()))
         }
+        (Some(Pick::Faulty(code)), Some(found)) => {
+            format!("{} in {} of {rows}", code.name(), words::thousands(found.len()))
+        }
         (Some(_), None) => format!("{name}: searching {rows}"),
         _ => {
             let legends = [", • in this batch", ", • dealt"].into_iter().filter(|_| has_dealt);

@@ -16,6 +16,7 @@ use super::app::App;
 use super::canvas::Canvas;
 use super::draw::bands;
 use super::keys::Action;
+use super::search::Pick;
 use crate::diagnostic::{Location, Subject, words};
 use crate::plan::Mark;
 use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
@@ -137,9 +138,10 @@ impl Pane {
 
     pub fn hints(self, app: &App) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Data if app.selection.pick.is_some() => {
-                &[("↑↓", "row"), ("n N", "match"), ("Esc", "all rows")]
+            Self::Data if matches!(app.selection.pick, Some(Pick::Search(_))) => {
+                &[("↑↓", "row"), ("n N", "match"), ("Esc", "end the search")]
             }
+            Self::Data if app.selection.pick.is_some() => &[("↑↓", "row"), ("Esc", "all rows")],
             Self::Data if app.loader().is_some_and(|loader| loader.is_endless()) => {
                 &[("↑↓", "row"), ("←→", "task"), ("/", "search")]
             }

@@ -7,6 +7,7 @@ use crate::diagnostic::{Diagnostic, Subject};
 use crate::tui::app::{App, moved};
 use crate::tui::canvas::Canvas;
 use crate::tui::keys::Action;
+use crate::tui::search::Pick;
 use crate::view::problem;
 
 fn areas(app: &App, problems: usize) -> [Rect; 2] {
@@ -54,11 +55,9 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
     if action == Action::Open {
         let problem = problems.get(app.selection.problem)?;
         match problem.subject.clone() {
-            // Each jump from a finding on many rows goes to the next of them.
-            Some(Subject::Row { task, row }) => {
-                let later =
-                    problem.example_rows.iter().skip_while(|&&own| own != app.selection.row).nth(1);
-                jump(app, Subject::Row { task, row: later.copied().unwrap_or(row) });
+            Some(row @ Subject::Row { .. }) if problem.rows.len() > 1 => {
+                jump(app, row);
+                app.selection.pick = Some(Pick::Faulty(problem.code));
             }
             Some(subject) => jump(app, subject),
             None => {

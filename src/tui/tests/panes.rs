@@ -77,14 +77,22 @@ fn rows_are_searched_filtered_and_sampled() {
 }
 
 #[test]
-fn enter_goes_through_a_findings_example_rows() {
+fn enter_lists_a_findings_rows_and_a_mended_one_leaves_the_list() {
     let mut app = Harness::demo(120, 30);
     app.edit("harbour.jsonl", "{\"text\": \"Two", "{\"txet\": \"Two").edit(
         "harbour.jsonl",
         "{\"text\": \"Ice",
         "{\"txet\": \"Ice",
     );
-    app.press("5\n").shows("row 5, harbour").press("\x1b\n").shows("row 18, harbour");
+    app.press("5\n")
+        .shows("bad-row in 2 of 48 rows")
+        .shows("row 5, harbour")
+        .press("j")
+        .shows("row 18, harbour");
+    app.edit("harbour.jsonl", "txet\": \"Ice", "text\": \"Ice")
+        .shows("bad-row in 1 of 48 rows")
+        .shows("row 5, harbour");
+    app.press("\x1b").shows("harbour: 48 rows");
 }
 
 #[test]

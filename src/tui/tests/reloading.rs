@@ -45,8 +45,8 @@ fn data_tokenizer_and_model_files_are_followed_and_changes_marked() {
         .shows("*input_ids")
         .shows("   2   2   2");
     app.edit("model/config.json", "176", "180")
-        .press("3")
         .shows("12 attributes")
+        .press("3")
         .shows("0.mlp.up_proj.weight");
 }
 

@@ -72,3 +72,10 @@ fn a_scenario_that_the_user_has_broken_does_not_show_anothers_answers() {
     app.save("silent.toml", "[mesh");
     app.press("j\n").shows(" broken ").shows("config-syntax").hides("q_proj");
 }
+
+#[test]
+fn a_hint_does_not_suggest_the_change_that_has_been_made() {
+    let mut app = Harness::tour(120, 30);
+    app.press(" ").shows("E opens").edit("run.toml", "fsdp = false", "fsdp = true");
+    app.shows("You have changed run.toml:29").shows("reloaded").press("j").hides("reloaded");
+}

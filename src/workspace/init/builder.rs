@@ -7,8 +7,8 @@ use crate::data::Row;
 #[derive(Debug, PartialEq)]
 pub struct Choice {
     pub builder: &'static str,
-    /// A builder input, and the column that it is read from, where their names differ.
-    pub column: Option<(&'static str, String)>,
+    /// Builder inputs, and the columns that they are read from, where their names differ.
+    pub columns: Vec<(&'static str, String)>,
     pub reason: String,
 }
 
@@ -22,6 +22,14 @@ const FORMS: [Form; 7] = [
     ("text", &["prompt", "completion"], is_text),
     ("text", &["text"], is_text),
     ("glm", &["text_a"], is_text),
+];
+
+/// Other names for a prompt and its completion.
+const PAIRS: [[&str; 2]; 4] = [
+    ["question", "answer"],
+    ["prompt", "response"],
+    ["instruction", "response"],
+    ["input", "output"],
 ];
 
 fn is_conversation(value: &Value) -> bool {
@@ -42,14 +50,25 @@ pub fn choose(rows: &[Row]) -> Option<Choice> {
     let by_form = FORMS.iter().find_map(|&(builder, names, holds)| {
         let found: Option<Vec<_>> = names.iter().map(|name| column(Some(name), holds)).collect();
         let reason = format!("the rows have `{}`", found?.join("` and `"));
-        Some(Choice { builder, column: None, reason })
+        Some(Choice { builder, columns: Vec::new(), reason })
+    });
+    let pair = PAIRS.iter().find_map(|names| {
+        let [prompt, completion] = names.map(|name| column(Some(name), Value::is_string));
+        let (prompt, completion) = (prompt?, completion?);
+        let reason = format!("`{prompt}` and `{completion}` are a prompt and its completion");
+        Some(Choice {
+            builder: "text",
+            columns: vec![("prompt", prompt), ("completion", completion)],
+            reason,
+        })
     });
     let mapped = |builder, input, column: String, why: &str| Choice {
         builder,
         reason: format!("`{column}` {why}"),
-        column: Some((input, column)),
+        columns: vec![(input, column)],
     };
-    let numbers = |reason: &str| Choice { builder: "tensors", column: None, reason: reason.into() };
+    let numbers =
+        |reason: &str| Choice { builder: "tensors", columns: Vec::new(), reason: reason.into() };
     let is_labelled = column(Some("labels"), Value::is_array).is_some();
     let token_ids = column(Some("input_ids"), is_text).map(|ids| match is_labelled {
         true => numbers("the rows have their own `input_ids` and `labels`"),
@@ -65,6 +84,7 @@ pub fn choose(rows: &[Row]) -> Option<Choice> {
             Some(mapped("chat", "messages", column(None, is_conversation)?, "holds messages"))
         })
         .or(token_ids)
+        .or(pair)
         .or_else(|| Some(mapped("text", "text", prose?.1.clone(), "has the longest text")))
         .or_else(|| has_numbers.then(|| numbers("the rows hold numbers")))
 }

@@ -58,7 +58,7 @@ impl Draft {
 
     /// The text of a config that is to be saved as `file`.
     pub fn to_toml(&self, file: &Path) -> String {
-        let Self { choice: Choice { builder, column, reason }, max_length, .. } = self;
+        let Self { choice: Choice { builder, columns, reason }, max_length, .. } = self;
         let is_here = file.parent().is_none_or(|folder| ["", "."].map(Path::new).contains(&folder));
         let written = |path: &Path, is_local: bool| {
             let moved = std::path::absolute(path).ok().filter(|_| is_local && !is_here);
@@ -67,9 +67,14 @@ impl Draft {
         let (data, model) = (written(&self.data, true), written(&self.model, self.model.exists()));
         let names = words::list(self.mesh.iter().map(|(name, _)| quoted(name)));
         let shape = words::list(self.mesh.iter().map(|(_, size)| size));
-        let columns = match column {
-            Some((input, column)) => format!("columns = {{ {input} = {} }}", quoted(column)),
-            None => "# columns = { text = \"body\" }   # builder input = column".to_owned(),
+        let columns = match words::join(
+            columns.iter().map(|(input, column)| format!("{input} = {}", quoted(column))),
+            ", ",
+        ) {
+            none if none.is_empty() => {
+                "# columns = { text = \"body\" }   # builder input = column".to_owned()
+            }
+            some => format!("columns = {{ {some} }}"),
         };
         let plan = match self.has_plan {
             true => "plan = \"standard\"   # attention, MLP and vocabulary cut over tp",
