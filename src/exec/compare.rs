@@ -83,7 +83,33 @@ fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
 }
 
 /// The largest error, and the sums of the squares of the errors and of the wanted values.
-fn errors_of(own: &[f32], wanted: &[f32]) -> (f32, f64, f64) {
+type Errors = (f32, f64, f64);
+
+/// In f32 and in lanes, which the compiler vectorizes. `None` where f32 would not do.
+fn errors_of_usual(own: &[f32], wanted: &[f32]) -> Option<Errors> {
+    const LANES: usize = 16;
+    let ((own, []), (wanted, [])) = (own.as_chunks::<LANES>(), wanted.as_chunks::<LANES>()) else {
+        return None;
+    };
+    let [mut largest, mut errors, mut squares] = [[0f32; LANES]; 3];
+    for (got, want) in own.iter().zip(wanted) {
+        for lane in 0..LANES {
+            let error = (got[lane] - want[lane]).abs();
+            largest[lane] = if error > largest[lane] { error } else { largest[lane] };
+            errors[lane] += error * error;
+            squares[lane] += want[lane] * want[lane];
+        }
+    }
+    let [errors, squares] =
+        [errors, squares].map(|lanes| lanes.into_iter().map(f64::from).sum::<f64>());
+    let is_usual = errors.is_finite() && squares.is_finite() && squares > 1e-12;
+    is_usual.then(|| (largest.into_iter().fold(0.0, f32::max), errors, squares))
+}
+
+fn errors_of(own: &[f32], wanted: &[f32]) -> Errors {
+    if let Some(errors) = errors_of_usual(own, wanted) {
+        return errors;
+    }
     let (mut largest, mut errors, mut squares) = (0f32, 0f64, 0f64);
     for (&got, &want) in own.iter().zip(wanted) {
         // The same infinity, or a NaN in both, is no difference.
@@ -169,5 +195,24 @@ impl Divergence {
             .about(Subject::Op(name.clone()))
             .help(help);
         cause.and_then(|cause| cause.location.as_deref()).into_iter().fold(finding, Diagnostic::at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_relative_difference_is_the_same_at_any_scale_and_length() {
+        for (scale, length) in [(1.0, 64), (1.0, 63), (1e-25, 64), (1e25, 64)] {
+            let [got, want] = [5.0, 4.0].map(|own: f32| {
+                Tensor::full(own * scale, length, &candle_core::Device::Cpu).unwrap()
+            });
+            let Difference { largest, relative } = difference(&got, &want, &[]).unwrap();
+            assert!(
+                (relative - 0.25).abs() < 1e-6 && (largest / f64::from(scale) - 1.0).abs() < 1e-6,
+                "{scale}"
+            );
+        }
     }
 }

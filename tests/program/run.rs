@@ -357,3 +357,18 @@ fn logits_for_the_last_position_alone_have_no_loss() {
         .json("run m.graph --inputs in.json");
     assert_eq!((report.status, &report.json["loss"]), (0, &Value::Null));
 }
+
+#[test]
+fn attention_with_a_mask_that_is_causal_too_is_refused_as_in_pytorch() {
+    let status = |options: &str| {
+        let text = format!(
+            "%x = Input(x) f32[1,2,4,8]\n%m = Input(m) f32[4,4]\n\
+             %y = scaled_dot_product_attention(%x, %x, %x, {options})\nreturn %y"
+        );
+        Project::new(&[("m.graph", &text)]).json("trace m.graph").status
+    };
+    assert_eq!(
+        ["attn_mask=%m", "is_causal=True", "attn_mask=%m, is_causal=True"].map(status),
+        [0, 0, 2]
+    );
+}

@@ -89,8 +89,10 @@ pub fn product(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
     }
     let leading = &left.dims()[..left.rank() - 1];
     let rows = left.reshape((leading.iter().product::<usize>(), inner))?;
-    // A matrix may be transposed, but a slice of its columns needs a copy.
-    let is_dense = right.is_contiguous() || right.t()?.is_contiguous();
+    // A matrix may be transposed. A slice of its columns needs a copy, but not on the CPU.
+    let is_slice =
+        right.device().is_cpu() && right.stride().contains(&1) && !right.stride().contains(&0);
+    let is_dense = is_slice || right.is_contiguous() || right.t()?.is_contiguous();
     let flat = rows.matmul(&if is_dense { right.clone() } else { right.contiguous()? })?;
     Ok(flat.reshape([leading, &[right.dim(1)?]].concat())?)
 }
