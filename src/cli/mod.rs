@@ -105,7 +105,10 @@ impl Context {
     }
 
     fn load(&self, path: PathBuf, needs: Needs) -> Result<Snapshot, Problems> {
-        self.workspace(path).load(needs).outcome
+        let snapshot = self.workspace(path).load(needs).outcome?;
+        // The process ends soon, and freeing a large plan would take a tenth of its time.
+        std::mem::forget(snapshot.plan.clone());
+        Ok(snapshot)
     }
 
     /// Fails if no model is traced, unless the config declares tensors or ops and those `suffice`.

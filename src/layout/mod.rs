@@ -30,12 +30,20 @@ pub struct Layout {
 }
 
 /// How one tensor dim is cut.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, Eq, Hash)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "it is the derived equality, but faster")]
 pub struct Split {
     /// Outermost first.
     pub axes: Vec<MeshAxis>,
     /// The lengths of parts that are each cut on their own (fused qkv). Empty for a plain dim.
     pub segments: Vec<usize>,
+}
+
+/// `==` calls `memcmp`, which on AVX-512 is very slow for the dangling pointer of an empty `Vec`.
+impl PartialEq for Split {
+    fn eq(&self, other: &Self) -> bool {
+        self.axes.iter().eq(&other.axes) && self.segments.iter().eq(&other.segments)
+    }
 }
 
 /// The reduction that the ranks of a partial value still owe.

@@ -11,6 +11,8 @@ pub struct Glob {
     pub at: Location,
     /// `None` for a plain name.
     pattern: Option<Regex>,
+    /// Where the text after the last wildcard starts. Most names fail on that alone.
+    plain_end: usize,
 }
 
 impl PartialEq for Glob {
@@ -32,7 +34,10 @@ impl Glob {
             )
             .at(at)
         })?;
-        Ok(Self { text, at: at.clone(), pattern })
+        let after_wildcards = text.rfind(['*', '?', ']']).map_or(0, |last| last + 1);
+        // `**.` may stand for nothing, its dot included.
+        let plain_end = after_wildcards + usize::from(text[after_wildcards..].starts_with('.'));
+        Ok(Self { text, at: at.clone(), pattern, plain_end })
     }
 
     /// It can be a name of its own.
@@ -41,7 +46,9 @@ impl Glob {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        name == self.text || self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
+        name == self.text
+            || name.ends_with(&self.text[self.plain_end..])
+                && self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(name))
     }
 
     pub fn unmatched<'a>(
