@@ -9,6 +9,7 @@ mod memory;
 mod ops;
 mod parallel;
 mod propagate;
+mod pytorch;
 mod reasons;
 mod solve;
 mod spot;

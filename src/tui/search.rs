@@ -57,7 +57,10 @@ impl PickQuery {
     pub fn of(app: &App) -> Option<Self> {
         let (generation, task) = (app.shown.as_ref()?.generation, panes::data::task(app)?.index);
         let pick = app.selection.pick.clone()?;
-        let is_of_task = |own: &Diagnostic| matches!(own.subject, Some(Subject::Row { task: own, .. }) if own == task);
+        let is_of_task = |problem: &Diagnostic| match problem.subject {
+            Some(Subject::Row { task: own, .. }) => own == task,
+            _ => false,
+        };
         let faulty = match pick {
             Pick::Faulty(_) if app.audit.is_some() => return None,
             Pick::Faulty(code) => app

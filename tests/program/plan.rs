@@ -531,7 +531,7 @@ fn a_plain_scalar_that_is_partial_is_not_reduced_by_a_dtensor_beside_it() {
     assert!(report.only("layout-mismatch run.toml:3").contains("taken to be replicated"));
 }
 
-/// Each was tried on `parallelize_module`: it matches sets, and none of the others does as written.
+/// `parallelize_module` matches each part with `fnmatch`, and raises on a second style or a Conv1D.
 #[test]
 fn keys_that_pytorch_reads_otherwise_are_noted() {
     let mlp = |first: &str| {

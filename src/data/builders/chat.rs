@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Built, Inputs, Mark, Recipe, Sequence, bad_row, checks, text};
+use super::{Built, Inputs, Mark, Recipe, Sequence, bad_row, checks, messages, text};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 pub const INPUTS: &[&str] = &[
@@ -17,9 +17,6 @@ pub const INPUTS: &[&str] = &[
     "output",
     "history",
 ];
-
-const ROLES: [&str; 7] =
-    ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
 
 pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<Built> {
     if inputs.get("messages").is_none()
@@ -38,7 +35,8 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
     };
     let tokenizer = recipe.tokenizer()?;
     let chat = tokenizer.template()?.apply(&messages, tools.as_ref(), first_trained);
-    let chat = chat.map_err(|error| messages.iter().find_map(no_content).unwrap_or(error))?;
+    let chat =
+        chat.map_err(|error| messages.iter().find_map(messages::no_content).unwrap_or(error))?;
     let (ids, offsets) = tokenizer.encode_with_offsets(&chat.text)?;
     let replies =
         &chat.replies[if last_reply_only { chat.replies.len().saturating_sub(1) } else { 0 }..];
@@ -54,21 +52,9 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
     sequence.truncate(0..sequence.ids.len(), recipe);
 
     let mut findings: Vec<_> = checks::control_characters(&chat.text).into_iter().collect();
-    findings.extend(
-        messages
-            .iter()
-            .find_map(unknown_role)
-            .into_iter()
-            .chain(messages.iter().find_map(|message| left_out(message, &chat.text))),
-    );
-    findings.extend(messages[first_trained..].iter().any(is_empty_reply).then(checks::empty_reply));
-    let eos = recipe
-        .special
-        .get("eos")
-        .filter(|&&id| tokenizer.is_special(id))
-        .map(|&id| tokenizer.pieces(&[id]).concat());
-    findings
-        .extend(eos.and_then(|eos| messages.iter().find_map(|message| eos_in_text(message, &eos))));
+    let eos = recipe.special.get("eos").filter(|&&id| tokenizer.is_special(id));
+    let eos = eos.map(|&id| tokenizer.pieces(&[id]).concat());
+    findings.extend(messages::faults(&messages, first_trained, &chat.text, eos.as_deref()));
     let is_end = |index: &usize| {
         tokenizer.is_special(sequence.ids[*index])
             || recipe.special.get("eos") == Some(&sequence.ids[*index])
@@ -92,71 +78,6 @@ pub fn build(inputs: &Inputs, last_reply_only: bool, recipe: &Recipe) -> Result<
         );
     }
     Ok(Built { formatted: Some(chat.text), findings, ..sequence.into_built(recipe) })
-}
-
-fn unknown_role(message: &Value) -> Option<Diagnostic> {
-    let role = message["role"].as_str().filter(|role| !ROLES.contains(role))?;
-    let usual = match &role.to_lowercase()[..] {
-        "human" => Some("user"),
-        "gpt" | "bot" | "model" | "ai" => Some("assistant"),
-        lower => ROLES.into_iter().find(|own| *own == lower),
-    };
-    let help = usual
-        .map_or("call the model's turns `assistant`, and the prompts `user`".to_owned(), |usual| {
-            format!("call it `{usual}`")
-        });
-    let message = format!("a message has the role `{role}`, which is never trained on");
-    Some(Diagnostic::new(Code::UnknownRole, message).help(help))
-}
-
-/// Any other key, such as a tool call or reasoning, may hold what is said.
-fn says_only(message: &Value, is_nothing: impl Fn(&Value) -> bool) -> bool {
-    let mut others = message.as_object().into_iter().flatten().map(|(key, _)| key);
-    is_nothing(&message["content"])
-        && others.all(|key| ["role", "content", "name"].contains(&&key[..]))
-}
-
-fn is_empty_reply(message: &Value) -> bool {
-    let is_blank = |content: &Value| {
-        content.is_null() || content.as_str().is_some_and(|text| text.trim().is_empty())
-    };
-    message["role"] == "assistant" && says_only(message, is_blank)
-}
-
-fn no_content(message: &Value) -> Option<Diagnostic> {
-    let role = message["role"].as_str().filter(|_| says_only(message, Value::is_null))?;
-    Some(bad_row(format!("a message from `{role}` has no `content`")))
-}
-
-fn eos_in_text(message: &Value, eos: &str) -> Option<Diagnostic> {
-    message["content"].as_str().filter(|text| !eos.is_empty() && text.contains(eos))?;
-    let finding = Diagnostic::new(
-        Code::EosInText,
-        format!("a message has `{eos}` in its text, which becomes the end token"),
-    );
-    Some(finding.help("the template adds that token: take it out of the text"))
-}
-
-/// Looks only for a message's last word, since templates may trim, escape or drop its reasoning.
-fn left_out(message: &Value, text: &str) -> Option<Diagnostic> {
-    let is_absent = |part: &Value| {
-        let last_word = part.as_str().and_then(|said| {
-            said.rsplit(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty())
-        });
-        last_word.is_some_and(|word| word.is_ascii() && !text.contains(word))
-    };
-    let mut calls = message["tool_calls"].as_array().into_iter().flatten();
-    let what = match calls.any(|call| is_absent(&call.get("function").unwrap_or(call)["name"])) {
-        true => "a tool call".to_owned(),
-        false => message["role"]
-            .as_str()
-            .filter(|_| is_absent(&message["content"]))
-            .map(|role| format!("a message from `{role}`"))?,
-    };
-    Some(
-        Diagnostic::new(Code::LeftOut, format!("the chat template leaves out {what}"))
-            .help("use a template that renders it, or put it in another message's content"),
-    )
 }
 
 /// The messages, and the index of the first that may be trained on.

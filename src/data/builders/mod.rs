@@ -4,6 +4,7 @@ mod chat;
 mod checks;
 mod glm;
 mod inputs;
+mod messages;
 mod sequence;
 mod tensors;
 mod text;

@@ -71,7 +71,7 @@ fn title(app: &App, task: &Task, has_dealt: bool, room: usize) -> String {
             format!("\"{text}\" in {} of {rows}", words::thousands(found.len()))
         }
         (Some(Pick::Faulty(code)), Some(found)) => {
-            format!("{} in {} of {rows}", code.name(), words::thousands(found.len()))
+            format!("{}: {}", code.name(), words::count(found.len(), "row"))
         }
         (Some(_), None) => format!("{name}: searching {rows}"),
         _ => {

@@ -85,12 +85,12 @@ fn enter_lists_a_findings_rows_and_a_mended_one_leaves_the_list() {
         "{\"txet\": \"Ice",
     );
     app.press("5\n")
-        .shows("bad-row in 2 of 48 rows")
+        .shows("bad-row: 2 rows")
         .shows("row 5, harbour")
         .press("j")
         .shows("row 18, harbour");
     app.edit("harbour.jsonl", "txet\": \"Ice", "text\": \"Ice")
-        .shows("bad-row in 1 of 48 rows")
+        .shows("bad-row: 1 row")
         .shows("row 5, harbour");
     app.press("\x1b").shows("harbour: 48 rows");
 }
