@@ -91,7 +91,10 @@ fn attributes(plan: &Plan) -> Vec<Line> {
 fn json(plan: &Plan) -> Value {
     let declared = plan.tensors.iter().filter(|tensor| tensor.kind == TensorKind::Declared);
     let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none());
-    let op = |PlannedOp { name, attr, .. }: &PlannedOp| json!({"name": name, "valid": attr.validity().passes(), "attr": attr.to_string()});
+    let op = |PlannedOp { name, attr, .. }: &PlannedOp| {
+        let valid = attr.validity().passes();
+        json!({"name": name, "valid": valid, "attr": attr.to_string()})
+    };
     let mut object = json!({"class": plan.graph.class, "params": plan.graph.parameters()});
     object["exprs"] = plan.graph.exprs().map(|(id, expr)| expr_json(plan, id, expr)).collect();
     object["declared_tensors"] = declared.map(|tensor| tensor_json(tensor)).collect();

@@ -89,7 +89,6 @@ impl Group {
         let plural = if self.count == 2 { "" } else { "s" };
         let rest = if self.count > rows.len() { ", ..." } else { "" };
         finding.message += &format!(" (and {more}, at {noun}{plural} {places}{rest})");
-
         finding
     }
 }

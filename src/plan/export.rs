@@ -167,10 +167,8 @@ impl Plan {
                 "split the fused weight into a module for each part",
             )
             .at(&own.at))
-        } else if let Some((path, at)) = self.styled_conv1d() {
-            let help = "make each an nn.Linear, and plan a torch.export file of that model";
-            Err(refused(format!("{path} is a Conv1D, which PyTorch's styles cannot cut"), help)
-                .at(at))
+        } else if let Some(fault) = self.cut_conv1d(Code::Unsupported) {
+            Err(fault.help("make each an nn.Linear, and plan a torch.export file of that model"))
         } else if self.fsdp.len() > 1 {
             Err(refused(
                 "fully_shard cuts weights over one axis",

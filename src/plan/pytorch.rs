@@ -2,34 +2,34 @@
 
 use super::Plan;
 use super::style::Style;
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::diagnostic::{Code, Diagnostic};
 use crate::graph::Action;
 
 impl Plan {
     /// GPT-2's projections, which PyTorch's styles refuse.
-    pub(super) fn styled_conv1d(&self) -> Option<(&str, &Location)> {
+    pub(super) fn cut_conv1d(&self, code: Code) -> Option<Diagnostic> {
         self.graph.exprs().find_map(|(call, expr)| {
             let Action::Module { path, class, .. } = &expr.action else { return None };
             let own = self.styled.get(&call).filter(|own| own.style.cuts_weights())?;
-            (class == "Conv1D").then_some((&path[..], &own.at))
+            (class == "Conv1D").then(|| {
+                let message = format!("{path} is a Conv1D, which PyTorch's styles cannot cut");
+                Diagnostic::new(code, message).at(&own.at)
+            })
         })
     }
 
     /// The first case of each way in which `parallelize_module` would not do what the plan says.
     pub(super) fn pytorch_differences(&self) -> Vec<Diagnostic> {
-        let note = |message: String, at, help| {
+        let note = |message: &str, at| {
+            let help = "`shardscope export` writes keys that it reads rightly";
             Diagnostic::new(Code::PytorchDiffers, message).at(at).help(help)
         };
-        let rewritten = "`shardscope export` writes keys that it reads rightly";
         let written: Vec<_> =
             self.entries.iter().filter(|own| !own.is_preset && own.style().is_some()).collect();
-        let crossing = written.iter().find(|own| own.key.text.contains("**")).map(|own| {
-            note(
-                "parallelize_module takes `**` for a single dotted part".into(),
-                &own.key.at,
-                rewritten,
-            )
-        });
+        let crossing = written
+            .iter()
+            .find(|own| own.key.text.contains("**"))
+            .map(|own| note("parallelize_module takes `**` for a single dotted part", &own.key.at));
         let twice = self.graph.exprs().filter(|(call, _)| self.styled.contains_key(call)).find_map(
             |(call, _)| {
                 let path = self.graph.module_path(call);
@@ -39,13 +39,11 @@ impl Plan {
                 let message = format!(
                     "{path} has two styles; here the later wins, but parallelize_module raises"
                 );
-                Some(note(message, &second.key.at, rewritten))
+                Some(note(&message, &second.key.at))
             },
         );
-        let conv1d = self.styled_conv1d().map(|(path, at)| {
-            let help = "the verdict is for a job that first makes each an nn.Linear";
-            note(format!("{path} is a Conv1D, which PyTorch's styles cannot cut"), at, help)
-        });
+        let help = "the verdict is for a job that first makes each an nn.Linear";
+        let conv1d = self.cut_conv1d(Code::PytorchDiffers).map(|own| own.help(help));
         [crossing, twice, conv1d].into_iter().flatten().collect()
     }
 }

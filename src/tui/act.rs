@@ -75,7 +75,6 @@ fn act_in_menu(app: &mut App, selected: usize, action: Action) {
 }
 
 fn act(app: &mut App, action: Action) {
-    copy_if_ready(app);
     (app.copy, app.changes.is_read) = (None, true);
     let (cursor, pane) = (app.cursor(), app.pane);
     if !matches!(action, Action::ScrollDetail(_) | Action::Rank(_) | Action::Copy(_)) {
@@ -114,7 +113,10 @@ fn act(app: &mut App, action: Action) {
         Action::Edit if app.stale.is_some() => edit(app, fault_line(app)),
         Action::Edit => edit(app, pane.source(app)),
         Action::EditConfig => edit(app, demo::line_to_change(app).cloned()),
-        Action::Copy(what) => app.copy = Some(what),
+        Action::Copy(what) => {
+            app.copy = Some(what);
+            copy_if_ready(app);
+        }
         Action::Mouse => {
             app.has_mouse = !app.has_mouse;
             let now = if app.has_mouse { "clicks and scrolls" } else { "selects text" };

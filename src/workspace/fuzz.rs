@@ -4,7 +4,6 @@ use std::io::{Cursor, Read, Write};
 use std::path::Path;
 
 use super::*;
-
 use crate::formats::Touched;
 use crate::record::{Capture, Values, against_capture, open_checkpoint};
 

@@ -22,7 +22,6 @@ pub use demo::Demo;
 pub use device::Gpus;
 pub use init::Draft;
 pub use passes::{Prepared, Request};
-
 pub use watch::Watcher;
 
 use self::audit::SurveyJob;

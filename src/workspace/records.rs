@@ -11,7 +11,6 @@ use crate::data::Cursor;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
 use crate::exec::Run;
 use crate::formats::Touched;
-
 use crate::record::{self, Capture, Prediction, RecordConfig, Step};
 
 /// The newest step of the config's capture.

@@ -94,11 +94,8 @@ fn conversation(inputs: &Inputs) -> Result<(Vec<Value>, usize)> {
     let said = |role, content: &str| json!({"role": role, "content": content});
     let is_given = |input| inputs.get(input).is_some_and(|value| value != "");
     let optional = |input| is_given(input).then(|| inputs.text(input)).transpose();
-    let forms = ["messages", "conversations", "completion", "instruction"];
-    let first_present = forms.into_iter().find(|input| inputs.get(input).is_some());
-    let first_present =
-        first_present.or(forms.into_iter().find(|input| inputs.has_instead_of(input, "messages")));
-    let (mut messages, prompt_len) = match first_present.unwrap_or("messages") {
+    let form = inputs.form(&["messages", "conversations", "completion", "instruction"]);
+    let (mut messages, prompt_len) = match form.unwrap_or("messages") {
         "completion" => {
             let prompt = list("prompt")?;
             ([prompt.clone(), list("completion")?].concat(), prompt.len())

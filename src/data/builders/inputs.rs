@@ -32,12 +32,11 @@ impl<'a> Inputs<'a> {
         self.find(input).filter(|value| !value.is_null())
     }
 
-    /// Whether a row is of the form that has `input` rather than the one that has `other`.
-    /// An empty cell in that column does not make it another form.
-    pub fn has_instead_of(&self, input: &str, other: &str) -> bool {
-        self.get(other).is_none()
-            && (self.get(input).is_some()
-                || self.find(input).is_some() && self.find(other).is_none())
+    /// Which of these inputs says what form the row has: the first with a value, or else the
+    /// first with a column, so that an empty cell is reported as one.
+    pub fn form<'b>(&self, inputs: &[&'b str]) -> Option<&'b str> {
+        let with_value = inputs.iter().find(|input| self.get(input).is_some());
+        with_value.or_else(|| inputs.iter().find(|input| self.find(input).is_some())).copied()
     }
 
     pub fn require(&self, input: &str) -> Result<&'a Value> {

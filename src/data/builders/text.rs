@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 const LONG_TEXT: usize = 256 << 10;
 
 pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
-    if inputs.has_instead_of("completion", "text") {
+    if inputs.form(&["text", "completion"]) == Some("completion") {
         return completion(inputs, recipe);
     }
     let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {

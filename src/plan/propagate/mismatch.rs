@@ -229,19 +229,14 @@ impl Walk<'_> {
         let (value, side) = (self.value(given), if place.is_before { "input" } else { "output" });
         let (truth, belief) = (value.layout.on(tp), believed.on(tp));
         Some(if truth.role != belief.role {
+            let last_dim = value.layout.dims.len().saturating_sub(1);
             let help = match (styled.is_lookup && place.is_before, styled.style.name()) {
                 (true, _) => "use embedding_rowwise, which takes the ids whole".to_owned(),
                 (_, "sequence_parallel") => {
                     "give the module before it output = \"S(1)\" and local_output = false"
                         .to_owned()
                 }
-                (_, "colwise")
-                    if place.is_before
-                        && truth.role
-                            == Role::Shard(
-                                self.plan.sharding(value).shape.len().saturating_sub(1),
-                            ) =>
-                {
+                (_, "colwise") if place.is_before && truth.role == Role::Shard(last_dim) => {
                     "use rowwise, which takes an input that is cut on its last dim".to_owned()
                 }
                 _ => format!(

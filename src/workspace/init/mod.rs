@@ -67,14 +67,10 @@ impl Draft {
         let (data, model) = (written(&self.data, true), written(&self.model, self.model.exists()));
         let names = words::list(self.mesh.iter().map(|(name, _)| quoted(name)));
         let shape = words::list(self.mesh.iter().map(|(_, size)| size));
-        let columns = match words::join(
-            columns.iter().map(|(input, column)| format!("{input} = {}", quoted(column))),
-            ", ",
-        ) {
-            none if none.is_empty() => {
-                "# columns = { text = \"body\" }   # builder input = column".to_owned()
-            }
-            some => format!("columns = {{ {some} }}"),
+        let entries = columns.iter().map(|(input, column)| format!("{input} = {}", quoted(column)));
+        let columns = match columns.is_empty() {
+            true => "# columns = { text = \"body\" }   # builder input = column".to_owned(),
+            false => format!("columns = {{ {} }}", words::join(entries, ", ")),
         };
         let plan = match self.has_plan {
             true => "plan = \"standard\"   # attention, MLP and vocabulary cut over tp",
