@@ -6,6 +6,7 @@
 
 // Each group uses only those above it. `docs/architecture.md` has the map.
 mod diagnostic;
+mod memory;
 mod progress;
 
 mod config;

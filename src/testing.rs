@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::data::Row;
 use crate::device::DType;
 use crate::diagnostic::Result;
+use crate::formats::Datum;
 use crate::graph::{Args, Graph, Module, Node, Tracer};
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -24,6 +26,10 @@ pub fn cases(name: &str, keep: impl Fn(&Value) -> bool) -> Vec<Value> {
 
 pub fn typed<T: DeserializeOwned>(value: &Value) -> T {
     serde_json::from_value(value.clone()).unwrap()
+}
+
+pub fn row(object: &Value) -> Row {
+    Datum::from(object).as_map().unwrap().clone()
 }
 
 /// A temporary folder that holds `files`.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Answer, Context, Outcome};
 use crate::device::DeviceChoice;
-use crate::diagnostic::words;
+use crate::diagnostic::{Code, Diagnostic, words};
 use crate::view::problem;
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
@@ -25,6 +25,11 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     let workspace = context.workspace(arguments.config);
     let snapshot = Arc::new(workspace.load(Needs::All).outcome?);
+    if snapshot.settings.iter().all(|setting| setting.at.is_none() || setting.key == "version") {
+        let empty =
+            Diagnostic::new(Code::BadArgument, "the config is empty, so nothing is checked");
+        return Err(empty.help("name a model or a task; `shardscope init` writes a config").into());
+    }
     if let DeviceChoice::Cuda(_) = snapshot.device {
         snapshot.choose_device().insist()?;
     }

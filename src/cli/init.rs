@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Answer, Context, Outcome, parse};
-use crate::diagnostic::words;
+use crate::diagnostic::{Code, Diagnostic, words};
 use crate::formats;
 use crate::layout::Mesh;
 use crate::view::style::{ACCENT, PLAIN};
@@ -28,6 +28,12 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { data, model, mesh, save }: Arguments, context: &Context) -> Outcome {
+    if !formats::has_ending(&save, "toml") {
+        let message = format!("{} would not be opened as a config", save.display());
+        return Err(Diagnostic::new(Code::BadArgument, message)
+            .help("end the name in .toml")
+            .into());
+    }
     let draft = Draft::new(data, model, mesh.as_ref())?;
     formats::write_new_text(&save, &draft.to_toml(&save))?;
     let workspace = Workspace::new(Origin::Config(save.clone()), Vec::new(), None);

@@ -28,9 +28,9 @@ use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Problems};
-use crate::tui;
 use crate::view::text::printable;
 use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
+use crate::{formats, tui};
 
 /// Inspect a distributed training job before it runs: its batches, layouts and traced model.
 #[derive(Parser)]
@@ -128,10 +128,18 @@ impl Context {
 
 /// Runs the `shardscope` command on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { path, command, set, device, json, ascii, no_mouse } = Arguments::parse();
+    let Arguments { path, command, set, device, json, ascii, no_mouse } =
+        match Arguments::try_parse() {
+            Ok(arguments) => arguments,
+            Err(error) => return usage(&error),
+        };
     // Every shard of a dataset stays open, and the usual limit is 1,024 files.
     rlimit::increase_nofile_limit(1 << 16).ok();
     let context = Context { overrides: set, device, format: Format::new(json, ascii) };
+    if command.is_some() {
+        // The panes have their own way of ending on a signal.
+        formats::discard_unfinished_on_signals().ok();
+    }
     let outcome = match command {
         Some(Command::Init(arguments)) => init::run(arguments, &context),
         Some(Command::Check(arguments)) => check::run(arguments, &context),
@@ -151,6 +159,16 @@ pub fn main() -> ExitCode {
         None => return open(path, !no_mouse, &context),
     };
     context.format.print(outcome)
+}
+
+/// clap quotes the arguments as they are, and a file's name may hold an escape sequence.
+fn usage(error: &clap::Error) -> ExitCode {
+    if std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control)) {
+        error.render().to_string().lines().for_each(output::remark);
+    } else {
+        error.print().ok();
+    }
+    (error.exit_code() as u8).into()
 }
 
 /// The panes, or where there is no terminal for them, the report of `check`.
@@ -177,6 +195,8 @@ fn open(path: Option<PathBuf>, has_mouse: bool, context: &Context) -> ExitCode {
             }
         }
     };
+    // A worker may be in the middle of a download or a save.
+    formats::discard_unfinished();
     if let Some(folder) = demo.and_then(Demo::close) {
         output::remark(&format!("Your changes to the demo are kept in {}", folder.display()));
     }

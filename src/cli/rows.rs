@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Answer, Context, Outcome};
 use crate::data::{self, Dataset, ReadOptions, Shards};
 use crate::diagnostic::{Subject, words};
-use crate::formats::Touched;
+use crate::formats::{Datum, Touched};
 use crate::view::rows;
 use crate::view::style::{FAINT, STRONG};
 use crate::view::text::{Line, line};
@@ -39,15 +39,14 @@ pub fn run(
     Arguments { path, limit, start, no_header, separator, save }: Arguments,
     context: &Context,
 ) -> Outcome {
-    let file = Dataset::open(
-        &Shards::find(&path, &Touched::default())?,
-        ReadOptions { no_header, separator, ..ReadOptions::default() },
-    )?;
+    let end =
+        start.saturating_add(limit.unwrap_or(if save.is_some() { usize::MAX } else { SHOWN }));
+    // The JSON has the count of all rows.
+    let enough = if context.format.json { usize::MAX } else { end };
+    let options = ReadOptions { no_header, separator, ..ReadOptions::default() };
+    let file = Dataset::open_first(&Shards::find(&path, &Touched::default())?, options, enough)?;
     let mut answer = Answer { problems: file.notes().collect(), ..Answer::default() };
-    let mut wanted = start
-        ..start
-            .saturating_add(limit.unwrap_or(if save.is_some() { usize::MAX } else { SHOWN }))
-            .min(file.len());
+    let mut wanted = start..end.min(file.len());
     if let Some(target) = save {
         data::save(wanted.clone().map(|row| file.row(row)), &target)?;
         answer.text.push(line(
@@ -62,7 +61,7 @@ pub fn run(
             Err(fault) => faults.push(fault.about(Subject::Row { task: 0, row: number })),
             Ok(row) if context.format.json => {
                 numbers.push(number);
-                shown.push(row);
+                shown.push(Datum::from(row).to_json());
             }
             Ok(row) => {
                 answer
@@ -73,9 +72,12 @@ pub fn run(
             }
         }
     }
-    answer
-        .text
-        .push(line(format!("{} in {}", words::count(file.len(), "row"), path.display()), STRONG));
+    let (count, path) = (words::count(file.len(), "row"), path.display());
+    let total = match file.shards_unopened() {
+        0 => format!("{count} in {path}"),
+        left => format!("{count} in {path}, and {} not unpacked", words::count(left, "more file")),
+    };
+    answer.text.push(line(total, STRONG));
     answer.json = json!({"count": file.len(), "rows": shown, "row_numbers": numbers});
     answer.problems.extend(data::across_rows(faults));
     Ok(answer)

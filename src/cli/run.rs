@@ -222,8 +222,9 @@ fn describe(
     if let Some(losses) = run.losses().and_then(|losses| answer.problems.keep(losses)) {
         answer.text.extend(pair("loss", words::number(losses.mean()), PLAIN, width));
         answer.text.push(Line::default());
+        let row = run.row_in_slot(&losses, arguments.cursor.cursor().rank, 0);
         answer.text.extend(
-            values::token_losses(&losses, 0, snapshot.tokenizer(), width).into_iter().take(13),
+            values::token_losses(&losses, row, snapshot.tokenizer(), width).into_iter().take(13),
         );
         answer.json["loss"] = losses.mean().into();
         answer.json["token_losses"] = losses

@@ -8,6 +8,7 @@ use super::output::layout_json;
 use super::{Answer, Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::formats;
+use crate::graph::Graph;
 use crate::graph::{self, Action, Expr, ExprId, Node};
 use crate::plan::{Plan, PlannedOp, PlannedTensor, StepId, TensorKind};
 use crate::view::outline::{self, Filter, Outline};
@@ -45,7 +46,10 @@ pub fn run(Arguments { config, all, attrs, save }: Arguments, context: &Context)
             )
             .into());
         }
-        formats::write_new_text(&path, &plan.graph.to_file()?)?;
+        let text = plan.graph.to_file()?;
+        Graph::from_file(&path, &text)
+            .map_err(|error| error.context("it is not saved, since it could not be read again"))?;
+        formats::write_new_text(&path, &text)?;
         answer.text.push(line(format!("wrote {}", path.display()), PLAIN));
         return Ok(answer);
     }

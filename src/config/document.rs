@@ -49,12 +49,23 @@ impl Value {
 pub fn parse(path: &Path, text: &str) -> Result<Value> {
     let lines = Lines::new(path, text);
     let table = DeTable::parse(text).map_err(|error| {
+        let at = lines.locate(error.span().unwrap_or_default());
+        let line = at.excerpt.as_ref().map_or("", |excerpt| &excerpt.text);
+        let help = match line.chars().find(|&c| is_lookalike(c)) {
+            Some(c) => format!("the line has U+{:04X}, which TOML does not take for a space or a quote; type it again", c as u32),
+            None => "mend the marked place; text needs quotes, and brackets must be closed".into(),
+        };
         Diagnostic::new(Code::ConfigSyntax, format!("not valid TOML: {}", error.message().trim()))
-            .at(&lines.locate(error.span().unwrap_or_default()))
-            .help("mend the marked place; text needs quotes, and brackets must be closed")
+            .at(&at)
+            .help(help)
     })?;
     let kind = table_kind(table.get_ref(), &|span| lines.locate(span))?;
     Ok(Value::new(kind, Location::file(path)))
+}
+
+/// What copying from a web page brings along: no-break and zero-width spaces, and curly quotes.
+fn is_lookalike(c: char) -> bool {
+    (c.is_whitespace() && !c.is_ascii()) || "\u{200b}\u{feff}“”‘’".contains(c)
 }
 
 type Locate<'a> = &'a dyn Fn(Range<usize>) -> Location;

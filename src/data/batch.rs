@@ -12,7 +12,7 @@ use super::global::Peers;
 use super::inputs::Slot;
 use super::loader::Deal;
 use super::stack::{Stacked, disagreement, stack};
-use super::{Built, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task};
+use super::{Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task};
 use crate::device::{DType, Device, StackTimes, Summary, Tensor};
 use crate::diagnostic::{Code, Problems, Result};
 use crate::layout::{Framework, GlobalPlan, Sharding};
@@ -160,12 +160,16 @@ impl Loader {
         let raw: Vec<Vec<_>> = samples
             .par_iter()
             .map(|&sample| {
-                task.rows_of(sample).into_iter().map(|row| (row, task.read(row))).collect()
+                task.rows_of(sample)
+                    .into_iter()
+                    .map(|row| (row, task.read(row, Care::Quick)))
+                    .collect()
             })
             .collect();
         let read = started.elapsed();
         let build = |(rows, &sample): (Vec<(usize, Result<_>)>, &usize)| {
-            let rows = rows.into_iter().map(|(row, columns)| task.build_from(row, &columns?));
+            let rows =
+                rows.into_iter().map(|(row, columns)| task.build_from(row, &columns?, Care::Quick));
             Ok((sample, task.join(sample, rows.collect::<Result<_>>()?)))
         };
         let built: Vec<Result<_>> = raw.into_par_iter().zip(samples).map(build).collect();

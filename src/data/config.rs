@@ -44,6 +44,10 @@ impl DataConfig {
         Ok(config)
     }
 
+    pub fn has_chats(&self) -> bool {
+        self.tasks.iter().any(|task| matches!(task.builder, Some(Builder::Chat { .. })))
+    }
+
     /// What must hold for several tasks to be mixed.
     fn check_mix(&self) -> Result<()> {
         let Some(second) = self.tasks.get(1) else { return Ok(()) };

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Builder, Loader, Packing, Task};
-use crate::diagnostic::{Code, Diagnostic, words};
+use crate::diagnostic::{Code, Diagnostic, Location, words};
 use crate::layout::{DP, PP, TP};
 
 impl Loader {
@@ -28,6 +28,7 @@ impl Loader {
             recipe.pad_fault().filter(|_| pads).map(at_loader),
             recipe.pad_note().filter(|_| pads),
             no_markers(task),
+            narrow_ids(task),
             self.packing_fault(task).map(at_loader),
         ];
         faults.into_iter().flatten()
@@ -36,7 +37,7 @@ impl Loader {
     fn packing_fault(&self, task: &Task) -> Option<Diagnostic> {
         if self.settings.packing != task.recipe.packing {
             let message = format!("packing has no effect on task `{}`", task.config.name);
-            let help = "only `text` and `chat` rows are packed";
+            let help = "only `text`, `chat` and `tokens` rows are packed";
             return Some(Diagnostic::new(Code::NoMatch, message).help(help));
         }
         let message = "wrapped packing keeps no boundaries: \
@@ -105,9 +106,21 @@ impl Loader {
 
 fn no_markers(task: &Task) -> Option<Diagnostic> {
     let Some(Builder::Chat { .. }) = task.config.builder else { return None };
-    let template = task.recipe.tokenizer.as_ref()?.template().ok()?;
+    let template = task.recipe.tokenizer.as_ref()?.templates.default().ok()?;
     let message = "the chat template has no generation markers, \
                    so replies are found by rendering each turn";
     let help = "transformers' own assistant mask would be all zeros with this template";
     (!template.has_markers).then(|| Diagnostic::new(Code::NoGenerationMarkers, message).help(help))
+}
+
+fn narrow_ids(task: &Task) -> Option<Diagnostic> {
+    let (file, largest) = task.file.narrowest_ids()?;
+    let size = task.recipe.vocab_size.filter(|&size| size as u64 > largest.saturating_add(1))?;
+    let (largest, size) = (words::thousands(largest as usize), words::count(size, "token"));
+    let message = format!("the file's type holds ids up to {largest}, but the model has {size}");
+    Some(
+        Diagnostic::new(Code::NarrowIds, message)
+            .at(&Location::file(file))
+            .help("larger ids were wrapped when it was written; build it again with int32"),
+    )
 }

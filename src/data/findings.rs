@@ -70,7 +70,7 @@ impl Findings {
 }
 
 impl Group {
-    /// Its first finding, with `(and 2 more rows, at lines 4, 9)`.
+    /// Its first finding, with `(and 2 more rows: 3, 8)`.
     fn describe(&self, is_overflow: bool) -> Diagnostic {
         let mut finding = self.first.clone();
         if let Some(Subject::Row { .. }) = finding.subject {
@@ -81,14 +81,10 @@ impl Group {
         }
         let more =
             words::count(self.count - 1, if is_overflow { "other such row" } else { "more row" });
-        let (rows, lines): (Vec<_>, Vec<_>) = self.rows.iter().copied().take(NAMED_ROWS).unzip();
-        let (noun, places) = match lines[1..].iter().copied().collect::<Option<Vec<_>>>() {
-            Some(lines) => ("line", words::join(lines, ", ")),
-            None => ("row", words::join(&rows[1..], ", ")),
-        };
-        let plural = if self.count == 2 { "" } else { "s" };
-        let rest = if self.count > rows.len() { ", ..." } else { "" };
-        finding.message += &format!(" (and {more}, at {noun}{plural} {places}{rest})");
+        let named =
+            words::join(self.rows.iter().take(NAMED_ROWS).skip(1).map(|(row, _)| row), ", ");
+        let rest = if self.count > NAMED_ROWS { ", ..." } else { "" };
+        finding.message += &format!(" (and {more}: {named}{rest})");
         finding
     }
 }

@@ -27,7 +27,7 @@ pub struct Loader {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cursor {
     pub epoch: usize,
-    /// As the training log counts: one for each optimizer step.
+    /// One for each optimizer step, from 0 in each epoch.
     pub step: usize,
     /// Which of the step's accumulated batches.
     pub micro: usize,
@@ -61,7 +61,7 @@ impl Loader {
             let packing =
                 recipe.packing.filter(|_| config.builder.as_ref().is_some_and(Builder::is_causal));
             let recipe = Recipe { packing, ..recipe.clone() };
-            let mut task = Task { index, config: config.clone(), file, recipe, packs: None };
+            let mut task = Task::new(index, config.clone(), file, recipe);
             task.packs = packing.and_then(|packing| pack(&task, packing));
             task
         };

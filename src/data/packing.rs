@@ -6,9 +6,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::builders::{Mark, Sequence};
-use super::{Built, Task};
+use super::{Built, Care, Task};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::Result;
+use crate::progress::Progress;
 
 /// `datasets` maps over this many rows at a time, and no pack reaches across two such groups.
 const GROUP: usize = 1000;
@@ -44,12 +45,12 @@ pub struct Packs {
 impl Packs {
     /// Tokenizes every row. One that cannot be built is left out.
     pub fn of(task: &Task, packing: Packing) -> Self {
-        let length = |row| task.build(row).map_or(0, |built| built.length as u32);
-        Self::from_lengths(
-            &(0..task.file.len()).into_par_iter().map(length).collect::<Vec<_>>(),
-            packing,
-            task.recipe.max_length as u32,
-        )
+        let length = |row| task.build(row, Care::Quick).map_or(0, |built| built.length as u32);
+        let mut lengths = Vec::new();
+        task.in_rounds(task.wanted(), &Progress::default(), |rows| {
+            lengths.par_extend(rows.into_par_iter().map(length))
+        });
+        Self::from_lengths(&lengths, packing, task.recipe.max_length as u32)
     }
 
     fn from_lengths(lengths: &[u32], packing: Packing, size: u32) -> Self {
@@ -91,6 +92,15 @@ impl Packs {
                 joined.marks.push(if is_first { Mark::Masked } else { mark });
                 joined.ids.push(id);
             }
+        }
+        if rows.iter().any(|row| row.sequence.labels.is_some()) {
+            let labels = self.pieces(pack).iter().zip(rows).flat_map(|(piece, row)| {
+                row.sequence
+                    .kept_labels()
+                    .skip(piece.tokens.start as usize)
+                    .take(piece.tokens.len())
+            });
+            joined.labels = Some(labels.collect());
         }
         joined.into_built(&task.recipe)
     }

@@ -1,5 +1,6 @@
 //! From the config, the tokenizer and the model to what builders need of them.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{LoaderConfig, Recipe, Tokenizer, TokenizerConfig};
@@ -7,10 +8,12 @@ use crate::device::Pad;
 use crate::diagnostic::{Code, Diagnostic, Problems};
 
 /// What the model has to say about its tokens.
+#[derive(Default)]
 pub struct ModelFacts<'a> {
     pub pad: Option<u32>,
     pub vocab_size: Option<usize>,
     pub token_field: &'a str,
+    pub stops: Vec<u32>,
 }
 
 impl Recipe {
@@ -19,6 +22,7 @@ impl Recipe {
         config: &TokenizerConfig,
         tokenizer: Option<Arc<Tokenizer>>,
         model: &ModelFacts,
+        folder: &Path,
         problems: &mut Problems,
     ) -> Self {
         let special = config.special_ids(tokenizer.as_deref(), problems);
@@ -44,6 +48,8 @@ impl Recipe {
             packing: settings.packing,
             vocab_size: model.vocab_size,
             token_field: model.token_field.to_owned(),
+            stops: model.stops.clone(),
+            folder: folder.to_owned(),
             special,
             tokenizer,
         }

@@ -8,6 +8,7 @@ use rand_mt::Mt;
 
 use super::LoaderConfig;
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::memory;
 
 /// From this many rows on, `torch.randperm` uses another algorithm.
 const INSIDE_OUT_FROM: usize = (u32::MAX / 20) as usize;
@@ -104,13 +105,18 @@ impl Sampler {
         let seed = seed as u32;
         let mut last = self.shuffled.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         last.take_if(|(made_from, _)| *made_from != seed);
-        Ok(last.get_or_insert_with(|| (seed, Arc::new(randperm(self.rows, seed)))).1.clone())
+        let order = match last.take() {
+            Some((_, order)) => order,
+            None => Arc::new(randperm(self.rows, seed)?),
+        };
+        Ok(last.insert((seed, order)).1.clone())
     }
 }
 
-fn randperm(n: usize, seed: u32) -> Vec<u32> {
+fn randperm(n: usize, seed: u32) -> Result<Vec<u32>> {
     let mut random = Mt::new(seed);
-    let mut order: Vec<u32> = (0..n as u32).collect();
+    let mut order = memory::room_for(n, "shuffling")?;
+    order.extend(0..n as u32);
     if n < INSIDE_OUT_FROM {
         for i in 0..n.saturating_sub(1) {
             order.swap(i, i + (random.next_u32() % (n - i) as u32) as usize);
@@ -121,7 +127,7 @@ fn randperm(n: usize, seed: u32) -> Vec<u32> {
             order.swap(i, (draw % (i as u64 + 1)) as usize);
         }
     }
-    order
+    Ok(order)
 }
 
 #[cfg(test)]
@@ -207,7 +213,7 @@ mod tests {
     #[ignore = "shuffles 215 million rows twice, in 860 MB; CI runs it"]
     fn huge_shuffles_switch_algorithm_where_pytorch_does() {
         for case in cases("data/randperm_huge.jsonl", |_| true) {
-            assert_ends(&randperm(typed(&case["n"]), typed(&case["seed"])), &case);
+            assert_ends(&randperm(typed(&case["n"]), typed(&case["seed"])).unwrap(), &case);
         }
     }
 }

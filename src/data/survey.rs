@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::findings::Findings;
-use super::{Row, Task};
+use super::{Care, Task};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::memory;
 use crate::progress::Progress;
 
-const ROWS_PER_CORE: usize = 256;
+/// The first rows get every check. Of the others, some are tokenized twice.
+const THOROUGH_ROWS: usize = 1000;
+const COMPARED_EVERY: usize = 100;
 /// Rows with ever new keys, shapes or classes must not fill the memory.
 const MAX_FIELDS: usize = 256;
 const MAX_FORMS: usize = 16;
@@ -48,43 +50,18 @@ pub(super) struct FieldSurvey {
     pub first_without: Option<usize>,
 }
 
-/// Calls `visit` with the rows in short rounds, so that a batch which the screen waits for soon
-/// gets the cores. False if it was cancelled.
-fn in_rounds(
-    task: &Task,
-    progress: &Progress,
-    mut visit: impl FnMut(std::ops::Range<usize>),
-) -> bool {
-    let (rows, round) = (task.file.len(), ROWS_PER_CORE * rayon::current_num_threads());
-    (0..rows).step_by(round).all(|start| {
-        visit(start..rows.min(start + round));
-        progress.done.store(rows.min(start + round), Relaxed);
-        !progress.cancelled.load(Relaxed)
-    })
-}
-
-impl Task {
-    /// The rows that `wanted` holds for, or `None` if the search was cancelled.
-    pub fn search(
-        &self,
-        wanted: impl Fn(&Row) -> bool + Sync,
-        progress: &Progress,
-    ) -> Option<Vec<u32>> {
-        let mut found = Vec::new();
-        let matching =
-            |row| self.file.row(row).is_ok_and(|columns| wanted(&columns)).then_some(row as u32);
-        in_rounds(self, progress, |rows| {
-            found.par_extend(rows.into_par_iter().filter_map(matching))
-        })
-        .then_some(found)
-    }
-}
-
 impl Survey {
     /// `None` if it was cancelled.
     pub fn run(task: &Task, progress: &Progress) -> Option<Self> {
-        let mut survey = Self { rows: Vec::with_capacity(task.file.len()), ..Self::default() };
-        let finished = in_rounds(task, progress, |rows| {
+        let mut survey = Self::default();
+        match memory::room_for(task.file.len(), "checking") {
+            Ok(rows) => survey.rows = rows,
+            Err(refusal) => {
+                survey.findings.add(refusal.at(&task.config.path.at));
+                return Some(survey);
+            }
+        }
+        let finished = task.in_rounds(task.wanted(), progress, |rows| {
             let each = rows.into_par_iter().with_max_len(16).map(|row| Self::of_row(task, row));
             survey = std::mem::take(&mut survey)
                 .followed_by(each.reduce(Self::default, Self::followed_by));
@@ -94,19 +71,24 @@ impl Survey {
 
     fn of_row(task: &Task, row: usize) -> Self {
         let mut survey = Self { rows: vec![RowSurvey::default()], ..Self::default() };
-        let (columns, mut built) =
-            match task.read(row).and_then(|columns| Ok((task.build_from(row, &columns)?, columns)))
-            {
-                Ok((built, columns)) => (columns, built),
-                Err(error) => {
-                    survey.findings.add(error);
-                    return survey;
-                }
-            };
-        built.findings.drain(..).for_each(|finding| survey.findings.add(finding));
+        let care = match row {
+            ..THOROUGH_ROWS => Care::Thorough,
+            _ if row.is_multiple_of(COMPARED_EVERY) => Care::ComparingIds,
+            _ => Care::Quick,
+        };
+        let read = task.read(row, care);
+        let (built, columns) = match read.and_then(|it| Ok((task.build_from(row, &it, care)?, it)))
+        {
+            Ok(both) => both,
+            Err(error) => {
+                survey.findings.add(error);
+                return survey;
+            }
+        };
+        built.findings.into_iter().for_each(|finding| survey.findings.add(finding));
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let fingerprint = if built.sequence.ids.is_empty() {
-            hasher.hash_one(columns)
+            hasher.hash_one(columns.as_slice())
         } else {
             hasher.hash_one((&built.sequence.ids, built.class))
         };

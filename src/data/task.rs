@@ -1,16 +1,23 @@
 //! One task: its rows, how each is built, and the samples that the sampler deals.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use rayon::prelude::*;
+
+use super::builders::Source;
 use super::inputs::Spec;
 use super::{
-    Builder, Built, Dataset, Instance, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig,
+    Builder, Built, Dataset, Instance, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig, Wanted,
 };
 use crate::device::Tensor;
 use crate::diagnostic::{Diagnostic, Result, Subject};
+use crate::progress::Progress;
 
 /// How many samples are tried, to learn a task's fields from one that can be built.
 const PROBES: usize = 16;
+const ROWS_PER_CORE: usize = 256;
 
 #[derive(Debug)]
 pub struct Task {
@@ -20,6 +27,19 @@ pub struct Task {
     pub recipe: Recipe,
     /// With packing a sample is a pack, and otherwise a row.
     pub(super) packs: Option<Arc<Packs>>,
+    /// The columns that the builder reads, and those that it might be meant to as well.
+    wanted: Wanted,
+    wanted_around: Wanted,
+}
+
+/// How many of the costly checks a row gets.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Care {
+    Quick,
+    /// It is tokenized by `tokenizer.json` alone too.
+    ComparingIds,
+    /// Its other columns are decoded too, to see whether one is meant for training.
+    Thorough,
 }
 
 /// While this is equal, every row builds to the same.
@@ -27,6 +47,21 @@ pub struct Task {
 pub struct BuildKey(Shards, ReadOptions, Option<Builder>, Vec<(String, String)>, Recipe);
 
 impl Task {
+    pub(super) fn new(
+        index: usize,
+        config: TaskConfig,
+        file: Arc<Dataset>,
+        recipe: Recipe,
+    ) -> Self {
+        let [wanted, wanted_around] = [false, true].map(|looks_around| {
+            config
+                .builder
+                .as_ref()
+                .map_or(Wanted::All, |it| it.wanted(&config.columns, looks_around))
+        });
+        Self { index, config, file, recipe, packs: None, wanted, wanted_around }
+    }
+
     pub fn key(&self) -> BuildKey {
         let TaskConfig { reading, builder, columns, .. } = self.config.clone();
         BuildKey(self.file.shards().clone(), reading, builder, columns, self.recipe.clone())
@@ -46,21 +81,73 @@ impl Task {
         })
     }
 
+    pub(super) fn wanted(&self) -> &Wanted {
+        &self.wanted
+    }
+
+    /// Calls `visit` with the rows in short rounds, so that a batch which the screen waits for soon
+    /// gets the cores. False if it was cancelled.
+    pub(super) fn in_rounds(
+        &self,
+        wanted: &Wanted,
+        progress: &Progress,
+        mut visit: impl FnMut(Range<usize>),
+    ) -> bool {
+        let (rows, round) = (self.file.len(), ROWS_PER_CORE * rayon::current_num_threads());
+        (0..rows).step_by(round).all(|start| {
+            let end = rows.min(start + round);
+            let _decoded = self.file.hold(start..end, wanted);
+            visit(start..end);
+            progress.done.store(end, Relaxed);
+            !progress.cancelled.load(Relaxed)
+        })
+    }
+
+    /// The rows that `is_match` holds for, or `None` if the search was cancelled.
+    pub fn search(
+        &self,
+        is_match: impl Fn(&Row) -> bool + Sync,
+        progress: &Progress,
+    ) -> Option<Vec<u32>> {
+        let (mut found, wanted) = (Vec::new(), Wanted::All);
+        let matching = |row| self.file.row(row).is_ok_and(|it| is_match(&it)).then_some(row as u32);
+        self.in_rounds(&wanted, progress, |rows| {
+            found.par_extend(rows.into_par_iter().filter_map(matching))
+        })
+        .then_some(found)
+    }
+
     /// Reads and builds one row.
-    pub fn build(&self, row: usize) -> Result<Built> {
-        self.build_from(row, &self.read(row)?)
+    pub fn build(&self, row: usize, care: Care) -> Result<Built> {
+        self.build_from(row, &self.read(row, care)?, care)
     }
 
-    pub(super) fn read(&self, row: usize) -> Result<Row> {
-        self.file.row(row).map_err(|error| error.about(self.subject(row)))
+    pub(super) fn read(&self, row: usize, care: Care) -> Result<Row> {
+        let around = (care == Care::Thorough).then(|| self.file.columns(row, &self.wanted_around));
+        // A column that is not used is no reason to reject the row.
+        let columns =
+            around.filter(Result::is_ok).unwrap_or_else(|| self.file.columns(row, &self.wanted));
+        columns.map_err(|error| error.about(self.subject(row)))
     }
 
-    pub(super) fn build_from(&self, row: usize, columns: &Row) -> Result<Built> {
+    pub(super) fn build_from(&self, row: usize, columns: &Row, care: Care) -> Result<Built> {
         let Some(builder) = &self.config.builder else { return Ok(Built::default()) };
         let about_row =
             |finding: Diagnostic| self.point_at(row, finding.context(format_args!("row {row}")));
-        let mut built =
-            builder.build(columns, &self.config.columns, &self.recipe).map_err(about_row)?;
+        let source = Source {
+            file: self.file.file_of(row),
+            has_one_schema: self.file.has_one_schema(),
+            compares_ids: care >= Care::ComparingIds,
+        };
+        let build =
+            |columns: &Row| builder.build(columns, &self.config.columns, source, &self.recipe);
+        let mut built = match build(columns) {
+            // The fault may be a misnamed column, and its message lists the others.
+            Err(_) if source.has_one_schema && care != Care::Thorough => {
+                build(&self.read(row, Care::Thorough)?).map_err(about_row)?
+            }
+            built => built.map_err(about_row)?,
+        };
         built.findings = built.findings.into_iter().map(about_row).collect();
         Ok(built)
     }
@@ -79,7 +166,8 @@ impl Task {
     /// The fields of a batch, going by the first sample that can be built.
     pub(super) fn outputs(&self) -> Vec<Spec> {
         let sample = |sample| {
-            let rows = self.rows_of(sample).into_iter().map(|row| self.build(row).ok());
+            let rows =
+                self.rows_of(sample).into_iter().map(|row| self.build(row, Care::Quick).ok());
             Some(self.join(sample, rows.collect::<Option<_>>()?))
         };
         let first = (0..self.samples().min(PROBES)).find_map(sample).unwrap_or_default();

@@ -4,6 +4,7 @@ use super::stack::disagreement;
 use super::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
 use super::{Builder, FieldConfig, Loader, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
+use crate::layout::{Framework, PP};
 
 /// Less padding than this is not worth a note.
 const NOTABLE_PADDING: f64 = 0.05;
@@ -17,7 +18,8 @@ impl Loader {
         let mut problems = Problems::default();
         for (task, survey) in self.tasks.iter().zip(surveys) {
             problems.extend(survey.findings.problems());
-            if task.config.builder.is_none() {
+            // A survey that there was no memory for has no rows.
+            if task.config.builder.is_none() || survey.rows.len() < task.file.len() {
                 continue;
             }
             // A GLM row that is too long is ragged in every field, which says nothing new.
@@ -37,6 +39,7 @@ impl Loader {
                     .filter_map(|(name, field)| self.schema_fault(name, field, task, survey)),
             );
             let notes = [
+                self.varying_shapes(task, survey),
                 self.padding(task, survey),
                 self.unequal_labels(task, survey),
                 classes(survey),
@@ -127,6 +130,33 @@ impl Loader {
             fault.message += &format!(" (first in batch {index} of `{}`)", task.config.name);
             Some(fault)
         })
+    }
+
+    /// PyTorch's pipeline stages size their buffers by the first batch that they get.
+    fn varying_shapes(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
+        if self.topology.mesh.size_of(PP) == 1 || self.topology.framework != Framework::Torch {
+            return None;
+        }
+        let shape = |batch: &Vec<RowSurvey>| {
+            let width = task.is_causal().then(|| longest(batch).max(task.recipe.pad.at_least));
+            [batch.len()].into_iter().chain(width).collect::<Vec<_>>()
+        };
+        let mut steps = self.steps_of(task, survey).enumerate();
+        let first: Vec<_> = steps.next()?.1.iter().map(shape).collect();
+        let (index, first, later) = steps.find_map(|(index, step)| {
+            let mut pairs = first.iter().zip(step.iter().map(shape));
+            pairs.find(|(first, later)| *first != later).map(|(first, later)| (index, first, later))
+        })?;
+        let message = format!(
+            "batch 0 is {} and batch {index} is {}, but a pipeline's stages expect one shape",
+            words::dims(first),
+            words::dims(&later)
+        );
+        let help = match first[0] == later[0] {
+            true => "set padding = \"max_length\" under [loader]",
+            false => "set drop_last = true under [loader]",
+        };
+        Some(Diagnostic::new(Code::VaryingShapes, message).at(&self.settings.at).help(help))
     }
 
     fn padding(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {

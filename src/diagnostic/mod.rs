@@ -79,6 +79,10 @@ impl Diagnostic {
             std::io::ErrorKind::InvalidData => {
                 ("it is not UTF-8 text".to_owned(), "save the file as UTF-8")
             }
+            _ if error.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => (
+                "too many files are open".to_owned(),
+                "each shard stays open; raise the limit on open files with `ulimit -n`",
+            ),
             _ => (error.to_string(), "name a regular file that you may read"),
         };
         Self::new(Code::UnreadableFile, format!("cannot read {}: {reason}", path.display()))

@@ -242,7 +242,9 @@ pub fn save(path: &Path, tensors: HashMap<String, Tensor>) -> Result<()> {
                 .map_err(|error| Diagnostic::new(Code::BadArgument, error.to_string()))?;
             std::fs::write(file, bytes).map_err(|error| formats::unwritable(path, &error))
         }
-        (Some("npy"), Some(tensor)) => tensor.write_npy(file).map_err(failed),
+        (Some("npy"), Some(tensor)) => tensor.write_npy(file).map_err(|error| {
+            formats::unwritable(path, &std::io::Error::other(failed(error).message))
+        }),
         _ => Err(Diagnostic::new(
             Code::BadArgument,
             format!("cannot save {} as {}", words::count(tensors.len(), "tensor"), path.display()),

@@ -6,6 +6,7 @@ use super::Run;
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::IGNORED;
+use crate::layout::DP;
 use crate::models::LABELS;
 
 pub struct TokenLosses {
@@ -22,6 +23,14 @@ impl TokenLosses {
 }
 
 impl Run {
+    /// Which of the losses' rows is in that slot of the rank's batch.
+    pub fn row_in_slot(&self, losses: &TokenLosses, rank: usize, slot: usize) -> usize {
+        let (pass, rows) = (&self.pass, losses.rows.len());
+        let each = rows.div_ceil(pass.plan.topology.mesh.size_of(DP));
+        let before = if pass.replica.is_some() { 0 } else { pass.mesh.coord_on(rank, DP) * each };
+        (before + slot).min((before + each).min(rows).saturating_sub(1))
+    }
+
     /// `None` for a model with no logits or a batch with no labels, or before the run's end.
     pub fn losses(&self) -> Option<Result<TokenLosses>> {
         let (pass, logits) = (&self.pass, self.output()?);

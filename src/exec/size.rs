@@ -1,7 +1,5 @@
 //! How much memory a run takes, worked out before it starts.
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::ATTENTION;
 use crate::plan::{Flow, Plan, StepKind, Value, ValueId};
@@ -67,19 +65,6 @@ fn peak_activations(plan: &Plan) -> usize {
     peak
 }
 
-fn available() -> usize {
-    let of_system = |system: System| {
-        let group =
-            system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-        system.available_memory().min(group.unwrap_or(u64::MAX))
-    };
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    system.map_or(u64::MAX, of_system).min(rlimit::Resource::AS.get_soft().unwrap_or(u64::MAX))
-        as usize
-}
-
 /// Gives the memory that the run leaves free. `loaded` bytes of weights are in memory already.
 pub fn check_fits(plan: &Plan, loaded: usize) -> Result<usize> {
     if plan.grid.ranks() > MAX_STAGE_RANKS {
@@ -91,7 +76,7 @@ pub fn check_fits(plan: &Plan, loaded: usize) -> Result<usize> {
     }
     let (weights, activations) =
         (plan.graph.parameters().saturating_mul(ELEMENT), peak_activations(plan));
-    let free = available().saturating_add(loaded);
+    let free = crate::memory::available().saturating_add(loaded);
     free.checked_sub(weights.saturating_add(activations)).ok_or_else(|| {
         let message = format!(
             "this run needs {} for weights and {} for activations, and {} are free",

@@ -1,22 +1,22 @@
 //! The zip files that PyTorch writes, whose members all lie in one folder of any name.
 
-use std::io::{Cursor, Read};
+use std::io::{Read, Seek};
 use std::ops::Range;
 
 use zip::{CompressionMethod, ZipArchive};
 
 const MAX_MEMBER: u64 = 512 << 20;
 
-pub struct Archive<'a> {
-    zip: ZipArchive<Cursor<&'a [u8]>>,
+pub struct Archive<R> {
+    zip: ZipArchive<R>,
     len: usize,
     folder: String,
 }
 
-impl<'a> Archive<'a> {
-    pub fn new(bytes: &'a [u8]) -> Result<Self, String> {
-        let mut zip = ZipArchive::new(Cursor::new(bytes))
-            .map_err(|_| "it is cut short, or is no zip archive")?;
+impl<R: Read + Seek> Archive<R> {
+    pub fn new(reader: R, len: usize) -> Result<Self, String> {
+        let mut zip =
+            ZipArchive::new(reader).map_err(|_| "it is cut short, or is no zip archive")?;
         let first = zip
             .by_index_raw(0)
             .ok()
@@ -24,7 +24,7 @@ impl<'a> Archive<'a> {
         let folder = first
             .and_then(|name| Some(name.split_once('/')?.0.to_owned()))
             .ok_or("it is no archive of PyTorch's")?;
-        Ok(Self { zip, len: bytes.len(), folder })
+        Ok(Self { zip, len, folder })
     }
 
     pub fn read(&mut self, name: &str) -> Result<Vec<u8>, String> {

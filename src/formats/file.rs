@@ -1,129 +1,13 @@
 //! Local files.
 
-use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::unfinished::with_temporary;
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
 
-/// Tells one state of a file from another without reading it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stamp {
-    pub path: PathBuf,
-    state: State,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum State {
-    Absent,
-    /// Its own time changes with every neighbour of the files that we read, so it is left out.
-    Folder {
-        inode: u64,
-    },
-    File {
-        inode: u64,
-        size: u64,
-        written: (i64, i64),
-    },
-    /// The path is a glob, and these match it.
-    Listing(Vec<PathBuf>),
-}
-
-impl Stamp {
-    pub fn of(path: &Path) -> Self {
-        Self { path: path.to_owned(), state: State::of(path.metadata()) }
-    }
-
-    /// What `pattern` matches, and a stamp of that.
-    pub fn listing(pattern: &Path) -> (Self, Vec<PathBuf>) {
-        let found = matches(pattern);
-        (Self { path: pattern.to_owned(), state: State::Listing(found.clone()) }, found)
-    }
-
-    pub fn is_current(&self) -> bool {
-        match &self.state {
-            State::Listing(found) => *found == matches(&self.path),
-            state => *state == State::of(self.path.metadata()),
-        }
-    }
-
-    pub fn size(&self) -> u64 {
-        if let State::File { size, .. } = self.state { size } else { 0 }
-    }
-}
-
-/// A folder that exists stands for itself, even as `run[1]`. No wildcard matches a hidden name.
-fn matches(pattern: &Path) -> Vec<PathBuf> {
-    let folder = pattern.ancestors().skip(1).find(|own| own.is_dir()).unwrap_or(Path::new(""));
-    let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy()))
-        .join(pattern.strip_prefix(folder).unwrap_or(pattern));
-    // glob has an option for this, which panics beside any name that is not UTF-8.
-    let is_hidden = |name: &OsStr| {
-        name.as_encoded_bytes().starts_with(b".") && !pattern.iter().any(|written| written == name)
-    };
-    let found = glob::glob(&escaped.to_string_lossy()).into_iter().flatten().flatten();
-    found.filter(|path| !path.iter().any(is_hidden)).collect()
-}
-
-impl State {
-    fn of(metadata: io::Result<Metadata>) -> Self {
-        match metadata {
-            Ok(m) if m.is_dir() => Self::Folder { inode: m.ino() },
-            Ok(m) => {
-                Self::File { inode: m.ino(), size: m.len(), written: (m.mtime(), m.mtime_nsec()) }
-            }
-            Err(_) => Self::Absent,
-        }
-    }
-}
-
-/// A file that is read bit by bit, long after it was opened.
-pub struct Opened {
-    file: File,
-    stamp: Stamp,
-}
-
-impl Opened {
-    pub fn new(path: &Path) -> Result<Self> {
-        let file = open(path)?;
-        Ok(Self { stamp: Stamp { path: path.to_owned(), state: State::of(file.metadata()) }, file })
-    }
-
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.stamp.path
-    }
-
-    pub fn size(&self) -> u64 {
-        self.stamp.size()
-    }
-
-    pub fn read_at(&self, into: &mut [u8], offset: u64) -> Result<()> {
-        let read = self.file.read_exact_at(into, offset);
-        self.check_unchanged()?;
-        read.map_err(|error| Diagnostic::unreadable(self.path(), &error))
-    }
-
-    /// After a rewrite in place, the old offsets could land on another, valid row.
-    pub fn check_unchanged(&self) -> Result<()> {
-        if State::of(self.file.metadata()) == self.stamp.state {
-            return Ok(());
-        }
-        let message = format!("{} changed while it was being read", self.path().display());
-        Err(Diagnostic::new(Code::UnreadableFile, message).help("wait until it is written"))
-    }
-}
-
-/// A file to fill and then rename to `path`, so that nobody sees half of it.
-pub(super) fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let folder = Path::new(".").join(path.parent().unwrap_or(path));
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
-}
+type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 pub fn has_ending(path: &Path, ending: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
@@ -132,6 +16,9 @@ pub fn has_ending(path: &Path, ending: &str) -> bool {
 pub fn unwritable(path: &Path, error: &io::Error) -> Diagnostic {
     let help = match error.kind() {
         io::ErrorKind::AlreadyExists => "name a new file; none is ever overwritten",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            "make room on that disk, or name a file on another"
+        }
         _ => "name a file in a folder that you may write to",
     };
     Diagnostic::new(Code::BadArgument, format!("cannot write {}: {error}", path.display()))
@@ -140,9 +27,16 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Diagnostic {
 
 /// Makes a file that does not exist yet, from a temporary one that `fill` writes.
 pub fn write_new(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let file = temporary_beside(path).map_err(|error| unwritable(path, &error))?;
-    fill(file.path())?;
-    file.persist_noclobber(path).map(drop).map_err(|error| unwritable(path, &error.error))
+    let failed = |error| unwritable(path, &error);
+    // Found out here too, so as not to write it all first.
+    if path.exists() {
+        return Err(failed(io::Error::new(io::ErrorKind::AlreadyExists, "File exists")));
+    }
+    let written = with_temporary(path, |file| {
+        fill(file.path())?;
+        file.persist_noclobber(path).map(drop).map_err(|error| failed(error.error))
+    });
+    written.map_err(failed)?
 }
 
 pub fn write_new_text(path: &Path, text: &str) -> Result<()> {
@@ -159,14 +53,14 @@ pub fn open(path: &Path) -> Result<File> {
 }
 
 pub fn read_bytes(path: &Path, max_mib: u64) -> Result<Vec<u8>> {
-    let (opened, mut bytes) = (Opened::new(path)?, Vec::new());
-    if opened.size() > max_mib << 20 {
+    let (mut file, mut bytes) = (open(path)?, Vec::new());
+    if file.metadata().is_ok_and(|metadata| metadata.len() > max_mib << 20) {
         let message = format!("{} is larger than {max_mib} MiB", path.display());
         return Err(
             Diagnostic::new(Code::OverLimit, message).help("check that it is the right file")
         );
     }
-    opened.file().read_to_end(&mut bytes).map_err(|error| Diagnostic::unreadable(path, &error))?;
+    file.read_to_end(&mut bytes).map_err(|error| Diagnostic::unreadable(path, &error))?;
     Ok(bytes)
 }
 
@@ -180,8 +74,12 @@ pub fn read_text(path: &Path, max_mib: u64) -> Result<String> {
 }
 
 /// A small file that holds one JSON object. A syntax error gets `code`.
-pub fn read_json(path: &Path, code: Code) -> Result<serde_json::Map<String, serde_json::Value>> {
-    serde_json::from_str(&read_text(path, 16)?).map_err(|error| {
+pub fn read_json(path: &Path, code: Code) -> Result<JsonObject> {
+    read_large_json(path, 16, code)
+}
+
+pub fn read_large_json(path: &Path, max_mib: u64, code: Code) -> Result<JsonObject> {
+    serde_json::from_str(&read_text(path, max_mib)?).map_err(|error| {
         Diagnostic::new(code, format!("not a valid JSON object: {}", json_reason(&error)))
             .at(&Location::line(path, error.line().max(1)))
             .help("mend the file, or download it again")
@@ -189,7 +87,7 @@ pub fn read_json(path: &Path, code: Code) -> Result<serde_json::Map<String, serd
 }
 
 /// The error's text without its position.
-pub fn json_reason(error: &serde_json::Error) -> String {
+fn json_reason(error: &serde_json::Error) -> String {
     let text = error.to_string();
     text.rsplit_once(" at line ").map_or(text.as_str(), |(reason, _)| reason).to_owned()
 }

@@ -1,16 +1,22 @@
 //! Files: finding them in a folder or on the Hugging Face Hub, reading them, and noticing changes.
 
 mod archive;
+mod datum;
 mod file;
 mod hub;
-mod mapped;
+mod opened;
 pub mod pickle;
 mod repo;
+mod stamp;
+mod unfinished;
 
 pub use archive::Archive;
+pub use datum::{Datum, Entries, JsonStyle, python_float};
 pub use file::{
-    Opened, Stamp, has_ending, json_reason, open, read_bytes, read_json, read_text, unwritable,
-    write_new, write_new_text,
+    has_ending, open, read_bytes, read_json, read_large_json, read_text, unwritable, write_new,
+    write_new_text,
 };
-pub use mapped::Mapped;
-pub use repo::{Repo, Touched};
+pub use opened::Opened;
+pub use repo::Repo;
+pub use stamp::{MAX_TREE_ENTRIES, Stamp, Touched};
+pub use unfinished::{discard_unfinished, discard_unfinished_on_signals};

@@ -1,39 +1,11 @@
 //! A model's or tokenizer's files, in a folder or under a hub name.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
-use super::Stamp;
-use super::hub::Hub;
+use super::hub::HubName;
+use super::{Stamp, Touched};
 use crate::config::resolve_path;
 use crate::diagnostic::{Code, Diagnostic, Result};
-
-/// The files that a load depended on, present or not, each as it was before it was read.
-#[derive(Debug, Default)]
-pub struct Touched(Mutex<Vec<Stamp>>);
-
-impl Touched {
-    pub fn add(&self, path: &Path) -> Stamp {
-        let stamp = Stamp::of(path);
-        self.push(stamp.clone());
-        stamp
-    }
-
-    /// The files that a glob matches now.
-    pub fn add_listing(&self, pattern: &Path) -> Vec<PathBuf> {
-        let (stamp, found) = Stamp::listing(pattern);
-        self.push(stamp);
-        found
-    }
-
-    fn push(&self, stamp: Stamp) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(stamp);
-    }
-
-    pub fn into_stamps(self) -> Vec<Stamp> {
-        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Repo<'a> {
     place: Place,
@@ -44,7 +16,7 @@ enum Place {
     Folder(PathBuf),
     /// The main file itself. The others lie beside it.
     File(PathBuf),
-    Hub(String),
+    Hub(HubName),
 }
 
 impl<'a> Repo<'a> {
@@ -55,10 +27,29 @@ impl<'a> Repo<'a> {
         let place = match path.metadata() {
             Ok(metadata) if metadata.is_dir() => Place::Folder(path),
             Ok(_) => Place::File(path),
-            Err(_) if is_hub_name(written) => Place::Hub(written.to_owned()),
-            Err(error) => return Err(Diagnostic::unreadable(&path, &error)),
+            Err(error) => {
+                let absent = Diagnostic::unreadable(&path, &error);
+                // A link to a disk that is not mounted is no hub name.
+                match HubName::parse(written).filter(|_| !path.is_symlink()) {
+                    Some(name) if is_mistyped_path(&name, folder) => {
+                        let help =
+                            format!("check the path; for a model on the hub, write {name}@main");
+                        return Err(absent.help(help));
+                    }
+                    Some(name) => Place::Hub(name),
+                    None => return Err(absent),
+                }
+            }
         };
         Ok(Self { place, touched })
+    }
+
+    pub fn is_one_file(&self) -> bool {
+        matches!(self.place, Place::File(_))
+    }
+
+    pub fn hub_name(&self) -> Option<&str> {
+        if let Place::Hub(name) = &self.place { Some(&name.repo) } else { None }
     }
 
     /// The file that the user named, or else the one called `name`.
@@ -74,7 +65,7 @@ impl<'a> Repo<'a> {
         let path = match &self.place {
             Place::Folder(folder) => Some(folder.join(name)),
             Place::File(path) => Some(path.with_file_name(name)),
-            Place::Hub(repo) => Hub::from_environment()?.file(repo, name)?,
+            Place::Hub(repo) => repo.file(name)?,
         };
         Ok(path.map(|path| self.touched.add(&path)).filter(|stamp| stamp.path.exists()))
     }
@@ -89,9 +80,8 @@ impl<'a> Repo<'a> {
     }
 }
 
-fn is_hub_name(text: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let part = |part: &str| part.starts_with(char::is_alphanumeric) && part.chars().all(allowed);
-    let file_like = [".json", ".toml", ".jsonl", ".pt2"].iter().any(|end| text.ends_with(end));
-    text.split('/').count() <= 2 && text.split('/').all(part) && !file_like
+/// `checkpoints/secret` beside a folder `checkpoints` must not be sent to the hub.
+fn is_mistyped_path(name: &HubName, folder: &Path) -> bool {
+    let is_local = |owner| [folder, Path::new("")].iter().any(|base| base.join(owner).is_dir());
+    name.written_revision.is_none() && name.owner().is_some_and(is_local) && !name.is_cached()
 }

@@ -7,6 +7,11 @@ use serde_json::Value as Json;
 use super::{Arg, Args, ExprId, ExprKind, Fact, Graph, Node, NodeKind};
 use crate::diagnostic::words;
 
+/// What a name may hold outside quotes.
+pub(super) fn is_word_character(c: char) -> bool {
+    c.is_alphanumeric() || "_.+-".contains(c)
+}
+
 impl ExprKind {
     pub(crate) fn name(&self) -> &'static str {
         match self {
@@ -25,6 +30,9 @@ impl Graph {
     pub(crate) fn label(&self, node: Node) -> String {
         let producer = self.producer(node);
         match &producer.kind {
+            ExprKind::GetAttr { name, .. } if name.contains(|c| !is_word_character(c)) => {
+                format!("%{}_{}", name.replace(|c| !is_word_character(c), "_"), node.0)
+            }
             ExprKind::GetAttr { name, .. } => format!("%{name}"),
             ExprKind::Input { .. } if producer.parent.is_none() => format!("%{}", producer.name),
             ExprKind::Input { name } if name == "self" => format!("%{name}"),

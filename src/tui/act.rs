@@ -17,7 +17,19 @@ const MAX_COPY_BYTES: usize = 64 << 10;
 
 pub fn on(app: &mut App, event: Event) {
     match event {
-        Event::Key(key) if key.kind != KeyEventKind::Release => press(app, key),
+        Event::Key(key) if key.kind == KeyEventKind::Release => {}
+        // A terminal sends Alt as Esc, so Esc and a quick key arrive like this. Nothing uses Alt.
+        Event::Key(key @ KeyEvent { code: KeyCode::Char(_), .. })
+            if key.modifiers.contains(KeyModifiers::ALT) =>
+        {
+            press(app, KeyCode::Esc.into());
+            press(app, KeyEvent { modifiers: key.modifiers - KeyModifiers::ALT, ..key });
+        }
+        Event::Key(key) => press(app, key),
+        Event::Paste(text) => match std::mem::take(&mut app.overlay) {
+            Overlay::Prompt(prompt) => prompt.paste(app, &text),
+            other => app.overlay = other,
+        },
         Event::Mouse(mouse) => {
             if let Some(action) = app.targets.action(mouse) {
                 app.notice = None;
@@ -131,7 +143,10 @@ fn act(app: &mut App, action: Action) {
         Action::Cancel => app.audit.take().iter().for_each(|audit| audit.cancel()),
         Action::Help => app.overlay = Overlay::Help(Group::of(app)[0]),
         Action::Debug(command) => _ = debug::act(app, command),
-        Action::Reload => app.reload(),
+        Action::Reload => {
+            app.distrusts_caches = true;
+            app.reload()
+        }
         Action::Repaint => app.effects.push(Effect::Repaint),
         Action::Suspend => app.effects.push(Effect::Suspend),
         Action::Quit => app.effects.push(Effect::Exit(Ok(0))),

@@ -35,6 +35,7 @@ pub enum Message {
     Continued,
     Quit(u8),
     FilesChanged,
+    NotWatched(Diagnostic),
     Loaded(Generation, Result<Shown, Problems>, Vec<Stamp>),
     /// The first rows of data that is still being indexed.
     Previewed(Shown),
@@ -135,6 +136,8 @@ pub struct App {
     /// Why the config on disk cannot be read. Whatever is shown is then out of date.
     pub stale: Option<Problems>,
     pub watch_fault: Option<Diagnostic>,
+    /// The user has asked for the next load, so it reads every file again.
+    pub distrusts_caches: bool,
     /// The pass over the data, while it runs.
     pub audit: Option<Audit>,
     pub audited: Option<Audited>,

@@ -1,4 +1,4 @@
-//! Keys, the mouse and signals, as messages. Both threads sleep until something happens.
+//! Keys, the mouse and signals, as messages. Each thread sleeps until something happens.
 
 use std::io;
 use std::sync::Arc;
@@ -7,14 +7,25 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use crossterm::event::{self, Event};
+use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::app::Message;
+
+/// crossterm looks for no event at all if it is given no time.
+const AN_INSTANT: Duration = Duration::from_micros(20);
+pub const HUNG_UP: u8 = 128 + SIGHUP as u8;
 
 /// The reader waits until this is dropped, so that it cannot take keys that are meant for an editor.
 pub struct Hold(#[expect(dead_code, reason = "only dropped")] Sender<()>);
 
 pub fn forward(to: Sender<Message>) {
+    let on_hang_up = to.clone();
+    // crossterm reads a closed terminal for ever, and not every terminal sends a signal.
+    std::thread::spawn(move || {
+        while !has_hung_up(None) {}
+        on_hang_up.send(Message::Quit(HUNG_UP)).ok();
+    });
     std::thread::spawn(move || {
         while let Ok(events) = waiting_events() {
             let (hold, released) = mpsc::channel();
@@ -23,14 +34,20 @@ pub fn forward(to: Sender<Message>) {
             }
             released.recv().ok();
         }
-        to.send(Message::Quit(128 + SIGHUP as u8)).ok();
+        to.send(Message::Quit(HUNG_UP)).ok();
     });
+}
+
+/// Waits for that, for as long as `patience` if there is one.
+pub fn has_hung_up(patience: Option<&rustix::event::Timespec>) -> bool {
+    let terminal = io::stdin();
+    poll(&mut [PollFd::new(&terminal, PollFlags::empty())], patience).is_ok_and(|ready| ready > 0)
 }
 
 /// At least one, and all that have piled up, so that a held key costs one redraw and not many.
 fn waiting_events() -> io::Result<Vec<Event>> {
     let mut events = vec![event::read()?];
-    while events.len() < 256 && event::poll(Duration::ZERO)? {
+    while events.len() < 256 && event::poll(AN_INSTANT)? {
         events.push(event::read()?);
     }
     Ok(events)

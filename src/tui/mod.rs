@@ -42,6 +42,13 @@ pub struct Options {
 
 /// Gives the exit status, or why the app could not run.
 pub fn run(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>> {
+    match show(workspace, options) {
+        Err(_) if input::has_hung_up(Some(&Default::default())) => Ok(Ok(input::HUNG_UP)),
+        ending => ending,
+    }
+}
+
+fn show(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>> {
     let mut runtime = Runtime::start(workspace, crossterm::terminal::size()?.into());
     runtime.app.has_mouse = options.has_mouse;
     if options.is_demo {

@@ -13,9 +13,10 @@ use super::input::Hold;
 use super::search::{PickQuery, Running};
 use super::update::update;
 use super::work::{BatchBuilder, BatchQuery, RowsQuery};
+use crate::formats::Stamp;
 use crate::progress::Progress;
 use crate::view::outline::Outline;
-use crate::workspace::{Audit, Needs, Snapshot, Watcher, Workspace};
+use crate::workspace::{Audit, Needs, Notice, Origin, Snapshot, Watcher, Workspace};
 
 pub struct Runtime {
     pub app: App,
@@ -24,7 +25,7 @@ pub struct Runtime {
     inbox: Receiver<Message>,
     /// The reader of the keys waits until their effects have been carried out.
     hold: Option<Hold>,
-    watcher: Option<Watcher>,
+    watcher: Watcher,
     loading: Generation,
     audits: Worker<Generation, Audit>,
     rows: Worker<RowsQuery, Arc<Snapshot>>,
@@ -38,14 +39,20 @@ impl Runtime {
     pub fn start(workspace: Workspace, size: Size) -> Self {
         let (sender, inbox) = mpsc::channel();
         let on_change = sender.clone();
-        let watcher = Watcher::start(move || drop(on_change.send(Message::FilesChanged)));
-        let (origin, watch_fault) = (workspace.origin.clone(), watcher.as_ref().err().cloned());
+        let watcher = Watcher::start(move |notice| {
+            let message = match notice {
+                Notice::Changed => Message::FilesChanged,
+                Notice::NoEvents(fault) => Message::NotWatched(fault),
+            };
+            on_change.send(message).ok();
+        });
+        let origin = workspace.origin.clone();
         let (mut builder, mut runner) = (BatchBuilder::default(), debug::Runner::default());
         let mut runtime = Self {
-            app: App { origin, size, watch_fault, wanted: Generation(1), ..App::default() },
+            app: App { origin, size, wanted: Generation(1), ..App::default() },
             workspace: Arc::new(workspace),
             hold: None,
-            watcher: watcher.ok(),
+            watcher,
             loading: Generation::default(),
             audits: Worker::start(&sender, |generation, audit: Audit, reply| {
                 audit
@@ -96,13 +103,11 @@ impl Runtime {
         self.hold = None;
         let first = self.inbox.recv_timeout(patience.unwrap_or(Duration::MAX)).ok();
         for mut message in first.into_iter().chain(self.inbox.try_iter()) {
-            match (&mut message, &self.watcher) {
-                (Message::Loaded(generation, _, stamps), Some(watcher))
-                    if *generation == self.app.wanted =>
-                {
-                    watcher.watch(std::mem::take(stamps))
+            match &mut message {
+                Message::Loaded(generation, _, stamps) if *generation == self.app.wanted => {
+                    self.watcher.watch(std::mem::take(stamps))
                 }
-                (Message::Input(_, hold), _) => self.hold = hold.take(),
+                Message::Input(_, hold) => self.hold = hold.take(),
                 _ => {}
             }
             update(&mut self.app, message);
@@ -113,6 +118,14 @@ impl Runtime {
     fn dispatch(&mut self) {
         if self.loading != self.app.wanted {
             self.loading = self.app.wanted;
+            if std::mem::take(&mut self.app.distrusts_caches) {
+                self.workspace.forget();
+            }
+            // A load may stall on a download. Other files are left until it ends, since one that
+            // keeps growing would never let it.
+            if let Origin::Config(path) = &self.app.origin {
+                self.watcher.watch(vec![Stamp::of(path)]);
+            }
             self.load(self.loading);
         }
         let Some(Shown { generation, snapshot, .. }) = self.app.shown.clone() else { return };

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rand_mt::Mt;
-use serde_json::Value;
-
 use super::app::{App, Generation};
 use super::panes;
 use crate::data::Task;
 use crate::diagnostic::{Code, Diagnostic, Rows, Subject};
+use crate::formats::Datum;
 use crate::progress::Progress;
+use rand_mt::Mt;
 
 const SAMPLE_SIZE: usize = 50;
 
@@ -99,12 +98,13 @@ impl PickQuery {
 }
 
 /// Letter case counts only if `text` has a capital.
-fn holds(value: &Value, text: &str) -> bool {
+fn holds(value: &Datum, text: &str) -> bool {
     match value {
-        Value::String(own) if text.contains(char::is_uppercase) => own.contains(text),
-        Value::String(own) => own.to_lowercase().contains(text),
-        Value::Array(items) => items.iter().any(|item| holds(item, text)),
-        Value::Object(entries) => entries.values().any(|item| holds(item, text)),
+        Datum::Text(own) if text.contains(char::is_uppercase) => own.contains(text),
+        Datum::Text(own) => own.to_lowercase().contains(text),
+        Datum::List(items) => items.iter().any(|item| holds(item, text)),
+        Datum::Map(entries) => entries.values().any(|item| holds(item, text)),
+        Datum::Bytes(_) => false,
         _ => value.to_string().eq(text),
     }
 }

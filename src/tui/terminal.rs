@@ -1,8 +1,10 @@
 //! Taking over the terminal, and giving it back however the program ends.
 
 use std::io::{self, BufWriter, Stdout};
+use std::mem::ManuallyDrop;
 
 use crossterm::clipboard::CopyToClipboard;
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use crossterm::style::Print;
 use crossterm::terminal::{
     Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
@@ -23,7 +25,8 @@ const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1000l";
 type Terminal = ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>;
 
 pub struct Session {
-    terminal: Terminal,
+    /// Dropping it would print an error if the terminal is gone, and that print would panic.
+    terminal: ManuallyDrop<Terminal>,
     has_mouse: bool,
 }
 
@@ -34,11 +37,12 @@ impl Session {
             if !guard::is_active() {
                 restore();
                 report(info);
+                crate::formats::discard_unfinished();
                 // On a worker's panic, the panes would wait for ever for its answer.
                 std::process::exit(PANICKED);
             }
         }));
-        Ok(Self { terminal: take_over()?, has_mouse: false })
+        Ok(Self { terminal: ManuallyDrop::new(take_over()?), has_mouse: false })
     }
 
     /// Gives the terminal back for as long as `work` takes. All of it is painted again afterwards.
@@ -46,7 +50,7 @@ impl Session {
         self.terminal.show_cursor()?;
         restore();
         let outcome = work();
-        (self.terminal, self.has_mouse) = (take_over()?, false);
+        (*self.terminal, self.has_mouse) = (take_over()?, false);
         Ok(outcome)
     }
 
@@ -72,14 +76,21 @@ fn take_over() -> io::Result<Terminal> {
     let output = BufWriter::with_capacity(64 << 10, io::stdout());
     let terminal = Terminal::new(CrosstermBackend::new(output))?;
     enable_raw_mode()?;
-    execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))
+    execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))
         .inspect_err(|_| restore())?;
     Ok(terminal)
 }
 
 /// Errors are let go: the terminal may be gone already.
 fn restore() {
-    execute!(io::stdout(), Print(RELEASE_MOUSE), LeaveAlternateScreen, cursor::Show).ok();
+    execute!(
+        io::stdout(),
+        Print(RELEASE_MOUSE),
+        DisableBracketedPaste,
+        LeaveAlternateScreen,
+        cursor::Show
+    )
+    .ok();
     disable_raw_mode().ok();
 }
 

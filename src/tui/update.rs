@@ -17,6 +17,7 @@ pub fn update(app: &mut App, message: Message) {
         Message::Continued => app.effects.push(Effect::Repaint),
         Message::Quit(status) => app.effects.push(Effect::Exit(Ok(status))),
         Message::FilesChanged => app.reload(),
+        Message::NotWatched(fault) => app.watch_fault = Some(fault),
         Message::Loaded(generation, outcome, _) if generation == app.wanted => {
             demo::leave(app);
             loaded(app, generation, outcome);

@@ -63,7 +63,8 @@ impl RowsQuery {
         let entry = |row| match task.file.row(row) {
             Ok(columns) => RowEntry {
                 preview: rows::preview(&columns, self.list_width),
-                fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(&columns),
+                fingerprint: BuildHasherDefault::<DefaultHasher>::default()
+                    .hash_one(columns.as_slice()),
             },
             Err(error) => RowEntry { preview: vec![span(error.message, BAD)], fingerprint: 0 },
         };

@@ -1,47 +1,79 @@
 //! Rows of a data file.
 
-use serde_json::Value;
-
 use super::style::{ACCENT, FAINT, PLAIN, STRONG};
 use super::text::{Line, Span, clip, hanging, line, pair, paragraph, span};
 use super::{problem, tokens};
-use crate::data::{Row, Task};
+use crate::data::{Care, Row, Task};
+use crate::diagnostic::words;
+use crate::formats::Datum;
 
 /// A row can be megabytes long, and a screen is not.
 const MAX_CELLS: usize = 8000;
 const MAX_COLUMNS: usize = 4096;
 
-fn value_text(value: &Value, cells: usize) -> String {
+fn value_text(value: &Datum, cells: usize) -> String {
     match value {
-        Value::String(text) => clip(text, cells),
-        _ => clip(&value.to_string(), cells),
+        Datum::Text(text) => clip(text, cells),
+        _ => clip(&without_bytes(value).to_string(), cells),
     }
 }
 
-/// Who speaks and what they say, if `value` is a list of plain chat messages.
-fn turns(value: &Value) -> Option<Vec<(&str, &str)>> {
-    fn turn(message: &Value) -> Option<(&str, &str)> {
-        let text = |keys: [&str; 2]| keys.into_iter().find_map(|key| message.get(key)?.as_str());
-        text(["role", "from"])
-            .zip(text(["content", "value"]))
-            .filter(|_| message.as_object().is_some_and(|keys| keys.len() == 2))
+/// An image would be a screen of hex.
+fn without_bytes(value: &Datum) -> Datum {
+    match value {
+        Datum::Bytes(bytes) => Datum::Text(format!("<{} of binary>", words::bytes(bytes.len()))),
+        Datum::List(items) => items.iter().take(MAX_CELLS).map(without_bytes).collect(),
+        Datum::Map(entries) => {
+            Datum::map(entries.iter().map(|(key, it)| (&key[..], without_bytes(it))))
+        }
+        _ => value.clone(),
     }
-    value.as_array().filter(|messages| !messages.is_empty())?.iter().map(turn).collect()
+}
+
+/// One chat message: who speaks, what they say, and its other keys, such as its tool calls.
+struct Turn<'a> {
+    role: &'a str,
+    content: &'a Datum,
+    others: Vec<(&'a String, &'a Datum)>,
+}
+
+impl<'a> Turn<'a> {
+    fn all(value: &'a Datum) -> Option<Vec<Self>> {
+        let turn = |message: &'a Datum| {
+            let keys = [["role", "content"], ["from", "value"]];
+            let [role, content] = keys.into_iter().find(|[role, _]| message[role].is_text())?;
+            let others = message
+                .entries()
+                .filter(|(key, it)| *key != role && *key != content && !it.is_null());
+            Some(Self {
+                role: message[role].as_str()?,
+                content: &message[content],
+                others: others.collect(),
+            })
+        };
+        value.as_list().filter(|messages| !messages.is_empty())?.iter().map(turn).collect()
+    }
+
+    /// Content that is in parts shows as it is, since a template may treat that differently.
+    fn text(&self, cells: usize) -> String {
+        if self.content.is_null() { String::new() } else { value_text(self.content, cells) }
+    }
+
+    fn words(&self, cells: usize) -> String {
+        let mut parts = self.content.items().iter().filter_map(|part| part["text"].as_str());
+        parts.next().map_or_else(|| self.text(cells), |first| clip(first, cells))
+    }
 }
 
 /// Every column on one line, with a conversation first.
 pub fn preview(row: &Row, width: usize) -> Vec<Span> {
     let labelled =
         |name: &str, text: String| [span(format!("{name}: "), FAINT), span(text + "  ", PLAIN)];
-    let spoken = row
-        .values()
-        .filter_map(turns)
-        .flatten()
-        .filter(|(role, _)| *role != "system")
-        .map(|(role, text)| labelled(role, clip(text, width)));
+    let turns = row.values().filter_map(Turn::all).flatten().filter(|turn| turn.role != "system");
+    let spoken = turns.map(|turn| labelled(turn.role, turn.words(width)));
     let others = row
         .iter()
-        .filter(|(_, value)| turns(value).is_none())
+        .filter(|(_, value)| Turn::all(value).is_none())
         .map(|(name, value)| labelled(name, value_text(value, width)));
     spoken.chain(others).take(width).flatten().collect()
 }
@@ -49,18 +81,20 @@ pub fn preview(row: &Row, width: usize) -> Vec<Span> {
 /// Every column, and every message of a conversation, on lines of its own.
 pub fn columns(row: &Row, width: usize) -> Vec<Line> {
     let labelled = |name: &str, text: &str| {
-        hanging(span(format!("{}: ", clip(name, width / 3)), ACCENT), text, PLAIN, width)
+        hanging(span(format!("{}: ", clip(name, width / 2)), ACCENT), text, PLAIN, width)
     };
-    let column = |(name, value): (&String, &Value)| match turns(value) {
-        Some(turns) => [labelled(name, "")]
-            .into_iter()
-            .chain(
-                turns
-                    .into_iter()
-                    .map(|(role, text)| labelled(&format!("  {role}"), &clip(text, MAX_CELLS))),
-            )
-            .flatten()
-            .collect(),
+    let message = |turn: Turn| {
+        let others = turn
+            .others
+            .iter()
+            .map(|(key, it)| labelled(&format!("    {key}"), &value_text(it, MAX_CELLS)));
+        let first = labelled(&format!("  {}", turn.role), &turn.text(MAX_CELLS));
+        [first].into_iter().chain(others).flatten().collect::<Vec<_>>()
+    };
+    let column = |(name, value): (&String, &Datum)| match Turn::all(value) {
+        Some(turns) => {
+            labelled(name, "").into_iter().chain(turns.into_iter().flat_map(message)).collect()
+        }
         None => labelled(name, &value_text(value, MAX_CELLS)),
     };
     row.iter().take(MAX_COLUMNS).flat_map(column).collect()
@@ -69,7 +103,7 @@ pub fn columns(row: &Row, width: usize) -> Vec<Line> {
 /// One row at each stage. Its tokens come first, since a long row would push them off the screen.
 pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
     let raw = task.file.row(row).map(|raw| columns(&raw, width)).unwrap_or_default();
-    let built = match task.build(row) {
+    let built = match task.build(row, Care::Thorough) {
         Ok(built) => built,
         Err(error) => {
             return [problem::in_full(&error, width), vec![Line::default()], raw].concat();

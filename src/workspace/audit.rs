@@ -53,6 +53,10 @@ impl Workspace {
         cancel(&std::mem::replace(&mut *earlier, jobs.clone()));
         Audit { snapshot, jobs }
     }
+
+    pub(super) fn cancel_surveys(&self) {
+        cancel(&self.surveys.lock().unwrap_or_else(PoisonError::into_inner));
+    }
 }
 
 fn cancel(jobs: &[Arc<SurveyJob>]) {

@@ -1,5 +1,6 @@
 //! The data half of a load: files, tokenizer and loader.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Config, Found, Workspace};
@@ -8,7 +9,7 @@ use crate::data::{
     Tokenizer, TokenizerFiles,
 };
 use crate::diagnostic::{Code, Problems, Result, Severity};
-use crate::formats::{Repo, Touched};
+use crate::formats::{self, Repo, Touched};
 use crate::layout::Topology;
 
 /// Data smaller than this is indexed before anyone could read a first screen.
@@ -42,8 +43,11 @@ impl Workspace {
         // Plain threads, because a download may block for long and rayon's few are shared.
         let (files, tokenizer) = std::thread::scope(|scope| {
             let files = scope.spawn(open);
-            let tokenizer =
-                if tokenizes { self.load_tokenizer(config, model, touched) } else { Ok(None) };
+            let tokenizer = if tokenizes {
+                self.load_tokenizer(config, model, touched, problems)
+            } else {
+                Ok(None)
+            };
             (files.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), tokenizer)
         });
         let tokenizer = problems.keep(tokenizer);
@@ -53,9 +57,19 @@ impl Workspace {
             pad: card.and_then(|card| card.pad_token_id()),
             vocab_size: card.and_then(|card| card.vocab_size()),
             token_field: data.inputs.field_for("input_ids"),
+            stops: model
+                .filter(|_| data.has_chats())
+                .and_then(|found| problems.keep(stop_tokens(found)))
+                .unwrap_or_default(),
         };
-        let recipe =
-            Recipe::new(&data.loader, &data.tokenizer, tokenizer.flatten(), &facts, &mut faults);
+        let recipe = Recipe::new(
+            &data.loader,
+            &data.tokenizer,
+            tokenizer.flatten(),
+            &facts,
+            &config.folder,
+            &mut faults,
+        );
         problems.extend(faults.into_iter().filter(|_| tokenizes));
         let loader = files.map(|files| {
             Loader::new(data, files, &recipe, topology, |task, packing| {
@@ -71,21 +85,19 @@ impl Workspace {
         config: &Config,
         model: Option<&Found>,
         touched: &Touched,
+        problems: &mut Problems,
     ) -> Result<Option<Arc<Tokenizer>>> {
-        let own = &config.data.tokenizer;
-        let wants_template =
-            config.data.tasks.iter().any(|task| matches!(task.builder, Some(Builder::Chat { .. })));
-        let find = |repo: &Repo, beside| {
+        let settings = &config.data.tokenizer;
+        let mut find = |repo: &Repo, beside| {
             let mut files = TokenizerFiles::find(repo, beside)?;
-            files.template = match &own.chat_template {
-                Some(path) => Some(touched.add(path)),
-                None => {
-                    wants_template.then(|| repo.file("chat_template.jinja")).transpose()?.flatten()
-                }
-            };
+            match &settings.chat_template {
+                _ if !config.data.has_chats() => {}
+                Some(path) => files.use_template(touched.add(path)),
+                None => files.find_templates(repo, problems)?,
+            }
             Result::Ok(files)
         };
-        let files = match (&own.path, model) {
+        let files = match (&settings.path, model) {
             (Some(path), _) => Repo::find(&config.folder, path, touched)
                 .and_then(|repo| find(&repo, false))
                 .map_err(|error| error.at(&path.at))?,
@@ -100,6 +112,20 @@ impl Workspace {
         };
         self.tokenizer.get(0, files.clone(), || Tokenizer::load(&files)).map(Some)
     }
+}
+
+/// `generate` goes by generation_config.json, and servers by config.json too.
+fn stop_tokens(found: &Found) -> Result<Vec<u32>> {
+    let mut stops = Vec::new();
+    for name in ["config.json", "generation_config.json"] {
+        let Some(file) = found.repo.file(name)? else { continue };
+        let ids = formats::read_json(&file.path, Code::BadModel)?
+            .remove("eos_token_id")
+            .unwrap_or_default();
+        let ids = ids.as_array().map_or(std::slice::from_ref(&ids), Vec::as_slice);
+        stops.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
+    }
+    Ok(stops)
 }
 
 /// The first rows of each task, unbuilt. `None` if the whole will be there as soon.
@@ -118,8 +144,7 @@ pub(super) fn heads(config: &DataConfig, topology: Topology) -> Option<Loader> {
         Dataset::open(shards, ReadOptions { head_only: true, ..task.reading }).ok().map(Arc::new)
     };
     let files = shards.iter().zip(&config.tasks).map(open).collect::<Option<_>>()?;
-    let facts = ModelFacts { pad: None, vocab_size: None, token_field: "" };
-    let recipe =
-        Recipe::new(&config.loader, &config.tokenizer, None, &facts, &mut Problems::default());
+    let (facts, folder, ignored) = (ModelFacts::default(), Path::new(""), &mut Problems::default());
+    let recipe = Recipe::new(&config.loader, &config.tokenizer, None, &facts, folder, ignored);
     Some(Loader::new(&config, files, &recipe, topology, |_, _| None))
 }

@@ -25,7 +25,8 @@ pub fn read_inputs(path: &Path, graph: &Graph) -> Result<HashMap<String, Tensor>
             return Err(bad(format!("the model has no input `{name}`"))
                 .help(words::suggest(&name, names(graph))));
         }
-        let field = data::numeric_field(&name, &value).map_err(|error| bad(error.message))?;
+        let field =
+            data::numeric_field(&name, &(&value).into()).map_err(|error| bad(error.message))?;
         let tensor =
             field.as_ref().and_then(|field| field.tensor()).filter(|tensor| tensor.len() > 0);
         let tensor = tensor

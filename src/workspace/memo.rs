@@ -22,6 +22,10 @@ impl<K: PartialEq, V> Memo<K, V> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&0)?.1.get()?.clone().ok()
     }
 
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// Two loads that want the same key share one computation. A failure is tried again.
     pub fn get(&self, slot: usize, key: K, compute: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -12,6 +12,7 @@ mod memo;
 mod passes;
 mod planner;
 mod records;
+mod untrained;
 mod watch;
 
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ pub use demo::Demo;
 pub use device::Gpus;
 pub use init::Draft;
 pub use passes::{Prepared, Request};
-pub use watch::Watcher;
+pub use watch::{Notice, Watcher};
 
 use self::audit::SurveyJob;
 use self::config::Config;
@@ -38,7 +39,7 @@ use crate::diagnostic::{Code, Location, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
 
-use crate::models::{self, Feed, Model, ModelConfig, Weights};
+use crate::models::{Feed, Model, ModelConfig, Weights};
 use crate::plan::Plan;
 use crate::record::Recorded;
 
@@ -135,6 +136,17 @@ impl Workspace {
         Loaded { outcome, stamps: touched.into_stamps() }
     }
 
+    /// Makes the next load read everything again, whatever the files' stamps say.
+    pub fn forget(&self) {
+        self.files.clear();
+        self.packs.clear();
+        self.tokenizer.clear();
+        self.model.clear();
+        self.graph.clear();
+        self.weights.clear();
+        self.cancel_surveys();
+    }
+
     /// The first rows of large data, to show while all of it is indexed.
     pub fn preview(&self) -> Option<Snapshot> {
         let mut ignored = Problems::default();
@@ -175,6 +187,9 @@ impl Workspace {
                 self.find_model(&config, model, touched).map_err(|error| error.at(&model.path.at)),
             )
         });
+        if needs == Needs::All {
+            passes::touch_weights(&config, found.as_ref().map(|found| &*found.key.0.path), touched);
+        }
         let topology = config
             .topology
             .resolve(found.as_ref().and_then(|found| found.model.layers()), &mut problems);
@@ -222,8 +237,6 @@ impl Workspace {
         let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
         let key = (stamp.clone(), settings.class.clone(), settings.dtype);
         let model = self.model.get(0, key.clone(), || Model::load(&stamp.path, settings))?;
-        // Only a run reads the weights, but new ones should start it again.
-        touched.add(&stamp.path.with_file_name(models::SINGLE));
         Ok(Found { repo, key, model })
     }
 

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Snapshot, feed};
+use super::untrained::untrained_tokens;
+use super::{Config, Snapshot, feed};
 use crate::config::resolve_path;
 use crate::data::Cursor;
 use crate::device::Tensor;
@@ -155,6 +156,8 @@ impl Snapshot {
             is_causal: model.is_causal(),
             _batches: batches,
         };
+        // The run itself reports weights that cannot be read.
+        notes.extend(untrained_tokens(&pass, self.tokenizer()).ok().flatten());
         Ok(Prepared { pass: Arc::new(pass), notes, spare })
     }
 
@@ -227,6 +230,24 @@ impl Snapshot {
         )?;
         let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
         weights.checkpoint().and_then(|own| own.misfit(graph, &at)).map_or(Ok(weights.clone()), Err)
+    }
+}
+
+/// Only a run reads the weights, but new ones should start it again.
+pub(super) fn touch_weights(config: &Config, model_file: Option<&Path>, touched: &Touched) {
+    let named = config.run.weights.as_ref().map(|path| resolve_path(&config.folder, path));
+    let folder = match &named {
+        Some(path) if Checkpoint::is_one(path) => return drop(Checkpoint::files(path, touched)),
+        Some(folder) => folder,
+        None if let Some(folder) = model_file.and_then(Path::parent) => folder,
+        None => return,
+    };
+    touched.add(&folder.join(models::SINGLE));
+    // An index can take long to read, so every shard beside it is taken.
+    if touched.add(&folder.join(models::INDEX)).size() > 0 {
+        for shard in touched.add_listing(&folder.join("*.safetensors")) {
+            touched.add(&shard);
+        }
     }
 }
 

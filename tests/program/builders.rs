@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::*;
 
-const TEMPLATE: &str = include_str!("../fixtures/data/chat.jinja");
+pub const TEMPLATE: &str = include_str!("../fixtures/data/chat.jinja");
 
-fn project(task: &str, rest: &str, rows: impl IntoIterator<Item = Value>) -> Project {
+pub fn project(task: &str, rest: &str, rows: impl IntoIterator<Item = Value>) -> Project {
     let config = format!(
         "tokenizer.path = '{DEMO_MODEL}'\ntokenizer.chat_template = 'chat.jinja'\n\
          loader.shuffle = false\n{rest}\n[[task]]\npath = 't.jsonl'\n{task}"
@@ -14,13 +14,13 @@ fn project(task: &str, rest: &str, rows: impl IntoIterator<Item = Value>) -> Pro
     Project::new(&[("run.toml", &config), ("t.jsonl", &jsonl(rows)), ("chat.jinja", TEMPLATE)])
 }
 
-fn data(project: &Project, field: &str) -> Value {
+pub fn data(project: &Project, field: &str) -> Value {
     let mut report = project.json("batch run.toml");
     assert!(report.status < 2, "{}", report.json);
     report.json["fields"][field]["data"].take()
 }
 
-fn codes(project: &Project) -> Vec<String> {
+pub fn codes(project: &Project) -> Vec<String> {
     project.json("check run.toml").json["diagnostics"]
         .as_array()
         .unwrap()
@@ -29,7 +29,7 @@ fn codes(project: &Project) -> Vec<String> {
         .collect()
 }
 
-fn turns(said: &[(&str, &str)]) -> Value {
+pub fn turns(said: &[(&str, &str)]) -> Value {
     said.iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
 }
 
@@ -222,7 +222,7 @@ fn what_a_message_lacks_or_should_not_hold_is_named() {
             .write("chat.jinja", "{% for m in messages %}{{ m.role + m.content }}</s>{% endfor %}");
         let report = project.json("check run.toml").json.to_string();
         assert!(
-            expected.map_or(!report.contains("empty-reply"), |own| report.contains(own)),
+            expected.map_or(!report.contains("empty-reply"), |text| report.contains(text)),
             "{report}"
         );
     }

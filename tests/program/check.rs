@@ -100,7 +100,7 @@ fn rows_are_grouped_by_what_is_wrong_with_them() {
         report.json["diagnostics"][0]["message"]
             .as_str()
             .unwrap()
-            .ends_with("(and 2 more rows, at lines 3, 5)")
+            .ends_with("(and 2 more rows: 2, 3)")
     );
 }
 

@@ -9,55 +9,78 @@ use super::*;
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const CONFIG: &str = "model.path = 'acme/tiny'\ntask = [{ path = 't.jsonl', builder = 'text' }]";
 
+/// How a hub misbehaves.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    None,
+    OtherBytes,
+    /// It answers 404 without saying that the file is what is missing.
+    UnexplainedAbsence,
+    RedirectsTo(u16),
+}
+
 /// Serves the demo's model as `acme/tiny`, to the token `secret`. It reports each request.
-fn serve() -> (String, Receiver<String>) {
+fn serve(fault: Fault) -> (String, Receiver<String>) {
     let (listener, (log, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map_while(Result::ok) {
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let [method, url, _] = head[0].split(' ').collect::<Vec<_>>()[..] else {
                 panic!("{head:?}")
             };
-            let body = std::fs::read(Path::new(DEMO_MODEL).join(url.rsplit('/').next().unwrap()));
-            let status = if !head.iter().any(|line| line.ends_with("Bearer secret")) {
-                401
-            } else if body.is_ok() {
-                200
-            } else {
-                404
-            };
-            let body = body.unwrap_or_default();
-            log.send(format!("{method} {}", url.replace("/acme/tiny/resolve/", ""))).ok();
-            let length = body.len();
-            let head = format!(
-                "HTTP/1.1 {status} \r\nx-repo-commit: {COMMIT}\r\netag: \"{length:x}\"\r\n\
-                 content-length: {length}\r\nconnection: close\r\n\r\n"
-            );
-            stream.write_all(head.as_bytes()).unwrap();
-            stream.write_all(if method == "GET" { &body } else { &[] }).unwrap();
+            let has_token = head.iter().any(|line| line.ends_with("Bearer secret"));
+            let mark = if has_token { "" } else { " without the token" };
+            log.send(format!("{method} {}{mark}", url.replace("/acme/tiny/resolve/", ""))).ok();
+            stream.write_all(&answer(method, url, has_token, fault)).ok();
         }
     });
     (endpoint, requests)
 }
 
+fn answer(method: &str, url: &str, has_token: bool, fault: Fault) -> Vec<u8> {
+    let file = std::fs::read(Path::new(DEMO_MODEL).join(url.rsplit('/').next().unwrap()));
+    let status = match (fault, &file) {
+        _ if !has_token => "401 ".to_owned(),
+        (Fault::RedirectsTo(port), _) => format!("302 \r\nlocation: http://127.0.0.1:{port}{url}"),
+        (Fault::UnexplainedAbsence, Err(_)) => "404 ".to_owned(),
+        (_, Err(_)) => "404 \r\nx-error-code: EntryNotFound".to_owned(),
+        (_, Ok(_)) => "200 ".to_owned(),
+    };
+    let mut body = file.unwrap_or_default();
+    let digest = ring::digest::digest(&ring::digest::SHA256, &body);
+    let etag: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let head = format!(
+        "HTTP/1.1 {status}\r\nx-repo-commit: {COMMIT}\r\netag: \"{etag}\"\r\n\
+         content-length: {}\r\nconnection: close\r\n\r\n",
+        body.len()
+    );
+    if fault == Fault::OtherBytes {
+        body.reverse();
+    }
+    [head.as_bytes(), if method == "GET" { &body } else { &[] }].concat()
+}
+
+fn project() -> Project {
+    Project::new(&[("run.toml", CONFIG), ("t.jsonl", "{\"text\": \"Fog\"}")])
+}
+
+fn online(project: &Project, endpoint: &str, line: &str, token: &str) -> Report {
+    let mut command = project.command(line);
+    command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", endpoint).env("HF_TOKEN", token);
+    Report::of(&mut command)
+}
+
+fn cached_files(project: &Project, pattern: &str) -> usize {
+    let pattern = project.path("hf/hub/models--acme--tiny").join(pattern);
+    glob::glob(pattern.to_str().unwrap()).unwrap().count()
+}
+
 #[test]
 fn only_what_is_needed_is_downloaded_once_into_pythons_cache() {
-    let (endpoint, requests) = serve();
-    let project = Project::new(&[("run.toml", CONFIG), ("t.jsonl", "{\"text\": \"Fog\"}")]);
-    let online = |line, token| {
-        Report::of(
-            project
-                .command(line)
-                .env_remove("HF_HUB_OFFLINE")
-                .env("HF_ENDPOINT", &endpoint)
-                .env("HF_TOKEN", token),
-        )
-    };
+    let ((endpoint, requests), project) = (serve(Fault::None), project());
+    let online = |line, token| online(&project, &endpoint, line, token);
     let downloads =
         || requests.try_iter().filter(|request| request.starts_with("GET")).collect::<Vec<_>>();
 
@@ -86,8 +109,42 @@ fn only_what_is_needed_is_downloaded_once_into_pythons_cache() {
 
 #[test]
 fn offline_mode_asks_nobody() {
-    let ((endpoint, requests), project) = (serve(), Project::new(&[]));
+    let ((endpoint, requests), project) = (serve(Fault::None), Project::new(&[]));
     let report = Report::of(project.command("trace acme/tiny").env("HF_ENDPOINT", endpoint));
     assert!(report.json["diagnostics"][0]["message"].as_str().unwrap().contains("HF_HUB_OFFLINE"));
     assert_eq!((report.status, requests.try_iter().count()), (2, 0));
+}
+
+#[test]
+fn a_download_with_another_hash_stays_out_of_the_cache() {
+    let ((endpoint, _), project) = (serve(Fault::OtherBytes), project());
+    let report = online(&project, &endpoint, "trace run.toml", "secret");
+    assert_eq!(report.faults(), ["download-failed run.toml:1"]);
+    assert_eq!(cached_files(&project, "blobs/*") + cached_files(&project, "refs/*"), 0);
+}
+
+#[test]
+fn a_file_is_cached_as_absent_only_if_the_hub_says_that_it_is() {
+    for (fault, is_marked) in [(Fault::None, true), (Fault::UnexplainedAbsence, false)] {
+        let ((endpoint, _), project) = (serve(fault), project());
+        assert_eq!(online(&project, &endpoint, "batch run.toml", "secret").status, 0);
+        assert_eq!(cached_files(&project, ".no_exist/*/*") > 0, is_marked);
+    }
+}
+
+#[test]
+fn the_token_does_not_follow_a_redirect_to_another_port() {
+    let (elsewhere, requests) = serve(Fault::None);
+    let port = elsewhere.rsplit(':').next().unwrap().parse().unwrap();
+    online(&project(), &serve(Fault::RedirectsTo(port)).0, "trace run.toml", "secret");
+    assert_eq!(requests.try_recv().unwrap(), "HEAD main/config.json without the token");
+}
+
+#[test]
+fn a_revision_is_asked_for_and_a_mistyped_path_is_not() {
+    let ((endpoint, requests), project) = (serve(Fault::None), project());
+    project.write("models/small/config.json", "{}");
+    assert_eq!(online(&project, &endpoint, "trace models/smal", "secret").status, 2);
+    assert_eq!(online(&project, &endpoint, "trace acme/tiny@v2", "secret").status, 0);
+    assert_eq!(requests.try_recv().unwrap(), "HEAD v2/config.json");
 }

@@ -26,8 +26,8 @@ fn the_builder_follows_the_rows_and_the_config_passes_its_check() {
         (json!({"instruction": "Fog?", "input": "", "output": "No."}), "chat"),
         (json!({"prompt": [1, 5], "completion": [6, 7]}), "text"),
         (json!({"id": 3, "title": "Fog", "the \"body\"\n": "Fog lay on the harbour."}), "text"),
-        (json!({"input_ids": [1, 5, 2]}), "text"),
-        (json!({"input_ids": [1, 5, 2], "labels": [-100, 5, 2]}), "tensors"),
+        (json!({"input_ids": [1, 5, 2]}), "tokens"),
+        (json!({"input_ids": [1, 5, 2], "labels": [-100, 5, 2]}), "tokens"),
         (json!({"id": "r17", "x": [0.5, 1.5]}), "tensors"),
     ] {
         let project = project("t.jsonl", &format!("\u{feff}{}", jsonl(vec![row.clone(); 2])));

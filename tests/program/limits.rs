@@ -25,7 +25,7 @@ impl Project {
     fn refuses(&self, line: &str, code: &str, limit: &str) {
         let Report { status, json } = Report::of(&mut self.capped(MEMORY_MIB, line));
         let all = json["diagnostics"].as_array().unwrap();
-        let is_it = |own: &Value| own["code"] == code && own.to_string().contains(limit);
+        let is_it = |found: &Value| found["code"] == code && found.to_string().contains(limit);
         assert!(status > 0 && all.iter().any(is_it), "{line}: {status}, {all:#?}");
     }
 
@@ -67,10 +67,10 @@ fn files_that_are_read_whole() {
     empty().sparse("c.toml", b"", MIB + 1).refuses("check c.toml", "over-limit", "1 MiB");
     empty().sparse("m.graph", b"", 64 * MIB + 1).refuses("trace m.graph", "over-limit", "64 MiB");
     empty().sparse("m/config.json", b"", 16 * MIB + 1).refuses("trace m", "over-limit", "16 MiB");
-    empty().sparse("t.pkl", b"\x80\x04", 512 * MIB + 1).refuses(
+    empty().sparse("t.pkl", b"\x80\x04", 1024 * MIB + 1).refuses(
         "rows t.pkl",
         "over-limit",
-        "512 MiB",
+        "1024 MiB",
     );
     Project::new(&[
         ("c.toml", &task("text", "tokenizer.path = 'k'")),
@@ -152,13 +152,10 @@ fn the_size_and_depth_of_a_row() {
     let long = format!("{{\"text\": \"{}\"}}", "a".repeat(16 * MIB));
     empty().with("t.jsonl", long).refuses("rows t.jsonl", "bad-row", "16 MiB");
     let deep = format!("{{\"a\": {}{}}}", "[".repeat(127), "]".repeat(127));
-    empty().with("t.jsonl", deep).refuses("rows t.jsonl", "bad-row", "recursion limit");
+    empty().with("t.jsonl", deep).refuses("rows t.jsonl", "bad-row", "127 deep");
     // `]` is a new list, `a` appends, and `}` is a new dict, in which `s` sets the key `k`.
     let deep = [&b"\x80\x04]}U\x01k"[..], &[b']'; 64], &[b'a'; 63], b"sa."].concat();
     empty().with("t.pkl", deep).refuses("rows t.pkl", "bad-row", "64 deep");
-    // Past its limit, a quote is text, and so each line is a short row.
-    let cell = format!("text,n\n\"{}\",1\n", "fog\n".repeat(MIB / 4 + 1));
-    empty().with("t.csv", cell).refuses("rows t.csv", "bad-row", "1 cell");
 }
 
 #[test]
@@ -177,16 +174,16 @@ fn a_small_file_that_unpacks_to_much() {
 fn the_objects_of_a_pickle() {
     // `N` is a new None.
     let project = empty();
-    project.write("t.pkl", [&b"\x80\x04"[..], &vec![b'N'; 33_000_001], b"."].concat());
+    project.write("t.pkl", [&b"\x80\x04"[..], &vec![b'N'; 67_000_001], b"."].concat());
     let report = Report::of(&mut project.capped(3 * MEMORY_MIB, "rows t.pkl"));
-    assert!(report.status == 2 && report.json.to_string().contains("33,000,000 objects"));
+    assert!(report.status == 2 && report.json.to_string().contains("67,000,000 objects"));
 }
 
 #[test]
 fn chats_and_their_templates() {
     let chat = |turns| json!({"messages": vec![json!({"role": "user", "content": "Fog?"}); turns]});
     for (turns, template, limit) in [
-        (1025, "", "1024 messages"),
+        (1025, "", "1 to 1024"),
         (1, "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
         (1, "{% for a in range(33) %}{{ 'a' * 1048576 }}{% endfor %}", "32 MiB"),
     ] {
@@ -195,4 +192,18 @@ fn chats_and_their_templates() {
             .with("t.jsonl", chat(turns).to_string())
             .refuses("check c.toml", "bad-row", limit);
     }
+}
+
+#[test]
+fn an_interrupted_save_leaves_nothing_behind() {
+    let project = Project::new(&[("t.txt", &"Fog\n".repeat(2_000_000))]);
+    let files = || project.path("").read_dir().unwrap().count();
+    let mut saving = project.command("rows t.txt --save out.jsonl").spawn().unwrap();
+    while files() == 1 {
+        assert!(saving.try_wait().unwrap().is_none());
+        std::thread::yield_now();
+    }
+    Command::new("sh").arg("-c").arg(format!("kill -TERM {}", saving.id())).status().unwrap();
+    assert!(!saving.wait().unwrap().success());
+    assert_eq!(files(), 1);
 }

@@ -12,6 +12,7 @@ mod layout;
 mod limits;
 mod plan;
 mod record;
+mod rows_checked;
 mod run;
 mod shell;
 mod tasks;

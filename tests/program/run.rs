@@ -372,3 +372,15 @@ fn attention_with_a_mask_that_is_causal_too_is_refused_as_in_pytorch() {
         [0, 0, 2]
     );
 }
+
+#[test]
+fn the_token_losses_shown_are_those_of_the_ranks_own_row() {
+    let config = format!(
+        "model.path = '{DEMO_MODEL}'\nmesh = {{ names = ['dp'], shape = [2] }}\n\
+         loader = {{ batch_size = 1, shuffle = false }}\n\
+         task = [{{ path = 't.txt', builder = 'text' }}]"
+    );
+    let project = Project::new(&[("run.toml", &config), ("t.txt", "QQ\nZZ")]);
+    let shown = project.text("run run.toml --rank 1");
+    assert!(shown.contains('Z') && !shown.contains('Q'), "{shown}");
+}

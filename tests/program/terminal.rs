@@ -289,3 +289,37 @@ fn a_thousand_reloads_leave_memory_threads_and_watches_flat() {
     assert!(early.1[2] > 0 && late.1 == early.1);
     assert!(late.0 < early.0 + (8 << 10));
 }
+
+#[test]
+fn a_paste_is_text_for_the_prompt_and_never_keys() {
+    let project = Project::new(&[ROWS]);
+    let mut session = open_rows(&project, &[]);
+    session.press("\x1b[200~q\x1b[201~/\x1b[200~pasted\x1b[201~");
+    session.wait_for("search: pasted");
+}
+
+#[test]
+fn every_pane_opens_on_a_data_file_alone() {
+    let project = Project::new(&[ROWS]);
+    let mut session = open_rows(&project, &[]);
+    for tab in ["2 Batch", "3 Layout", "4 Graph", "5 Problems"] {
+        session.press(&format!("{}jcn", &tab[..1]));
+        session.wait_until(|screen| {
+            let column = screen.contents().find(tab).and_then(|at| at.try_into().ok());
+            column.and_then(|column| screen.cell(0, column)).is_some_and(|cell| cell.inverse())
+        });
+    }
+    session.press("q");
+    assert_eq!(session.finish(), 0);
+}
+
+#[test]
+fn rows_that_are_appended_or_written_through_another_link_are_shown() {
+    let project = Project::new(&[ROWS, ("elsewhere/.keep", "")]);
+    let mut session = open_rows(&project, &[]);
+    // No event comes for a write in another folder, as none does over NFS.
+    std::fs::hard_link(project.path(ROWS.0), project.path("elsewhere/link")).unwrap();
+    let mut file = std::fs::File::options().append(true).open(project.path("elsewhere/link"));
+    file.as_mut().unwrap().write_all(b"{\"a\": \"third\"}\n").unwrap();
+    session.wait_for("a: third");
+}

@@ -1,6 +1,7 @@
 //! Faults that show in one built row.
 
-use super::{Mark, Recipe, Sequence};
+use super::{IGNORED, Mark, Recipe, Sequence};
+use crate::data::Tokenizer;
 use crate::diagnostic::{Code, Diagnostic, words};
 
 pub fn of_tokens(sequence: &Sequence, recipe: &Recipe) -> Vec<Diagnostic> {
@@ -98,17 +99,39 @@ pub fn empty_reply() -> Diagnostic {
 
 pub fn boundary_moved(prompt_ends_in_eos: bool) -> Diagnostic {
     let message = "the prompt is tokenized differently before its completion, \
-                   so the labels start in the wrong place";
+                   so the labels start within the prompt";
     Diagnostic::new(Code::BoundaryMoved, message).help(match prompt_ends_in_eos {
-        true => "the tokenizer ends the prompt with eos, which counts as masked; turn that off",
+        true => "the tokenizer ends the prompt alone with eos; turn that off",
         false => "move a space at the prompt's end to the start of the completion",
     })
 }
 
-pub fn control_characters(text: &str) -> Option<Diagnostic> {
-    let found = text.chars().find(|c| c.is_control() && !"\n\r\t".contains(*c))?;
-    let help = format!("the first is U+{:04X}; some tokenizers drop these silently", found as u32);
-    Some(Diagnostic::new(Code::ControlCharacters, "its text has control characters").help(help))
+/// Whether every label is the next token. A run of equal tokens proves nothing.
+pub fn labels_shifted(ids: &[i64], labels: &[i64]) -> Option<Diagnostic> {
+    let judged = ids.windows(2).zip(labels).filter(|(_, label)| **label != IGNORED);
+    let is_shifted = judged.clone().all(|(pair, label)| pair[1] == *label)
+        && judged.filter(|(pair, _)| pair[0] != pair[1]).count() >= 2;
+    is_shifted.then(|| {
+        let message = "each label is the next token, and the model will shift them once more";
+        Diagnostic::new(Code::LabelsShifted, message)
+            .help("give each token its own id as its label; transformers' models shift them")
+    })
+}
+
+/// `ids` are those of `text`, with the tokens that the tokenizer adds around it if `adds_tokens`.
+pub fn tokenizer_differs(
+    tokenizer: &Tokenizer,
+    text: &str,
+    ids: &[u32],
+    adds_tokens: bool,
+) -> Option<Diagnostic> {
+    let first = tokenizer.departs_from_file(text, ids, adds_tokens)?;
+    let message =
+        format!("AutoTokenizer gives other ids than tokenizer.json alone, from token {first}");
+    Some(Diagnostic::new(Code::TokenizerDiffers, message).help(
+        "AutoTokenizer's are shown; if the job loads the file itself, name it as `path` under \
+         [tokenizer]. The first 1,000 rows are compared, and then every 100th",
+    ))
 }
 
 impl Recipe {

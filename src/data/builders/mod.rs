@@ -4,21 +4,25 @@ mod chat;
 mod checks;
 mod glm;
 mod inputs;
-mod messages;
+mod prose;
 mod sequence;
 mod tensors;
 mod text;
+mod tokens;
+mod unused;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use self::tensors::field as numeric_field;
 pub use glm::Cloze;
+pub use inputs::Source;
 pub use sequence::{Mark, Sequence, token_fields};
 
 use self::inputs::{Inputs, bad_row};
-use super::{Instance, Packing, Row, Tokenizer};
+use super::{Instance, Packing, Row, Tokenizer, Wanted};
 use crate::config::Section;
 use crate::device::{Pad, Side};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -29,6 +33,7 @@ const IGNORED: i64 = -100;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Builder {
     Tensors,
+    Tokens,
     Text { add_eos: bool },
     Chat { last_reply_only: bool },
     Glm(Arc<glm::Options>),
@@ -49,6 +54,10 @@ pub struct Recipe {
     pub vocab_size: Option<usize>,
     /// The field that the model takes as `input_ids`.
     pub token_field: String,
+    /// The ids at which the model stops generating. Empty if no model says.
+    pub stops: Vec<u32>,
+    /// The config's.
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,13 +80,15 @@ pub struct Built {
 #[derive(Clone, Copy, PartialEq)]
 enum Name {
     Tensors,
+    Tokens,
     Text,
     Chat,
     Glm(glm::Form),
 }
 
-const NAMES: [(&str, Name); 6] = [
+const NAMES: [(&str, Name); 7] = [
     ("tensors", Name::Tensors),
+    ("tokens", Name::Tokens),
     ("text", Name::Text),
     ("chat", Name::Chat),
     ("glm", Name::Glm(glm::Form::Encoder)),
@@ -89,7 +100,7 @@ impl Builder {
     /// The keys of a task that belong to its builder.
     pub fn keys(task: &Section) -> Result<&'static [&'static str]> {
         Ok(match task.value("builder").map(|name| name.choice(&NAMES)).transpose()? {
-            None | Some(Name::Tensors) => &[],
+            None | Some(Name::Tensors | Name::Tokens) => &[],
             Some(Name::Text) => &["add_eos"],
             Some(Name::Chat) => &["last_reply_only"],
             Some(Name::Glm(_)) => glm::KEYS,
@@ -100,6 +111,7 @@ impl Builder {
         let Some(name) = task.value("builder") else { return Ok(None) };
         Ok(Some(match name.choice(&NAMES)? {
             Name::Tensors => Self::Tensors,
+            Name::Tokens => Self::Tokens,
             Name::Text => Self::Text { add_eos: task.get("add_eos")?.unwrap_or(false) },
             Name::Chat => {
                 Self::Chat { last_reply_only: task.get("last_reply_only")?.unwrap_or(false) }
@@ -112,9 +124,26 @@ impl Builder {
     pub fn inputs(&self) -> Option<&'static [&'static str]> {
         match self {
             Self::Tensors => None,
+            Self::Tokens => Some(tokens::INPUTS),
             Self::Text { .. } => Some(&["text", "prompt", "completion"]),
             Self::Chat { .. } => Some(chat::INPUTS),
             Self::Glm(_) => Some(glm::INPUTS),
+        }
+    }
+
+    /// The columns that it may read. With `looks_around`, also those that it might be meant to.
+    pub fn wanted(&self, columns: &[(String, String)], looks_around: bool) -> Wanted {
+        let named =
+            self.inputs().unwrap_or_default().iter().chain(&["labels"]).map(|&it| it.to_owned());
+        let inputs = named.chain(columns.iter().map(|(_, column)| column.clone())).collect();
+        match self {
+            Self::Tokens | Self::Text { .. } if !looks_around => {
+                Wanted::Only { inputs, media: &[] }
+            }
+            Self::Chat { .. } if !looks_around => {
+                Wanted::Only { inputs, media: chat::MEDIA_COLUMNS }
+            }
+            _ => Wanted::Legible { inputs },
         }
     }
 
@@ -124,13 +153,20 @@ impl Builder {
 
     /// Whether it gives `input_ids`, `attention_mask` and `labels`, padded as `[loader]` says.
     pub fn is_causal(&self) -> bool {
-        matches!(self, Self::Text { .. } | Self::Chat { .. })
+        matches!(self, Self::Tokens | Self::Text { .. } | Self::Chat { .. })
     }
 
-    pub fn build(&self, row: &Row, columns: &[(String, String)], recipe: &Recipe) -> Result<Built> {
-        let inputs = Inputs { row, columns };
+    pub fn build(
+        &self,
+        row: &Row,
+        columns: &[(String, String)],
+        source: Source,
+        recipe: &Recipe,
+    ) -> Result<Built> {
+        let inputs = Inputs::new(row, columns, source);
         let mut built = match self {
             Self::Tensors => tensors::build(&inputs, recipe),
+            Self::Tokens => tokens::build(&inputs, recipe),
             Self::Text { add_eos } => text::build(&inputs, *add_eos, recipe),
             Self::Chat { last_reply_only } => chat::build(&inputs, *last_reply_only, recipe),
             Self::Glm(options) => glm::build(&inputs, options, recipe),
@@ -141,6 +177,9 @@ impl Builder {
         built
             .findings
             .retain(|finding| finding.code == Code::GlmOddity || seen.insert(finding.code));
+        if !matches!(self, Self::Tensors | Self::Tokens) {
+            built.findings.extend(unused::unused_column(&inputs));
+        }
         if self.is_causal() && built.labels == 0 {
             built.findings.insert(0, checks::nothing_trained(&built.sequence));
         }
@@ -174,12 +213,13 @@ impl Recipe {
 
 impl fmt::Display for Builder {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let own = match self {
+        let wanted = match self {
             Self::Tensors => Name::Tensors,
+            Self::Tokens => Name::Tokens,
             Self::Text { .. } => Name::Text,
             Self::Chat { .. } => Name::Chat,
             Self::Glm(options) => Name::Glm(options.form),
         };
-        f.write_str(NAMES.iter().find(|(_, name)| *name == own).map_or("", |(text, _)| text))
+        f.write_str(NAMES.iter().find(|(_, name)| *name == wanted).map_or("", |(text, _)| text))
     }
 }

@@ -20,6 +20,8 @@ pub enum Mark {
 pub struct Sequence {
     pub ids: Vec<u32>,
     pub marks: Vec<Mark>,
+    /// The row's own, one for each of `ids`. Otherwise a token that is trained is its own label.
+    pub labels: Option<Vec<i64>>,
     /// In a pack, where each document but the first starts.
     pub boundaries: Vec<usize>,
     /// Far more is cut off than was tokenized.
@@ -32,7 +34,7 @@ impl Sequence {
     }
 
     pub fn count(&self, mark: Mark) -> usize {
-        self.marks.iter().filter(|&&own| own == mark).count()
+        self.marks.iter().filter(|&&other| other == mark).count()
     }
 
     pub fn kept(&self) -> impl Iterator<Item = (u32, Mark)> {
@@ -41,6 +43,18 @@ impl Sequence {
             .copied()
             .zip(self.marks.iter().copied())
             .filter(|(_, mark)| *mark != Mark::Cut)
+    }
+
+    /// One for each token that is kept.
+    pub fn kept_labels(&self) -> impl Iterator<Item = i64> {
+        let label = |(index, mark): (usize, &Mark)| match mark {
+            Mark::Cut => None,
+            Mark::Trained => {
+                Some(self.labels.as_ref().map_or(self.ids[index].into(), |it| it[index]))
+            }
+            Mark::Masked | Mark::Padding => Some(IGNORED),
+        };
+        self.marks.iter().enumerate().filter_map(label)
     }
 
     /// Cuts within `body`: transformers spares the tokens that the tokenizer adds. TRL's packing does not.
@@ -67,9 +81,8 @@ impl Sequence {
             Tensor::from_scalars(DType::I64, vec![length], values.map(Scalar::Int))
                 .padded(Pad { value, ..recipe.pad })
         };
-        if labels < length {
-            let label = |(id, mark)| if mark == Mark::Trained { i64::from(id) } else { IGNORED };
-            instance.set("labels", padded(&mut self.kept().map(label), IGNORED));
+        if labels < length || self.labels.is_some() {
+            instance.set("labels", padded(&mut self.kept_labels(), IGNORED));
         }
         if recipe.packing == Some(Packing::BestFit) {
             let start_of = |index| {

@@ -1,11 +1,10 @@
 //! Every numeric column, as it is: int64, float32 or bool, as `torch.tensor` would make it.
 
-use serde_json::Value;
-
 use super::{Built, IGNORED, Inputs, Recipe, Sequence, bad_row, checks};
 use crate::data::{Field, Instance, Row};
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::formats::Datum;
 
 pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     let mut instance = Instance::new();
@@ -55,6 +54,10 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
         (per_token.is_some() && trained.is_empty())
             .then(|| checks::nothing_trained(&Sequence::default())),
         checks::over_length(length, recipe.max_length, "max_length"),
+        // With no model named, the job's own loop may want them so.
+        checks::labels_shifted(&integers(tokens), &integers(per_token))
+            .filter(|_| recipe.vocab_size.is_some()),
+        not_finite(&instance),
     ];
     let class = integers(
         tensor("label").or(labels.filter(|_| per_token.is_none())).filter(|label| label.len() == 1),
@@ -70,6 +73,15 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
     }
 }
 
+fn not_finite(instance: &Instance) -> Option<Diagnostic> {
+    let is_finite =
+        |tensor: &Tensor| tensor.values().iter().flatten().all(|it| it.as_f64().is_finite());
+    let (name, _) =
+        instance.tensors().into_iter().find(|(_, it)| it.dtype().is_float() && !is_finite(it))?;
+    let message = format!("`{name}` has a NaN or an infinity");
+    Some(Diagnostic::new(Code::NonFinite, message).help("mend the value, or remove the row"))
+}
+
 fn add_columns(instance: &mut Instance, row: &Row, skip: &dyn Fn(&str) -> bool) -> Result<()> {
     for (name, value) in row.iter().filter(|(name, _)| !skip(name)) {
         if let Some(field) = field(name, value)? {
@@ -80,15 +92,15 @@ fn add_columns(instance: &mut Instance, row: &Row, skip: &dyn Fn(&str) -> bool) 
 }
 
 /// `None` for a value that is not numeric.
-pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
-    if let Value::Object(row) = value {
+pub fn field(name: &str, value: &Datum) -> Result<Option<Field>> {
+    if let Datum::Map(row) = value {
         let mut nested = Instance::new();
         add_columns(&mut nested, row, &|_| false)?;
         return Ok((!nested.is_empty()).then(|| nested.into()));
     }
     let mut leaves = Vec::new();
     let shape = flatten(value, &mut leaves);
-    let is_number = |leaf: &&Value| leaf.is_number() || leaf.is_boolean();
+    let is_number = |leaf: &&Datum| leaf.is_number() || matches!(leaf, Datum::Bool(_));
     if !leaves.is_empty() && !leaves.iter().any(is_number) {
         return Ok(None);
     }
@@ -100,18 +112,18 @@ pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
         )
         .help("give all of a column's inner lists the same length")
     })?;
-    let scalar = |leaf: &&Value| match leaf {
-        Value::Bool(flag) => Ok(Scalar::Bool(*flag)),
-        Value::Number(n) if n.is_f64() => Ok(Scalar::Float(n.as_f64().unwrap_or_default())),
+    let scalar = |leaf: &&Datum| match leaf {
+        Datum::Bool(flag) => Ok(Scalar::Bool(*flag)),
+        Datum::Float(number) => Ok(Scalar::Float(*number)),
         _ => leaf.as_i64().map(Scalar::Int).ok_or_else(|| {
             let leaf: String = leaf.to_string().chars().take(40).collect();
             bad_row(format!("`{name}` holds {leaf}, which is no int64, float or bool"))
         }),
     };
     let values = leaves.iter().map(scalar).collect::<Result<Vec<_>>>()?;
-    let dtype = if values.is_empty() || leaves.iter().any(|leaf| leaf.is_f64()) {
+    let dtype = if values.is_empty() || leaves.iter().any(|leaf| matches!(leaf, Datum::Float(_))) {
         DType::F32
-    } else if leaves.iter().all(|leaf| leaf.is_boolean()) {
+    } else if leaves.iter().all(|leaf| matches!(leaf, Datum::Bool(_))) {
         DType::Bool
     } else {
         DType::I64
@@ -121,10 +133,10 @@ pub fn field(name: &str, value: &Value) -> Result<Option<Field>> {
 
 /// Collects every leaf, and gives the shape, or two sibling shapes that differ.
 fn flatten<'a>(
-    value: &'a Value,
-    leaves: &mut Vec<&'a Value>,
+    value: &'a Datum,
+    leaves: &mut Vec<&'a Datum>,
 ) -> std::result::Result<Vec<usize>, [Vec<usize>; 2]> {
-    let Value::Array(items) = value else {
+    let Datum::List(items) = value else {
         leaves.push(value);
         return Ok(Vec::new());
     };

@@ -1,6 +1,6 @@
 //! Plain text, in which every token is a label, and a prompt with its completion.
 
-use super::{Built, Inputs, Mark, Recipe, Sequence, checks};
+use super::{Built, Inputs, Mark, Recipe, Sequence, checks, prose};
 use crate::data::Packing;
 use crate::data::tokenizer::Encoded;
 use crate::device::Side;
@@ -17,17 +17,18 @@ pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
         Some(ids) => {
             let own_labels = inputs
                 .get("labels")
-                .filter(|labels| labels.is_array() && Some(*labels) != inputs.get("text"));
+                .filter(|labels| labels.is_list() && Some(*labels) != inputs.get("text"));
             let unused = own_labels.map(|_| {
                 Diagnostic::new(Code::LeftOut, "its own `labels` are not used")
-                    .help("the `tensors` builder takes them as they are")
+                    .help("the `tokens` builder keeps them")
             });
-            (Encoded { body: 0..ids.len(), ids }, false, unused)
+            (Encoded { body: 0..ids.len(), ids }, false, Vec::from_iter(unused))
         }
         None => {
             let text = inputs.text("text")?;
             let (encoded, has_more) = encode(text, recipe)?;
-            (encoded, has_more, checks::control_characters(text))
+            let findings = faults(text, &encoded, inputs.source.compares_ids && !has_more, recipe)?;
+            (encoded, has_more, findings)
         }
     };
     if add_eos && ids.last() != Some(&recipe.special("eos")?) {
@@ -37,7 +38,32 @@ pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
     }
     let mut sequence = Sequence { has_more, ..Sequence::new(ids, |_| Mark::Trained) };
     sequence.truncate(body, recipe);
-    Ok(Built { findings: findings.into_iter().collect(), ..sequence.into_built(recipe) })
+    Ok(Built { findings, ..sequence.into_built(recipe) })
+}
+
+fn faults(
+    text: &str,
+    encoded: &Encoded,
+    compares_ids: bool,
+    recipe: &Recipe,
+) -> Result<Vec<Diagnostic>> {
+    let tokenizer = recipe.tokenizer()?;
+    let has_role = |token: &str, roles: &[&str]| {
+        roles.iter().any(|role| recipe.special.get(role).copied() == tokenizer.id_of(token))
+    };
+    // Text may bring its own start and end.
+    let mut special = tokenizer.special_in(text).filter(|bytes| match &text[bytes.clone()] {
+        token if bytes.start == 0 && has_role(token, &["bos", "cls"]) => false,
+        token if text[bytes.end..].trim().is_empty() && has_role(token, &["eos", "sep"]) => false,
+        _ => true,
+    });
+    let mut findings = prose::faults(text);
+    findings.extend(special.next().map(|bytes| prose::special_in_text(&text[bytes])));
+    findings.extend(prose::repeated_text(&encoded.ids));
+    if compares_ids {
+        findings.extend(checks::tokenizer_differs(tokenizer, text, &encoded.ids, true));
+    }
+    Ok(findings)
 }
 
 /// Also says whether a part of the text was left unread.
@@ -56,7 +82,7 @@ fn encode(text: &str, recipe: &Recipe) -> Result<(Encoded, bool)> {
     Ok((tokenizer.encode(text)?, false))
 }
 
-/// As in TRL: eos is added, and as many tokens are masked as the prompt has on its own.
+/// As in TRL: eos is added, and the tokens that the prompt alone starts with too are masked.
 pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     inputs.require("completion")?;
     let eos = recipe.special("eos")?;
@@ -68,15 +94,18 @@ pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
             let completion = inputs.text("completion")?;
             findings.extend(completion.trim().is_empty().then(checks::empty_reply));
             let text = formatted.insert(prompt.to_owned() + completion);
-            (tokenizer.encode(prompt)?.ids, tokenizer.encode(text)?.ids)
+            let encoded = tokenizer.encode(text)?;
+            findings.extend(faults(text, &encoded, inputs.source.compares_ids, recipe)?);
+            (tokenizer.encode(prompt)?.ids, encoded.ids)
         }
     };
-    if !ids.starts_with(&prompt) {
+    let masked = ids.iter().zip(&prompt).take_while(|(one, other)| one == other).count();
+    if masked < prompt.len() {
         findings.push(checks::boundary_moved(prompt.last() == Some(&eos)));
     }
     ids.extend((ids.last() != Some(&eos)).then_some(eos));
     let mut sequence =
-        Sequence::new(ids, |index| if index < prompt.len() { Mark::Masked } else { Mark::Trained });
+        Sequence::new(ids, |index| if index < masked { Mark::Masked } else { Mark::Trained });
     sequence.truncate(0..sequence.ids.len(), recipe);
     findings.extend(
         (sequence.marks.last() != Some(&Mark::Trained)).then(|| checks::end_not_trained(true)),

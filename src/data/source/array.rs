@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use super::lines::json_object;
 use super::spans::{Index, Spans, Text};
-use super::{Row, Table, bad_file};
+use super::{Row, Table, Wanted, bad_file};
 use crate::diagnostic::{Diagnostic, Location, Result};
 
 pub struct JsonArray {
@@ -44,20 +44,6 @@ fn scan(text: &Text) -> io::Result<(Index, Option<u64>, Option<usize>)> {
     Ok((index, closed_at, None))
 }
 
-/// A file that is one object over many lines is valid JSON, and would be nothing but bad rows.
-pub fn refuse_one_object(text: &Text) -> Result<()> {
-    let head = text.head();
-    let mut lines =
-        head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    match lines.next() {
-        Some(first) if first == b"{" || (first.starts_with(b"{") && first.ends_with(b"[")) => {
-            Err(bad_file(text.path(), "it is one JSON object, not an array of rows")
-                .help("if the rows lie under a key, take them out: jq .KEY"))
-        }
-        _ => Ok(()),
-    }
-}
-
 impl JsonArray {
     pub fn open(text: Text) -> Result<Self> {
         let (index, closed_at, more_at) =
@@ -87,7 +73,7 @@ impl Table for JsonArray {
         Some(self.spans.line(index))
     }
 
-    fn row(&self, index: usize) -> Result<Row> {
+    fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
         json_object(self.spans.read(index)?.trim_end().trim_end_matches(','), &|| {
             self.spans.location(index)
         })

@@ -4,15 +4,20 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
 
-use serde_json::{Number, Value};
-
 use super::dialect::{Dialect, Record};
-use super::spans::{Index, Spans, Text};
-use super::{ReadOptions, Row, Table, bad_file, bad_row};
+use super::separator::{self, Detected};
+use super::spans::{Index, Skipped, Spans, Text};
+use super::{ReadOptions, Row, Table, Wanted, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
+use crate::formats::Datum;
 
 /// No column's name is as long as this.
 const SENTENCE: usize = 60;
+/// The cells that pandas, and so `datasets`, reads as missing.
+const READ_AS_NULL: [&str; 18] = [
+    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>",
+    "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
+];
 
 pub struct Delimited {
     spans: Spans,
@@ -41,16 +46,23 @@ struct Scan {
     titles: Vec<usize>,
     /// How many rows have stray quotes, and the line of the first.
     strays: Option<(usize, usize)>,
+    /// Records whose cells are all empty, and lines that are.
+    empty: Skipped,
+    blank: Skipped,
+    /// How many cells are read as missing, and the first with its line.
+    nulls: Option<(usize, &'static str, usize)>,
 }
 
 /// `007` is a code, not a number. `+1` and `.5` are numbers, though JSON has neither.
-fn number(cell: &str) -> Option<Number> {
+fn number(cell: &str) -> Option<Datum> {
     let cell = cell.trim();
     if let [b'0', b'0'..=b'9', ..] = cell.trim_start_matches(['+', '-']).as_bytes() {
         return None;
     }
-    let integer = cell.parse().ok().and_then(Number::from_i128);
-    integer.or_else(|| Number::from_f64(cell.parse().ok()?))
+    let integer = || cell.parse::<i128>().ok().map(Datum::from);
+    let wide = || cell.parse().ok().filter(|wide| matches!(wide, Datum::WideInt(_)));
+    let float = || cell.parse().ok().filter(|float: &f64| !float.is_nan()).map(Datum::Float);
+    float().map(|float| integer().or_else(wide).unwrap_or(float))
 }
 
 impl Column {
@@ -81,7 +93,14 @@ impl Scan {
         let mut scan = Self { columns: (!has_header).then(numbered), ..Self::default() };
         dialect
             .for_each(text, |record, offset, line| scan.add(&record, offset, line, may_have_title))
-            .map_err(|error| bad_file(text.path(), error))?;
+            .map_err(|error| match error.kind() {
+                std::io::ErrorKind::FileTooLarge => {
+                    Diagnostic::new(Code::OverLimit, error.to_string())
+                        .at(&Location::file(text.path()))
+                        .help("split it into several rows")
+                }
+                _ => bad_file(text.path(), error),
+            })?;
         match scan.columns {
             // Every line had one cell, so the first was the header after all.
             None if may_have_title => Self::run(text, dialect, has_header, false),
@@ -91,7 +110,9 @@ impl Scan {
 
     fn add(&mut self, record: &Record, offset: u64, line: usize, may_have_title: bool) {
         match &mut self.columns {
-            _ if record.is_blank() => {}
+            None if record.is_blank() => {}
+            Some(_) if record.is_blank() && record.cells.len() == 1 => self.blank.add(line),
+            Some(_) if record.is_blank() => self.empty.add(line),
             // A title has one cell, though a spreadsheet pads it with empty ones.
             None if may_have_title && record.filled() == 1 && !record.cells[0].is_empty() => {
                 self.titles.push(line)
@@ -105,6 +126,11 @@ impl Scan {
                 self.index.push(offset, line);
                 if record.has_stray_quotes {
                     self.strays.get_or_insert((0, line)).0 += 1;
+                }
+                for cell in &record.cells {
+                    if let Some(word) = READ_AS_NULL.iter().find(|word| *word == cell) {
+                        self.nulls.get_or_insert((0, word, line)).0 += 1;
+                    }
                 }
                 let fits = record.cells.len() == columns.len();
                 let cells = columns
@@ -159,7 +185,20 @@ impl Scan {
             let help = "remove rows of totals or units, and write numbers plainly: -1234.5";
             Some(note(Code::MixedColumn, *line, message).help(help))
         });
-        [title, strays, headless].into_iter().flatten().chain(mixed.take(8)).collect()
+        let nulls = self.nulls.map(|(count, word, line)| {
+            let cells = words::count(count, "cell");
+            let message =
+                format!("pandas and `datasets` read {cells} as missing, such as `{word}`");
+            note(Code::ReadAsNull, line, message).help("give them keep_default_na=False")
+        });
+        let kept = "`datasets` keeps them as rows, and so shuffles the others differently";
+        let empty = self.empty.note(path, "empty record", kept);
+        let blank = self.blank.note(path, "blank line", "`datasets` skips them too");
+        [title, strays, headless, nulls, empty, blank]
+            .into_iter()
+            .flatten()
+            .chain(mixed.take(8))
+            .collect()
     }
 }
 
@@ -178,7 +217,7 @@ impl Delimited {
     pub fn open(text: Text, is_tsv: bool, options: ReadOptions) -> Result<Self> {
         let head = text.head();
         let first_line =
-            head.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+            head.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default().trim_ascii_end();
         if str::from_utf8(first_line).is_err_and(|error| error.error_len().is_some())
             || first_line.contains(&0)
         {
@@ -186,13 +225,24 @@ impl Delimited {
                 bad_file(text.path(), "it is not UTF-8 text").help("save the file as UTF-8")
             );
         }
-        if first_line.contains(&b'\r') {
-            return Err(bad_file(text.path(), "its lines end in a bare CR")
-                .help("save the file with LF or CRLF"));
+        let (usual, is_whole) =
+            (if is_tsv { '\t' } else { ',' }, head.len() as u64 == text.end - text.start);
+        let Detected { mut dialect, rival } =
+            separator::detect(&head, is_whole, usual, options.separator);
+        let run =
+            |dialect: Dialect| Scan::run(&text, dialect, !options.no_header, dialect.width > 1);
+        let mut scan = run(dialect)?;
+        if scan.strays.is_some() && dialect.separator == '\t' && dialect.width > 1 {
+            dialect.doubts_quotes = true;
+            scan = run(dialect)?;
         }
-        let dialect = Dialect::detect(&String::from_utf8_lossy(&head), is_tsv, options.separator);
-        let scan = Scan::run(&text, dialect, !options.no_header, dialect.width > 1)?;
-        let notes = scan.notes(text.path(), options);
+        let mut notes = scan.notes(text.path(), options);
+        notes.extend(rival.map(|rival| {
+            let columns = words::count(dialect.width, "column");
+            let message = format!("it is read as {columns}, but {rival:?} would give more");
+            Diagnostic::new(Code::OtherSeparator, message)
+                .help("if that is its separator, set `separator` in the task, or pass --separator")
+        }));
         let mut columns = scan.columns.unwrap_or_default();
         name_uniquely(&mut columns);
         let end = text.end;
@@ -215,13 +265,13 @@ impl Table for Delimited {
         Some(self.spans.line(index))
     }
 
-    fn row(&self, index: usize) -> Result<Row> {
+    fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
         let text = self.spans.read(index)?;
-        let Record { cells, .. } = self.dialect.record(&text);
+        let Record { cells, .. } = self.dialect.record(text.as_bytes());
         if cells.len() != self.columns.len() {
-            let (own, separator) = (words::count(cells.len(), "cell"), self.dialect.separator);
+            let (found, separator) = (words::count(cells.len(), "cell"), self.dialect.separator);
             let message = format!(
-                "it has {own}, but there are {}",
+                "it has {found}, but there are {}",
                 words::count(self.columns.len(), "column")
             );
             let at =
@@ -233,10 +283,10 @@ impl Table for Delimited {
             return Err(bad_row(message, &help).at(&at));
         }
         let value = |column: &Column, cell: Cow<str>| match cell.trim() {
-            "" => Value::Null,
+            "" => Datum::Null,
             _ => number(&cell)
                 .filter(|_| !self.all_text && column.first_text.is_none())
-                .map_or_else(|| cell.into(), Value::Number),
+                .unwrap_or_else(|| Datum::Text(cell.into_owned())),
         };
         Ok(self
             .columns

@@ -1,182 +1,195 @@
 //! Splitting CSV and TSV text into records.
 //!
-//! The usual readers let one stray quote swallow the rows after it, and the `csv` crate cannot be
-//! told to object. Here a row whose quotes do not pair up is read with its quotes as plain text.
+//! Valid text is split as written. In other text, the usual readers let one stray quote swallow the
+//! rows after it, and the `csv` crate cannot be told to object. Here a record whose quotes do not
+//! pair up is one line, with its quotes as plain text.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
+use memchr::memchr;
+
 use super::MAX_ROW_BYTES;
 use super::spans::Text;
 
-/// How far a quoted cell may run on over line ends.
-const MAX_QUOTED_BYTES: usize = 1 << 20;
+const WINDOW_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub separator: char,
     pub width: usize,
-    skips_space: bool,
+    /// Typed by hand, a table may have a space after every separator.
+    pub skips_space: bool,
+    /// The file is TSV with stray quotes, so it was written with no quoting. Two quotes may then
+    /// pair up by chance, over lines that are each a row.
+    pub doubts_quotes: bool,
 }
 
-enum Quoting {
-    Open,
+enum BadQuoting {
+    /// The quote at this offset is not closed.
+    Open(usize),
     Stray,
 }
 
 pub struct Record<'a> {
     pub cells: Vec<Cow<'a, str>>,
     /// The bytes that it takes, with its line end.
-    len: usize,
+    pub len: usize,
     pub has_stray_quotes: bool,
 }
 
 impl Dialect {
-    /// The separator that gives the most lines the same number of cells.
-    pub fn detect(head: &str, is_tsv: bool, given: Option<char>) -> Self {
-        let usual = given.unwrap_or(if is_tsv { '\t' } else { ',' });
-        let others =
-            ['|', '\t', ';', ','].into_iter().filter(|&other| given.is_none() && other != usual);
-        let fits = others
-            .chain([usual])
-            .filter_map(|separator| Self::fit(head, separator, separator != usual));
-        let best = fits.max_by_key(|(lines, dialect)| {
-            (dialect.separator == '\t' && is_tsv, *lines, dialect.width)
-        });
-        best.map_or(Self { separator: usual, width: 1, skips_space: false }, |(_, dialect)| dialect)
+    pub fn new(separator: char) -> Self {
+        Self { separator, width: 1, skips_space: false, doubts_quotes: false }
     }
 
-    /// How many of the first lines make a table under `separator`. An `unlikely` one must fit better.
-    fn fit(head: &str, separator: char, unlikely: bool) -> Option<(usize, Self)> {
-        let mut dialect = Self { separator, width: 0, skips_space: false };
-        let mut rest = head;
-        let mut widths = Vec::new();
-        // Typed by hand, a table may have a space after every separator, from its header on.
-        let header = head.lines().find(|line| line.contains(separator))?;
-        dialect.skips_space = head.trim_start().starts_with(header)
-            && header.split(separator).skip(1).all(|cell| cell.starts_with(' '));
-        while !rest.is_empty() && widths.len() < 50 {
-            let record = dialect.record(rest);
-            widths.extend((!record.is_blank()).then_some(record.cells.len()));
-            rest = &rest[record.len..];
-        }
-        let lines_with = |width| widths.iter().filter(|&&own| own == width).count();
-        dialect.width = widths
-            .iter()
-            .rev()
-            .copied()
-            .filter(|&width| width > 1)
-            .max_by_key(|&width| lines_with(width))?;
-        // Separators in some lines of a one-column file are just text.
-        let lines = lines_with(dialect.width);
-        let titles = widths.iter().take_while(|&&own| own != dialect.width).count();
-        let is_set_off = head.starts_with("sep=")
-            || head.lines().take(titles + 1).any(|line| line.trim().is_empty());
-        let is_table = match unlikely {
-            true => {
-                4 * lines >= 3 * (widths.len() - titles)
-                    && (titles == 0 || is_set_off || lines >= 5 * titles)
-            }
-            false => 2 * lines >= widths.len() && (lines > 1 || titles == 0),
+    /// The first record of `text`, which holds all of it.
+    pub fn record(self, text: &[u8]) -> Record<'_> {
+        self.quoted(text).unwrap_or_else(|_| self.unquoted(text))
+    }
+
+    /// The first record of `text`, unless it may go on past the end.
+    pub fn whole_record(self, text: &[u8]) -> Option<Record<'_>> {
+        let record = match self.quoted(text) {
+            Err(BadQuoting::Open(_)) => return None,
+            quoted => quoted.unwrap_or_else(|_| self.unquoted(text)),
         };
-        is_table.then_some((lines, dialect))
+        (record.len < text.len()).then_some(record)
     }
 
-    /// The first record of `text`.
-    pub fn record(self, text: &str) -> Record<'_> {
-        let is_full_row = |line: &str| line.split(self.separator).count() == self.width;
-        // TSV is often written with no quoting, and then two quotes can pair up by chance, over lines
-        // that are each a row. In CSV, such lines are more likely a text with commas in it.
-        let is_chance = |record: &Record| {
-            let mut lines = text[..record.len].lines();
-            let spans_lines = lines.clone().nth(1).is_some();
-            self.separator == '\t' && self.width > 1 && spans_lines && lines.all(is_full_row)
-        };
-        self.quoted(text).ok().filter(|record| !is_chance(record)).unwrap_or_else(|| {
-            let line = text.split_inclusive('\n').next().unwrap_or_default();
-            let cells =
-                line.trim_end_matches(['\r', '\n']).split(self.separator).map(Cow::from).collect();
-            Record { cells, len: line.len(), has_stray_quotes: true }
-        })
+    fn unquoted(self, text: &[u8]) -> Record<'_> {
+        let end = memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len());
+        let line = String::from_utf8_lossy(&text[..end]);
+        let cells = line.split(self.separator).map(|cell| cell.to_owned().into()).collect();
+        Record { cells, len: end + line_end(&text[end..]).unwrap_or(0), has_stray_quotes: true }
     }
 
-    fn quoted(self, text: &str) -> std::result::Result<Record<'_>, Quoting> {
+    fn quoted(self, text: &[u8]) -> Result<Record<'_>, BadQuoting> {
+        let mut encoded = [0; 4];
+        let separator = self.separator.encode_utf8(&mut encoded).as_bytes();
         let (mut cells, mut rest) = (Vec::new(), text);
         loop {
-            if let Some(inner) = rest.strip_prefix('"') {
-                let mut end = inner.find('"').ok_or(Quoting::Open)?;
-                while inner[end + 1..].starts_with('"') {
-                    end += 2 + inner[end + 2..].find('"').ok_or(Quoting::Open)?;
-                }
-                cells.push(inner[..end].replace("\"\"", "\"").replace("\r\n", "\n").into());
-                rest = &inner[end + 1..];
-                rest = rest.strip_prefix('\r').unwrap_or(rest);
-            } else {
-                let (cell, after) =
-                    rest.split_at(rest.find([self.separator, '\n']).unwrap_or(rest.len()));
-                cells.push(cell.trim_end_matches('\r').into());
-                rest = after;
+            let opened_at = text.len() - rest.len();
+            let (cell, after) = match rest.strip_prefix(b"\"") {
+                Some(inner) => quoted_cell(inner).ok_or(BadQuoting::Open(opened_at))?,
+                None => plain_cell(rest, separator),
+            };
+            cells.push(cell);
+            if let Some(next) = after.strip_prefix(separator) {
+                rest = next.strip_prefix(b" ").filter(|_| self.skips_space).unwrap_or(next);
+                continue;
             }
-            match rest.chars().next() {
-                Some(next) if next == self.separator => {
-                    let after = &rest[next.len_utf8()..];
-                    rest = after.strip_prefix(' ').filter(|_| self.skips_space).unwrap_or(after);
-                }
-                None | Some('\n') => {
-                    let len = text.len() - rest.len().saturating_sub(1);
-                    return Ok(Record { cells, len, has_stray_quotes: false });
-                }
-                Some(_) => return Err(Quoting::Stray),
-            }
+            let len = text.len() - after.len() + line_end(after).ok_or(BadQuoting::Stray)?;
+            return match self.doubts_quotes && self.is_several_rows(&text[..len]) {
+                true => Err(BadQuoting::Stray),
+                false => Ok(Record { cells, len, has_stray_quotes: false }),
+            };
         }
     }
 
-    /// Calls `visit` with each record, its offset and its line.
+    fn is_several_rows(self, record: &[u8]) -> bool {
+        let record = String::from_utf8_lossy(record);
+        let is_row = |line: &str| line.split(self.separator).count() == self.width;
+        record.lines().nth(1).is_some() && record.lines().all(is_row)
+    }
+
+    /// Calls `visit` with each record, its offset and its line. Each byte is looked at a few times
+    /// at most, since the window doubles when a record does not fit.
     pub fn for_each(
         self,
         text: &Text,
         mut visit: impl FnMut(Record, u64, usize),
     ) -> io::Result<()> {
-        let (mut reader, mut pending) = (text.reader(text.start)?, String::new());
-        // One byte for each byte, so that offsets hold. A row that is not UTF-8 fails when read.
-        let mut read_line = |pending: &mut String| -> io::Result<bool> {
-            let mut bytes = Vec::new();
-            if reader.by_ref().take(MAX_ROW_BYTES + 1).read_until(b'\n', &mut bytes)? as u64
-                > MAX_ROW_BYTES
-            {
-                return Err(io::Error::other(format!(
-                    "a line is longer than {} MiB",
-                    MAX_ROW_BYTES >> 20
-                )));
+        let (mut offset, mut line, mut size) = (text.start, 1, WINDOW_BYTES);
+        let mut window = Vec::new();
+        while offset < text.end {
+            window.clear();
+            text.reader(offset)?.take(size as u64).read_to_end(&mut window)?;
+            let is_last = window.len() < size;
+            let mut rest = &window[..];
+            while !rest.is_empty() {
+                let is_too_long = rest.len() as u64 > MAX_ROW_BYTES;
+                let record = match self.whole_record(rest) {
+                    Some(record) => record,
+                    None if is_last => self.record(rest),
+                    None if is_too_long => self.past_the_limit(text, rest, offset, line)?,
+                    None => break,
+                };
+                let (taken, after) = rest.split_at(record.len);
+                visit(record, offset, line);
+                line +=
+                    memchr::memchr_iter(b'\n', taken).count() + usize::from(taken.ends_with(b"\r"));
+                (offset, rest) = (offset + taken.len() as u64, after);
             }
-            for chunk in bytes.utf8_chunks() {
-                pending.push_str(chunk.valid());
-                pending.extend(chunk.invalid().iter().map(|_| '?'));
+            if is_last {
+                break;
             }
-            Ok(!bytes.is_empty())
-        };
-        let (mut offset, mut line, mut done) = (text.start, 1, 0);
-        while done < pending.len() || read_line(&mut pending)? {
-            let mut looked_at = done;
-            while pending.len() - done < MAX_QUOTED_BYTES
-                && (!pending[looked_at..].contains('"') && looked_at > done
-                    || matches!(self.quoted(&pending[done..]), Err(Quoting::Open)))
-            {
-                looked_at = pending.len();
-                if !read_line(&mut pending)? {
-                    break;
-                }
-            }
-            let record = self.record(&pending[done..]);
-            let len = record.len;
-            visit(record, offset, line);
-            line += pending[done..done + len].matches('\n').count();
-            (offset, done) = (offset + len as u64, done + len);
-            if 2 * done >= pending.len() {
-                pending.drain(..std::mem::take(&mut done));
-            }
+            size = WINDOW_BYTES.max(2 * rest.len());
         }
         Ok(())
+    }
+
+    /// A record with no end in sight is one line if its quote is a stray one, and else too long.
+    fn past_the_limit<'a>(
+        self,
+        text: &Text,
+        rest: &'a [u8],
+        offset: u64,
+        line: usize,
+    ) -> io::Result<Record<'a>> {
+        let record = self.unquoted(rest);
+        if let Err(BadQuoting::Open(quote)) = self.quoted(rest)
+            && record.len < rest.len()
+            && !self.closes_well(text.reader(offset + quote as u64 + 1)?)?
+        {
+            return Ok(record);
+        }
+        let reason = format!("the row at line {line} is longer than {} MiB", MAX_ROW_BYTES >> 20);
+        Err(io::Error::new(io::ErrorKind::FileTooLarge, reason))
+    }
+
+    /// Whether the quoted cell that `reader` is in ends as one should.
+    fn closes_well(self, mut reader: impl BufRead) -> io::Result<bool> {
+        loop {
+            reader.skip_until(b'"')?;
+            match reader.fill_buf()? {
+                [] => return Ok(false),
+                [b'"', ..] => reader.consume(1),
+                next => {
+                    let separator = self.separator.to_string();
+                    return Ok(next.starts_with(separator.as_bytes()) || line_end(next).is_some());
+                }
+            }
+        }
+    }
+}
+
+/// The cell that starts after an opening quote, and what follows its closing one.
+fn quoted_cell(inner: &[u8]) -> Option<(Cow<'_, str>, &[u8])> {
+    let mut end = memchr(b'"', inner)?;
+    let first_quote = end;
+    while inner.get(end + 1) == Some(&b'"') {
+        end += 2 + memchr(b'"', &inner[end + 2..])?;
+    }
+    let cell = String::from_utf8_lossy(&inner[..end]);
+    let cell = if end == first_quote { cell } else { cell.replace("\"\"", "\"").into() };
+    Some((cell, &inner[end + 1..]))
+}
+
+fn plain_cell<'a>(text: &'a [u8], separator: &[u8]) -> (Cow<'a, str>, &'a [u8]) {
+    let ends_cell = |&at: &usize| text[at] != separator[0] || text[at..].starts_with(separator);
+    let end = memchr::memchr3_iter(separator[0], b'\n', b'\r', text).find(ends_cell);
+    let (cell, after) = text.split_at(end.unwrap_or(text.len()));
+    (String::from_utf8_lossy(cell), after)
+}
+
+/// The length of the line end that `text` starts with. The end of the text counts as one.
+fn line_end(text: &[u8]) -> Option<usize> {
+    match text {
+        [] => Some(0),
+        [b'\r', b'\n', ..] => Some(2),
+        [b'\r' | b'\n', ..] => Some(1),
+        _ => None,
     }
 }
 

@@ -4,13 +4,11 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use serde_json::{Value, json};
-
 use super::kind::{Format, Kind};
-use super::{Row, Table, bad_file, bad_row};
+use super::{Row, Table, Wanted, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::formats;
 use crate::formats::pickle::{self, Pickle};
+use crate::formats::{self, Datum};
 
 const CLASS: (&str, &str) = ("tasks.data_utils", "InputExample");
 
@@ -21,8 +19,7 @@ pub struct Examples {
 
 impl Examples {
     pub fn open(path: &Path) -> Result<Self> {
-        let pickle = Pickle::parse(&formats::read_bytes(path, pickle::MAX_MIB)?)
-            .map_err(|reason| bad_file(path, reason))?;
+        let pickle = Pickle::read(path, |reason| bad_file(path, reason))?;
         let items =
             pickle.root_items().ok_or_else(|| bad_file(path, "it does not hold a list"))?.to_vec();
         Ok(Self { pickle, items })
@@ -34,10 +31,10 @@ impl Table for Examples {
         self.items.len()
     }
 
-    fn row(&self, index: usize) -> Result<Row> {
+    fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
         let help = "pickle a list of InputExample or of dicts, holding plain values";
-        match self.pickle.to_json(self.items[index]).map_err(|reason| bad_row(reason, help))? {
-            Value::Object(row) => Ok(row),
+        match self.pickle.to_datum(self.items[index]).map_err(|reason| bad_row(reason, help))? {
+            Datum::Map(row) => Ok(*row),
             _ => Err(bad_row("it is neither an example nor a dict", help)),
         }
     }
@@ -67,7 +64,7 @@ pub fn save(rows: impl Iterator<Item = Result<Row>>, path: &Path) -> Result<()> 
             write(pickle::LIST_END)?;
         } else {
             for row in rows {
-                write(format!("{}\n", Value::from(row?)).as_bytes())?;
+                write(format!("{}\n", Datum::from(row?)).as_bytes())?;
             }
         }
         out.flush().map_err(failed)
@@ -75,24 +72,26 @@ pub fn save(rows: impl Iterator<Item = Result<Row>>, path: &Path) -> Result<()> 
 }
 
 /// The attributes of an `InputExample`. Columns that it has none for go into `meta`.
-fn example(row: Row) -> Result<Value> {
-    let refuse = |reason| {
+fn example(mut row: Row) -> Result<Datum> {
+    let refuse = |reason: &str| {
         let message = format!("a row {reason}, so it is no InputExample");
         Diagnostic::new(Code::BadArgument, message).help("save it as .jsonl")
     };
     if !row.contains_key("text_a") {
         return Err(refuse("has no `text_a`"));
     }
-    let mut example = json!({
-        "guid": null, "text_a": null, "text_b": null, "label": null,
-        "logits": null, "idx": -1, "num_choices": 1, "meta": {},
-    });
-    let (own, other): (Vec<_>, Vec<_>) =
-        row.into_iter().partition(|(name, _)| example.get(name).is_some());
-    for (name, value) in own.into_iter().filter(|(_, value)| !value.is_null()) {
-        example[name] = value;
+    let mut take = |name, default| {
+        (name, row.shift_remove(name).filter(|value| !value.is_null()).unwrap_or(default))
+    };
+    let attributes =
+        ["guid", "text_a", "text_b", "label", "logits"].map(|name| take(name, Datum::Null));
+    let numbers = [take("idx", Datum::Int(-1)), take("num_choices", Datum::Int(1))];
+    let (_, Datum::Map(mut meta)) = take("meta", Row::new().into()) else {
+        return Err(refuse("has a `meta` that is not an object"));
+    };
+    if let Some(name) = row.keys().find(|name| meta.contains_key(*name)) {
+        return Err(refuse(&format!("has `{name}` both as a column and in its `meta`")));
     }
-    let meta = example["meta"].as_object_mut();
-    meta.ok_or_else(|| refuse("has a `meta` that is not an object"))?.extend(other);
-    Ok(example)
+    meta.extend(row);
+    Ok(Datum::map(attributes.into_iter().chain(numbers).chain([("meta", Datum::Map(meta))])))
 }

@@ -2,43 +2,66 @@
 
 use std::io::{self, BufRead};
 
-use super::spans::{Index, Spans, Text};
-use super::{Row, Table, bad_file, bad_row};
-use crate::diagnostic::{Location, Result};
-use crate::formats;
-
-type Parse = fn(&str, &dyn Fn() -> Location) -> Result<Row>;
+use super::spans::{Index, Skipped, Spans, Text};
+use super::{Row, Table, Wanted, bad_file, bad_row};
+use crate::diagnostic::{Diagnostic, Location, Result};
+use crate::formats::Datum;
 
 pub struct Lines {
     spans: Spans,
-    parse: Parse,
+    is_json: bool,
+    blank: Skipped,
 }
 
 impl Lines {
-    pub fn open(text: Text, parse: Parse) -> Result<Self> {
-        let (index, end) = (index(&text).map_err(|error| bad_file(text.path(), error))?, text.end);
-        Ok(Self { spans: index.over(text, end), parse })
+    pub fn json(text: Text) -> Result<Self> {
+        Self::open(text, true)
+    }
+
+    pub fn plain(text: Text) -> Result<Self> {
+        Self::open(text, false)
+    }
+
+    fn open(text: Text, is_json: bool) -> Result<Self> {
+        let (index, blank) =
+            index(&text, line_ends(is_json)).map_err(|error| bad_file(text.path(), error))?;
+        let end = text.end;
+        Ok(Self { spans: index.over(text, end), is_json, blank })
     }
 }
 
-fn index(text: &Text) -> io::Result<Index> {
-    let (mut reader, mut index) = (text.reader(text.start)?, Index::default());
-    let (mut offset, mut line_start, mut line, mut is_indexed) = (text.start, text.start, 1, false);
+/// Python ends a line of text at a lone CR too. In JSON that is a space.
+fn line_ends(is_json: bool) -> [u8; 2] {
+    [b'\n', if is_json { b'\n' } else { b'\r' }]
+}
+
+fn index(text: &Text, [one, other]: [u8; 2]) -> io::Result<(Index, Skipped)> {
+    let (mut reader, mut index, mut blank) =
+        (text.reader(text.start)?, Index::default(), Skipped::default());
+    let (mut offset, mut line_start, mut line) = (text.start, text.start, 1);
+    let (mut is_indexed, mut follows_cr) = (false, false);
     loop {
         let (block, mut from) = (reader.fill_buf()?, 0);
-        for end in memchr::memchr_iter(b'\n', block).chain([block.len()]) {
+        for end in memchr::memchr2_iter(one, other, block).chain([block.len()]) {
             if !is_indexed && !block[from..end].trim_ascii_start().is_empty() {
                 index.push(line_start, line);
                 is_indexed = true;
             }
-            if end < block.len() {
-                (from, line, line_start, is_indexed) =
-                    (end + 1, line + 1, offset + end as u64 + 1, false);
+            let Some(&ending) = block.get(end) else { break };
+            let place = offset + end as u64;
+            let is_rest_of_crlf = follows_cr && ending == b'\n' && place == line_start;
+            if !is_rest_of_crlf {
+                if !is_indexed {
+                    blank.add(line);
+                }
+                line += 1;
             }
+            (from, line_start, is_indexed, follows_cr) =
+                (end + 1, place + 1, false, ending == b'\r');
         }
         let read = block.len();
         if read == 0 {
-            return Ok(index);
+            return Ok((index, blank));
         }
         offset += read as u64;
         reader.consume(read);
@@ -54,35 +77,52 @@ impl Table for Lines {
         Some(self.spans.line(index))
     }
 
-    fn row(&self, index: usize) -> Result<Row> {
-        (self.parse)(self.spans.read(index)?.lines().next().unwrap_or_default(), &|| {
-            self.spans.location(index)
-        })
+    fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
+        let text = self.spans.read(index)?;
+        let line = text.lines().next().unwrap_or_default();
+        if self.is_json {
+            return json_object(line, &|| self.spans.location(index));
+        }
+        let line = line.split('\r').next().unwrap_or_default();
+        Ok(Row::from([("text".to_owned(), line.into())]))
     }
-}
 
-pub fn plain_text(line: &str, _: &dyn Fn() -> Location) -> Result<Row> {
-    Ok(Row::from_iter([("text".to_owned(), line.into())]))
+    fn notes(&self) -> Vec<Diagnostic> {
+        let help = match self.is_json {
+            true => "`datasets` skips them too",
+            false => "`datasets` keeps them as rows, and so shuffles the others differently",
+        };
+        self.blank.note(self.spans.path(), "blank line", help).into_iter().collect()
+    }
 }
 
 /// `start` gives where `text` starts.
 pub fn json_object(text: &str, start: &dyn Fn() -> Location) -> Result<Row> {
-    serde_json::from_str(text).map_err(|error| {
-        let (below, start) = (error.line().saturating_sub(1), start());
-        let line = text.lines().nth(below).unwrap_or_default();
-        let column = line.floor_char_boundary(error.column().saturating_sub(1));
-        let help = match line {
-            _ if line.contains('\r') => "lines end in a bare CR; save the file with LF or CRLF",
-            _ if ["NaN", "Infinity"].iter().any(|word| line[column..].starts_with(word)) => {
-                "JSON has no NaN or Infinity, though Python writes them; use null"
-            }
-            _ if text.starts_with('[') => {
-                "each row must be an object; a file that is one array must be named .json"
-            }
-            _ => "each row must be one whole JSON object; mend this one or remove it",
-        };
-        let at = Location { line: start.line.map(|first| first + below), ..start };
-        bad_row(format!("it is not a JSON object: {}", formats::json_reason(&error)), help)
-            .at(&at.quoting(line, column..line.ceil_char_boundary(column + 1)))
-    })
+    let (reason, offset) = match text.parse() {
+        Ok(Datum::Map(row)) => return Ok(*row),
+        Ok(_) => ("it is another kind of value".to_owned(), 0),
+        Err(error) => (error.reason, text.floor_char_boundary(error.offset)),
+    };
+    let line_start = text[..offset].rfind('\n').map_or(0, |end| end + 1);
+    let (line, below) = (
+        text[line_start..].lines().next().unwrap_or_default(),
+        text[..offset].matches('\n').count(),
+    );
+    let column = line.floor_char_boundary((offset - line_start).min(line.len().saturating_sub(1)));
+    let help = match line {
+        _ if line.contains('\r') => "lines end in a bare CR; save the file with LF or CRLF",
+        _ if is_comment(&line[column..]) => "JSON has no comments; take this one out",
+        _ if text.starts_with('[') => {
+            "each row must be an object; a file that is one array must be named .json"
+        }
+        _ => "each row must be one whole JSON object; mend this one or remove it",
+    };
+    let start = start();
+    let at = Location { line: start.line.map(|first| first + below), ..start };
+    Err(bad_row(format!("it is not a JSON object: {reason}"), help)
+        .at(&at.quoting(line, column..line.ceil_char_boundary(column + 1))))
+}
+
+pub fn is_comment(text: &str) -> bool {
+    ["//", "/*", "#"].iter().any(|start| text.starts_with(start))
 }

@@ -4,9 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{MAX_ROW_BYTES, Row, Table, bad_file, bad_row, too_long};
+use super::{MAX_ROW_BYTES, Row, Table, Wanted, bad_file, bad_row, too_long};
 use crate::diagnostic::Result;
-use crate::formats::Opened;
+use crate::formats::{Datum, Opened};
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER: u64 = 34;
@@ -68,7 +68,7 @@ impl Table for Indexed {
         self.sequences as usize
     }
 
-    fn row(&self, index: usize) -> Result<Row> {
+    fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
         let (mut length, mut offset) = ([0; 4], [0; 8]);
         self.index.read_at(&mut length, HEADER + 4 * index as u64)?;
         self.index.read_at(&mut offset, HEADER + 4 * self.sequences + 8 * index as u64)?;
@@ -84,6 +84,10 @@ impl Table for Indexed {
             if bytes > MAX_ROW_BYTES { return Err(too_long()) } else { vec![0; bytes as usize] };
         self.tokens.read_at(&mut tokens, offset)?;
         let ids = tokens.chunks_exact(self.token_bytes).map(|token| integer(token, self.is_signed));
-        Ok(Row::from_iter([("text".to_owned(), ids.collect())]))
+        Ok(Row::from_iter([("text".to_owned(), ids.map(Datum::Int).collect())]))
+    }
+
+    fn largest_id(&self) -> Option<u64> {
+        Some(u64::MAX >> (64 - 8 * self.token_bytes + usize::from(self.is_signed)))
     }
 }

@@ -5,35 +5,62 @@ mod columnar;
 mod delimited;
 mod dialect;
 mod examples;
+mod folder;
 mod kind;
 mod lines;
 mod megatron;
+mod not_rows;
+mod separator;
+mod shards;
 mod spans;
+mod unpack;
+mod wanted;
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use examples::save;
+pub use shards::Shards;
+pub use wanted::Wanted;
 
 use self::kind::{Format, Kind};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
-use crate::formats::{Stamp, Touched};
+use crate::formats::Entries;
 
 const MAX_ROWS: usize = u32::MAX as usize;
 const MAX_ROW_BYTES: u64 = 16 << 20;
-/// Each shard keeps a file open.
-const MAX_SHARDS: usize = 16_384;
 const ACTIVE_SHARDS: usize = 4;
 
-pub type Row = serde_json::Map<String, serde_json::Value>;
+pub type Row = Entries;
+
+/// Decoded rows, which stay at hand for as long as this is kept.
+pub type Held = Arc<dyn Any + Send + Sync>;
 
 /// One file's rows. A fault is worded without the row's number, which only the dataset knows.
 trait Table: Send + Sync {
     fn len(&self) -> usize;
 
-    fn row(&self, index: usize) -> Result<Row>;
+    /// It may have more columns than are `wanted`.
+    fn row(&self, index: usize, wanted: &Wanted) -> Result<Row>;
+
+    /// Decodes `rows`, which are not none, in a format that cannot read one row alone.
+    fn hold(&self, _rows: Range<usize>, _wanted: &Wanted) -> Vec<Held> {
+        Vec::new()
+    }
+
+    /// Whether every row has the keys of all, with nulls for those that it lacks.
+    fn has_one_schema(&self) -> bool {
+        false
+    }
+
+    /// In a format that stores token ids in a type of its own.
+    fn largest_id(&self) -> Option<u64> {
+        None
+    }
 
     /// `None` in a format that has no lines.
     fn line(&self, _index: usize) -> Option<usize> {
@@ -60,13 +87,6 @@ pub struct ReadOptions {
     pub head_only: bool,
 }
 
-/// The files behind a path, folder or glob, as they are now.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Shards {
-    path: PathBuf,
-    stamps: Vec<Stamp>,
-}
-
 pub struct Dataset {
     shards: Shards,
     tables: Vec<(PathBuf, Box<dyn Table>)>,
@@ -76,48 +96,31 @@ pub struct Dataset {
     active: Mutex<VecDeque<usize>>,
 }
 
-impl Shards {
-    pub fn find(path: &Path, touched: &Touched) -> Result<Self> {
-        let mut stamps = Vec::new();
-        for file in kind::expand(path, touched)? {
-            stamps.push(touched.add(&file));
-            if Kind::of(&file).is_some_and(|kind| kind.format == Format::Megatron) {
-                stamps.push(touched.add(&megatron::tokens_path(&file)));
-            }
-        }
-        if stamps.len() > MAX_SHARDS {
-            let message =
-                format!("{} has more than {}", path.display(), words::count(MAX_SHARDS, "file"));
-            return Err(Diagnostic::new(Code::OverLimit, message).help("name fewer with a glob"));
-        }
-        Ok(Self { path: path.to_owned(), stamps })
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.stamps.iter().map(Stamp::size).sum()
-    }
-}
-
 impl Dataset {
     /// Whether the name says that this is data.
     pub fn is_named_like_one(path: &Path) -> bool {
         (path.extension().is_some() && Kind::of(path).is_some() && !path.ends_with("config.json"))
-            || kind::is_glob(path)
+            || shards::is_glob(path)
     }
 
     pub fn open(shards: &Shards, options: ReadOptions) -> Result<Self> {
+        Self::open_first(shards, options, usize::MAX)
+    }
+
+    /// Once it has `enough` rows, it unpacks no further shard.
+    pub fn open_first(shards: &Shards, options: ReadOptions, enough: usize) -> Result<Self> {
         let mut dataset = Self {
             shards: shards.clone(),
             tables: Vec::new(),
             starts: vec![0],
             active: Mutex::default(),
         };
-        let files = shards
-            .stamps
-            .iter()
-            .map(|stamp| &stamp.path)
-            .filter(|path| path.extension().is_none_or(|end| end != "bin"));
-        for path in files.take(if options.head_only { 1 } else { MAX_SHARDS }) {
+        for path in &shards.files {
+            let is_packed = Kind::of(path).is_some_and(|kind| kind.compression.is_some());
+            let may_stop = options.head_only || (is_packed && dataset.len() >= enough);
+            if may_stop && dataset.len() > 0 {
+                break;
+            }
             let table = open_table(path, options)?;
             let rows = dataset
                 .len()
@@ -144,6 +147,21 @@ impl Dataset {
         &self.shards
     }
 
+    /// How many shards [`Self::open_first`] has left unopened.
+    pub fn shards_unopened(&self) -> usize {
+        self.shards.files.len() - self.tables.len()
+    }
+
+    pub fn has_one_schema(&self) -> bool {
+        self.tables.first().is_some_and(|(_, table)| table.has_one_schema())
+    }
+
+    /// The shard whose type for token ids holds the fewest, and the largest id that it holds.
+    pub fn narrowest_ids(&self) -> Option<(&Path, u64)> {
+        let limits = self.tables.iter().filter_map(|(path, it)| Some((&**path, it.largest_id()?)));
+        limits.min_by_key(|(_, largest)| *largest)
+    }
+
     pub fn len(&self) -> usize {
         self.starts[self.tables.len()]
     }
@@ -156,7 +174,7 @@ impl Dataset {
 
     fn activate(&self, shard: usize) {
         let mut active = self.active.lock().unwrap_or_else(PoisonError::into_inner);
-        active.retain(|&own| own != shard);
+        active.retain(|&other| other != shard);
         active.push_front(shard);
         let idle = (active.len() > ACTIVE_SHARDS).then(|| active.pop_back()).flatten();
         drop(active);
@@ -168,23 +186,55 @@ impl Dataset {
         self.tables[shard].1.line(index)
     }
 
+    pub fn file_of(&self, row: usize) -> &Path {
+        &self.tables[self.find(row).0].0
+    }
+
     pub fn location(&self, row: usize) -> Location {
-        Location { line: self.line(row), ..Location::file(&self.tables[self.find(row).0].0) }
+        Location { line: self.line(row), ..Location::file(self.file_of(row)) }
     }
 
     pub fn row(&self, row: usize) -> Result<Row> {
+        self.columns(row, &Wanted::All)
+    }
+
+    /// A row with at least the columns that are `wanted`.
+    pub fn columns(&self, row: usize, wanted: &Wanted) -> Result<Row> {
         let (shard, index) = self.find(row);
         self.activate(shard);
         self.tables[shard]
             .1
-            .row(index)
+            .row(index, wanted)
             .map_err(|error| error.context(format_args!("row {row}")).at(&self.location(row)))
     }
 
+    /// Decodes `rows` once and in order, so that many threads can then read them in any order.
+    pub fn hold(&self, rows: Range<usize>, wanted: &Wanted) -> Vec<Held> {
+        let shards = self.find(rows.start).0..=self.find(rows.end.saturating_sub(1)).0;
+        let of_shard = |shard: usize| {
+            let (first, end) = (self.starts[shard], self.starts[shard + 1]);
+            let within = rows.start.max(first) - first..rows.end.min(end) - first;
+            if within.is_empty() { Vec::new() } else { self.tables[shard].1.hold(within, wanted) }
+        };
+        shards.flat_map(of_shard).collect()
+    }
+
+    /// A note that several shards have is given for the first. Every error is given.
     pub fn notes(&self) -> impl Iterator<Item = Diagnostic> {
-        self.tables.iter().flat_map(|(path, table)| {
-            table.notes().into_iter().map(|note| note.at(&Location::file(path)))
-        })
+        let mut noted = indexmap::IndexMap::<Code, (Vec<Diagnostic>, usize)>::new();
+        let mut errors = Vec::new();
+        for (path, table) in &self.tables {
+            let notes = table.notes().into_iter().map(|note| note.at(&Location::file(path)));
+            let (failed, notes): (Vec<_>, Vec<_>) = notes.partition(Diagnostic::is_error);
+            errors.extend(failed);
+            for alike in notes.chunk_by(|one, other| one.code == other.code) {
+                noted.entry(alike[0].code).or_insert_with(|| (alike.to_vec(), 0)).1 += 1;
+            }
+        }
+        let notes = noted.into_values().flat_map(|(first, files)| {
+            first.into_iter().map(move |note| note.times(files, "such file"))
+        });
+        self.shards.notes.clone().into_iter().chain(errors).chain(notes)
     }
 }
 
@@ -202,17 +252,17 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
         Format::Json => match text()? {
             text if text.starts_with_array() => Box::new(array::JsonArray::open(text)?),
             text => {
-                array::refuse_one_object(&text)?;
-                Box::new(lines::Lines::open(text, lines::json_object)?)
+                not_rows::refuse(&text)?;
+                Box::new(lines::Lines::json(text)?)
             }
         },
-        Format::JsonLines => Box::new(lines::Lines::open(text()?, lines::json_object)?),
-        Format::Text => Box::new(lines::Lines::open(text()?, lines::plain_text)?),
+        Format::JsonLines => Box::new(lines::Lines::json(text()?)?),
+        Format::Text => Box::new(lines::Lines::plain(text()?)?),
         Format::Csv | Format::Tsv => {
             Box::new(delimited::Delimited::open(text()?, kind.format == Format::Tsv, options)?)
         }
-        Format::Parquet => Box::new(columnar::open_parquet(path)?),
-        Format::Arrow => Box::new(columnar::open_arrow(path, options.head_only)?),
+        Format::Parquet => Box::new(columnar::Columnar::parquet(path)?),
+        Format::Arrow => Box::new(columnar::Columnar::arrow(path, options.head_only)?),
         Format::Megatron => Box::new(megatron::Indexed::open(path)?),
         Format::Pickle => Box::new(examples::Examples::open(path)?),
     })

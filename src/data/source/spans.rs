@@ -1,6 +1,4 @@
 //! A text file, and an index of where its rows start.
-//!
-//! Rows are read with `pread`, not mapped: a mapped file that is truncated kills the process.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
@@ -8,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::kind::Compression;
+use super::unpack::unpack;
 use super::{MAX_ROW_BYTES, bad_file, bad_row, too_long};
-use crate::diagnostic::{Code, Diagnostic, Location, Result};
+use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 use crate::formats::Opened;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
@@ -20,7 +19,6 @@ const FREE_BYTES: u64 = 64 << 20;
 
 pub struct Text {
     original: Opened,
-    /// A compressed file's content, in a temporary file that has no name.
     unpacked: Option<File>,
     /// The part to index: without a byte order mark, and perhaps only the head.
     pub start: u64,
@@ -30,15 +28,15 @@ pub struct Text {
 
 impl Text {
     pub fn open(path: &Path, compression: Option<Compression>, head_only: bool) -> Result<Self> {
-        let original = Opened::new(path)?;
+        let original = Opened::growing(path)?;
         let limit =
             if head_only { HEAD_BYTES } else { (original.size() * MAX_EXPANSION).max(FREE_BYTES) };
-        let unpacked = compression
-            .map(|how| unpack(original.file(), how, limit + 1))
-            .transpose()
-            .map_err(|error| bad_file(path, error))?;
-        let mut text = Self { original, unpacked, start: 0, end: 0, is_cut_short: false };
-        text.end = text.file().metadata().map_err(|error| bad_file(path, error))?.len();
+        let unpacked = compression.map(|how| unpack(&original, how, limit + 1)).transpose()?;
+        let end = match &unpacked {
+            Some(file) => file.metadata().map_err(|error| bad_file(path, error))?.len(),
+            None => original.size(),
+        };
+        let mut text = Self { original, unpacked, start: 0, end, is_cut_short: false };
         if head_only {
             (text.is_cut_short, text.end) = (text.end > limit, text.end.min(limit));
         } else if compression.is_some() && text.end > limit {
@@ -64,6 +62,15 @@ impl Text {
         self.file().read_exact_at(&mut head, self.start).map_or(Vec::new(), |()| head)
     }
 
+    /// Whether it ends within a line that is still being written.
+    fn is_unfinished(&self) -> bool {
+        let mut last = [0];
+        self.unpacked.is_none()
+            && self.original.has_grown()
+            && self.file().read_exact_at(&mut last, self.end.saturating_sub(1)).is_ok()
+            && last != *b"\n"
+    }
+
     pub fn starts_with_array(&self) -> bool {
         self.head().trim_ascii_start().starts_with(b"[")
     }
@@ -75,14 +82,26 @@ impl Text {
     }
 }
 
-fn unpack(file: &File, compression: Compression, limit: u64) -> io::Result<File> {
-    let decoder: Box<dyn Read> = match compression {
-        Compression::Gzip => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        Compression::Zstd => Box::new(zstd::Decoder::new(file)?),
-    };
-    let mut unpacked = tempfile::tempfile()?;
-    io::copy(&mut BufReader::with_capacity(256 << 10, decoder.take(limit)), &mut unpacked)?;
-    Ok(unpacked)
+/// Lines or records that are no rows.
+#[derive(Default)]
+pub struct Skipped {
+    count: usize,
+    first_line: usize,
+}
+
+impl Skipped {
+    pub fn add(&mut self, line: usize) {
+        if self.count == 0 {
+            self.first_line = line;
+        }
+        self.count += 1;
+    }
+
+    pub fn note(&self, path: &Path, noun: &str, help: &str) -> Option<Diagnostic> {
+        let message = format!("{} skipped", words::count(self.count, noun));
+        let note = Diagnostic::new(Code::BlankRows, message).help(help);
+        (self.count > 0).then(|| note.at(&Location::line(path, self.first_line)))
+    }
 }
 
 #[derive(Default)]
@@ -104,8 +123,8 @@ impl Index {
 
     /// `end` is where the last row ends.
     pub fn over(mut self, text: Text, end: u64) -> Spans {
-        // Of a head, the last row may be cut, so it only marks where the one before it ends.
-        if !text.is_cut_short || self.offsets.is_empty() {
+        // A last row that may be cut only marks where the one before it ends.
+        if !(text.is_cut_short || text.is_unfinished()) || self.offsets.is_empty() {
             self.offsets.push(end);
         }
         self.offsets.shrink_to_fit();
@@ -130,6 +149,10 @@ impl Spans {
             .copied()
             .unwrap_or((0, 1));
         line + row - first
+    }
+
+    pub fn path(&self) -> &Path {
+        self.text.path()
     }
 
     pub fn location(&self, row: usize) -> Location {

@@ -16,7 +16,7 @@ impl Pickle {
 
 impl<'a> Item<'a> {
     fn object(self) -> &'a Object {
-        &self.pickle.objects[self.id.0]
+        self.pickle.object(self.id)
     }
 
     fn at(self, id: Id) -> Self {
@@ -29,7 +29,7 @@ impl<'a> Item<'a> {
 
     /// The name of a class or a constant, without its module.
     pub fn global(self) -> Option<&'a str> {
-        if let Object::Global { name, .. } = self.object() { Some(name) } else { None }
+        if let Object::Global(path) = self.object() { Some(&path.1) } else { None }
     }
 
     pub fn size(self) -> Option<usize> {

@@ -1,12 +1,12 @@
 //! Writes a list of instances, in protocol 2.
 
-use serde_json::Value;
+use crate::formats::Datum;
 
 pub const LIST_START: &[u8] = b"\x80\x02]";
 pub const LIST_END: &[u8] = b".";
 
 /// Appends an instance of a class, given by module and name, with these attributes.
-pub fn list_item((module, name): (&str, &str), attributes: &Value) -> Vec<u8> {
+pub fn list_item((module, name): (&str, &str), attributes: &Datum) -> Vec<u8> {
     let mut out = format!("c{module}\n{name}\n)").into_bytes();
     out.push(0x81); // NEWOBJ
     write(attributes, &mut out);
@@ -14,25 +14,28 @@ pub fn list_item((module, name): (&str, &str), attributes: &Value) -> Vec<u8> {
     out
 }
 
-fn write(value: &Value, out: &mut Vec<u8>) {
+fn write(value: &Datum, out: &mut Vec<u8>) {
     match value {
-        Value::Null => out.push(b'N'),
-        Value::Bool(flag) => out.push(if *flag { 0x88 } else { 0x89 }),
-        Value::Number(number) => match number.as_i128() {
-            Some(n) => out.extend([0x8a, 9].iter().chain(&n.to_le_bytes()[..9])),
-            None => {
-                out.extend(b"G".iter().chain(&number.as_f64().unwrap_or_default().to_be_bytes()))
-            }
+        Datum::Null => out.push(b'N'),
+        Datum::Bool(flag) => out.push(if *flag { 0x88 } else { 0x89 }),
+        Datum::Int(number) => out.extend([0x8a, 8].iter().chain(&number.to_le_bytes())),
+        Datum::WideInt(digits) => match digits.parse::<i128>() {
+            Ok(number) => out.extend([0x8a, 16].iter().chain(&number.to_le_bytes())),
+            Err(_) => out.extend(format!("L{digits}L\n").bytes()),
         },
-        Value::String(text) => write_text(text, out),
-        Value::Array(items) => {
+        Datum::Float(number) => out.extend(b"G".iter().chain(&number.to_be_bytes())),
+        Datum::Bytes(bytes) => {
+            out.extend(b"B".iter().chain(&(bytes.len() as u32).to_le_bytes()).chain(bytes))
+        }
+        Datum::Text(text) => write_text(text, out),
+        Datum::List(items) => {
             out.extend(b"](");
             items.iter().for_each(|item| write(item, out));
             out.push(b'e');
         }
-        Value::Object(entries) => {
+        Datum::Map(entries) => {
             out.extend(b"}(");
-            for (key, item) in entries {
+            for (key, item) in &**entries {
                 write_text(key, out);
                 write(item, out);
             }

@@ -2,6 +2,7 @@
 
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::graph::text::is_word_character;
 use crate::graph::{Arg, Args, Fact, Node, Spelling};
 
 const MAX_NESTING: usize = 16;
@@ -87,8 +88,7 @@ impl<'a> Parser<'a> {
     /// A name or a number.
     fn word(&mut self, what: &str) -> Result<&'a str> {
         let text = self.rest.trim_start();
-        let end =
-            text.find(|c: char| !c.is_alphanumeric() && !"_.+-".contains(c)).unwrap_or(text.len());
+        let end = text.find(|c| !is_word_character(c)).unwrap_or(text.len());
         if end == 0 {
             return Err(self.expected(what));
         }

@@ -1,13 +1,14 @@
 //! `torch.distributed.checkpoint` folders. Their pickles are read as data.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::io::Cursor;
 use std::path::Path;
 
 use super::{Checkpoint, Chunk, Source, StoredTensor, View, bad_weights};
 use crate::device::DType;
 use crate::diagnostic::Result;
-use crate::formats::pickle::{self, Item, Pickle};
-use crate::formats::{self, Archive};
+use crate::formats::Archive;
+use crate::formats::pickle::{Item, Pickle};
 
 pub const METADATA: &str = ".metadata";
 
@@ -18,7 +19,7 @@ impl Checkpoint {
         let broken = |reason: String| {
             bad_weights(path, format!("this is no checkpoint's metadata: {reason}"))
         };
-        let pickle = Pickle::parse(&formats::read_bytes(path, pickle::MAX_MIB)?).map_err(broken)?;
+        let pickle = Pickle::read(path, broken)?;
         let table = |name| {
             pickle
                 .root()
@@ -52,17 +53,11 @@ impl Checkpoint {
                 .map_err(|reason| bad_weights(path, format!("{name}: {reason}")))?;
             self.tensors.insert(name.to_owned(), tensor);
         }
-        let mut files: Vec<_> = self
-            .tensors
-            .values()
-            .flat_map(|own| &own.chunks)
-            .map(|chunk| chunk.file.clone())
-            .collect();
         // Saved as safetensors, each file describes itself, and the places in the metadata mean nothing.
-        if files.first().is_some_and(|file| Self::default().add_safetensors(file).is_ok()) {
-            files.sort();
-            files.dedup();
-            self.tensors.clear();
+        let first = self.tensors.values().next().map(StoredTensor::file);
+        if first.is_some_and(|file| Self::default().add_safetensors(file).is_ok()) {
+            let chunks = self.tensors.drain(..).flat_map(|(_, tensor)| tensor.chunks);
+            let files: BTreeSet<_> = chunks.map(|chunk| chunk.file).collect();
             files.iter().try_for_each(|file| self.add_safetensors(file))?;
         }
         Ok(())
@@ -129,7 +124,7 @@ pub(super) fn saved_tensor<'a>(
     bytes: &'a [u8],
     shape: &[usize],
 ) -> std::result::Result<(&'a [u8], View), String> {
-    let mut archive = Archive::new(bytes)?;
+    let mut archive = Archive::new(Cursor::new(bytes), bytes.len())?;
     let pickle = Pickle::parse(&archive.read("data.pkl")?)?;
     // _rebuild_tensor_v2((_, _, key, ...), start, shape, strides, ...)
     let describe = || {

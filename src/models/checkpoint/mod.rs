@@ -5,6 +5,7 @@ mod distributed;
 mod safetensors;
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use self::distributed::METADATA;
 pub use self::safetensors::{INDEX, SINGLE, files_in_index};
 use crate::device::{DType, failed};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
-use crate::formats::{self, Mapped, Stamp, Touched};
+use crate::formats::{self, Opened, Stamp, Touched};
 
 /// A view may repeat its storage, but not into more than this.
 const MAX_REPEATED: usize = 64 << 20;
@@ -46,7 +47,7 @@ pub struct Chunk {
 
 #[derive(Clone, Debug)]
 enum Source {
-    Storage(Arc<Mapped>, Range<usize>, View),
+    Storage(Arc<Opened>, Range<usize>, View),
     /// These bytes of the file are what `torch.save` writes.
     Saved(Range<usize>),
 }
@@ -78,7 +79,7 @@ impl Checkpoint {
                 && Self::files(path, &Touched::default()).is_ok())
     }
 
-    /// The files that describe the checkpoint at `path`.
+    /// The files of the checkpoint at `path`. While these are equal, so is the checkpoint.
     pub fn files(path: &Path, touched: &Touched) -> Result<Vec<Stamp>> {
         let named = [METADATA, INDEX, SINGLE]
             .into_iter()
@@ -102,20 +103,24 @@ impl Checkpoint {
                 .iter()
                 .map(|name| touched.add(&main.path.with_file_name(name)))
                 .collect()),
+            false if main.path.ends_with(METADATA) => {
+                let shards = touched.add_listing(&main.path.with_file_name("*.distcp"));
+                Ok([main].into_iter().chain(shards.iter().map(|file| touched.add(file))).collect())
+            }
             false => Ok(vec![main]),
         }
     }
 
     pub fn open(files: &[Stamp]) -> Result<Self> {
-        let mut own = Self::default();
-        for Stamp { path, .. } in files {
-            if path.ends_with(METADATA) {
-                own.add_distributed(path)
-            } else {
-                own.add_safetensors(path)
-            }?;
-        }
-        Ok(own)
+        let mut checkpoint = Self::default();
+        match files.first() {
+            // The metadata names the other files.
+            Some(first) if first.path.ends_with(METADATA) => {
+                checkpoint.add_distributed(&first.path)
+            }
+            _ => files.iter().try_for_each(|file| checkpoint.add_safetensors(&file.path)),
+        }?;
+        Ok(checkpoint)
     }
 }
 
@@ -124,7 +129,7 @@ impl StoredTensor {
     pub fn in_storage(
         dtype: std::result::Result<DType, String>,
         shape: Vec<usize>,
-        file: &Arc<Mapped>,
+        file: &Arc<Opened>,
         bytes: Range<usize>,
         view: View,
     ) -> Self {
@@ -169,9 +174,14 @@ impl StoredTensor {
                 words::dims(&outside.offset)
             ));
         }
-        filled.sort_by_key(|chunk| &chunk.offset);
+        // Only chunks that meet on one dim are compared, so take the dim that parts the most.
+        let starts =
+            |dim: &usize| filled.iter().map(|it| it.offset[*dim]).collect::<HashSet<_>>().len();
+        let swept = (0..self.shape.len()).rev().max_by_key(starts);
+        filled.sort_by_key(|chunk| (swept.map(|dim| chunk.offset[dim]), &chunk.offset));
         for (index, one) in filled.iter().enumerate() {
-            let is_near = |other: &&&Chunk| self.shape.is_empty() || other.offset[0] < one.reach(0);
+            let is_near =
+                |other: &&&Chunk| swept.is_none_or(|dim| other.offset[dim] < one.reach(dim));
             let mut near = filled[index + 1..].iter().take_while(is_near);
             if let Some(other) = near.find(|other| one.overlaps(other)) {
                 let (one, other) = (words::dims(&one.offset), words::dims(&other.offset));
@@ -246,14 +256,16 @@ impl Chunk {
     fn with_bytes<T>(&self, name: &str, size: usize, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let broken =
             |reason: &str| bad_weights(&self.file, format!("{name} cannot be read: {reason}"));
-        let mapped;
+        let bytes;
         let (storage, view) = match &self.source {
             _ if elements(&self.shape) == 0 => return Ok(take(&[])),
-            Source::Storage(file, bytes, view) => (file.bytes(bytes.clone())?, view.clone()),
-            Source::Saved(bytes) => {
-                mapped = Mapped::new(&self.file)?;
-                distributed::saved_tensor(mapped.bytes(bytes.clone())?, &self.shape)
-                    .map_err(|reason| broken(&reason))?
+            Source::Storage(file, place, view) => {
+                bytes = file.bytes(place.clone())?;
+                (&bytes[..], view.clone())
+            }
+            Source::Saved(place) => {
+                bytes = Opened::new(&self.file)?.bytes(place.clone())?;
+                distributed::saved_tensor(&bytes, &self.shape).map_err(|reason| broken(&reason))?
             }
         };
         Ok(take(

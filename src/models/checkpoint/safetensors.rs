@@ -4,19 +4,23 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use safetensors::SafeTensors;
+use safetensors::tensor::Metadata;
 
 use super::{Checkpoint, StoredTensor, View, bad_weights};
 use crate::device::DType;
 use crate::diagnostic::{Code, Result};
-use crate::formats::{self, Mapped};
+use crate::formats::{self, Opened};
 
 pub const SINGLE: &str = "model.safetensors";
 pub const INDEX: &str = "model.safetensors.index.json";
+/// A quantized mixture of experts has 400,000 tensors.
+const MAX_INDEX_MIB: u64 = 256;
+/// The format's own limit.
+const MAX_HEADER_BYTES: usize = 100_000_000;
 
 /// The files, beside the index, that hold a tensor which is `wanted`.
 pub fn files_in_index(index: &Path, wanted: impl Fn(&str) -> bool) -> Result<BTreeSet<String>> {
-    let json = formats::read_json(index, Code::BadWeights)?;
+    let json = formats::read_large_json(index, MAX_INDEX_MIB, Code::BadWeights)?;
     let map = json.get("weight_map").and_then(|map| map.as_object());
     let entries =
         map.ok_or_else(|| bad_weights(index, "the index has no `weight_map`".to_owned()))?.iter();
@@ -32,14 +36,32 @@ pub fn files_in_index(index: &Path, wanted: impl Fn(&str) -> bool) -> Result<BTr
     entries.filter(|(name, _)| wanted(name)).map(file).collect()
 }
 
+/// Where the values start, and their description.
+fn header(file: &Opened) -> Result<(usize, Metadata)> {
+    let broken = |reason: &dyn std::fmt::Display| {
+        bad_weights(file.path(), format!("this is no whole safetensors file: {reason}"))
+            .help("it may be cut short, or be a Git LFS pointer; download it again")
+    };
+    let (mut length, size) = ([0; size_of::<u64>()], file.size() as usize);
+    if size >= length.len() {
+        file.read_at(&mut length, 0)?;
+    }
+    let start = (u64::from_le_bytes(length) as usize).saturating_add(length.len());
+    if start > size.min(MAX_HEADER_BYTES) {
+        return Err(broken(&"it has no header"));
+    }
+    let metadata: Metadata = serde_json::from_slice(&file.bytes(length.len()..start)?)
+        .map_err(|error| broken(&error))?;
+    match size - start == metadata.data_len() {
+        true => Ok((start, metadata)),
+        false => Err(broken(&"its size is not what its header gives")),
+    }
+}
+
 impl Checkpoint {
     pub fn add_safetensors(&mut self, path: &Path) -> Result<()> {
-        let file = Arc::new(Mapped::new(path)?);
-        let (header, metadata) = SafeTensors::read_metadata(file.all()?).map_err(|error| {
-            bad_weights(path, format!("this is no whole safetensors file: {error}"))
-                .help("it may be cut short, or be a Git LFS pointer; download it again")
-        })?;
-        let start = size_of::<u64>() + header;
+        let file = Arc::new(Opened::new(path)?);
+        let (start, metadata) = header(&file)?;
         let sharding = metadata.metadata().as_ref().and_then(|own| own.get("DCP_SHARDING_INFO"));
         let sharding: serde_json::Value =
             sharding.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();

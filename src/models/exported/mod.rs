@@ -7,6 +7,7 @@ mod schema;
 mod symbols;
 
 use std::collections::HashMap;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use self::symbols::Symbols;
 use super::Feed;
 use super::checkpoint::{Checkpoint, StoredTensor, View};
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
-use crate::formats::{Archive, Mapped};
+use crate::formats::{Archive, Opened};
 use crate::graph::Graph;
 
 pub const ENDING: &str = "pt2";
@@ -35,16 +36,17 @@ fn bad_export(message: impl Into<String>) -> Diagnostic {
 
 impl Exported {
     pub fn load(path: &Path) -> Result<Self> {
-        let file = Arc::new(Mapped::new(path)?);
+        let file = Arc::new(Opened::new(path)?);
         Self::read(&file).map_err(|error| error.at(&Location::file(path)))
     }
 
-    fn read(file: &Arc<Mapped>) -> Result<Self> {
+    fn read(file: &Arc<Opened>) -> Result<Self> {
         let foreign = |reason: String| {
             bad_export(format!("this is no file from torch.export.save: {reason}"))
                 .help("export it again, with PyTorch 2.8 or newer")
         };
-        let mut archive = Archive::new(file.all()?).map_err(foreign)?;
+        let mut archive =
+            Archive::new(BufReader::new(file.file()), file.size() as usize).map_err(foreign)?;
         let text = archive.read("models/model.json").map_err(foreign)?;
         // A newer schema may not parse at all, so its version is read on its own.
         let program = serde_json::from_slice::<Program>(&text);

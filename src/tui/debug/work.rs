@@ -193,7 +193,7 @@ impl Kept {
             outline: self.outline.clone(),
             watches: query.watches.iter().flat_map(watch).collect(),
             detail: match (query.view, spot) {
-                (View::Loss, _) => look.loss(query.slot, snapshot)?,
+                (View::Loss, _) => look.loss(query.cursor.rank, query.slot, snapshot)?,
                 (_, Some(spot)) => look.detail(spot, &operands, query)?,
                 (_, None) => Vec::new(),
             },
@@ -272,7 +272,7 @@ impl Look<'_> {
         Ok(lines)
     }
 
-    fn loss(&self, slot: usize, snapshot: &Snapshot) -> Result<Vec<Line>> {
+    fn loss(&self, rank: usize, slot: usize, snapshot: &Snapshot) -> Result<Vec<Line>> {
         let reason = match self.run.losses() {
             _ if self.position < self.run.pass.plan.flow.steps.len() => {
                 "The loss comes at the end: c runs to it."
@@ -284,7 +284,7 @@ impl Look<'_> {
                     format!("Loss {}, in the unsharded run", words::number(losses.mean())),
                     STRONG,
                 );
-                let row = slot.min(losses.rows.len().saturating_sub(1));
+                let row = self.run.row_in_slot(&losses, rank, slot);
                 return Ok([title]
                     .into_iter()
                     .chain(values::token_losses(&losses, row, snapshot.tokenizer(), self.width))

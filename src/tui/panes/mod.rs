@@ -18,6 +18,7 @@ use super::draw::bands;
 use super::keys::Action;
 use super::search::Pick;
 use crate::diagnostic::{Location, Subject, words};
+use crate::formats::Datum;
 use crate::plan::Mark;
 use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
 use crate::view::tensor;
@@ -109,7 +110,7 @@ impl Pane {
     /// The selection, in the form that is most use elsewhere.
     pub fn selected_text(self, app: &App) -> Option<String> {
         let text = match self {
-            Self::Data => serde_json::to_string(app.rows.as_ref()?.row.as_ref()?).ok()?,
+            Self::Data => Datum::from(app.rows.as_ref()?.row.clone()?).to_string(),
             Self::Batch => words::list(&app.batch()?.rows),
             Self::Layout => layout::selected_name(app)?,
             Self::Graph => graph::selected(app).map(|(plan, spot)| plan.mark(spot).name)?,

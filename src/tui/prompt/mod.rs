@@ -4,8 +4,8 @@ mod command;
 mod complete;
 
 use crossterm::event::{Event, KeyCode, KeyEvent};
-use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
+use tui_input::{Input, InputRequest};
 
 pub use command::run;
 pub use complete::Candidate;
@@ -68,6 +68,17 @@ impl Prompt {
                 }
             }
         }
+        app.overlay = Overlay::Prompt(self);
+    }
+
+    /// A pasted line end submits nothing.
+    pub fn paste(mut self, app: &mut App, text: &str) {
+        let text = text.trim_end_matches(['\r', '\n']);
+        let room = MAX_BYTES.saturating_sub(self.input.value().len());
+        for c in text[..text.floor_char_boundary(room)].chars() {
+            self.input.handle(InputRequest::InsertChar(if c.is_control() { ' ' } else { c }));
+        }
+        self.offer(app);
         app.overlay = Overlay::Prompt(self);
     }
 

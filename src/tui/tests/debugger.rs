@@ -43,8 +43,8 @@ fn watches_follow_steps_and_reloads_and_a_shard_can_be_sliced_and_saved() {
     app.press("4/0.mlp.mul\n\x1bwR")
         .shows("it has not been run yet")
         .press("c")
-        .shows("mlp.mul  [4,");
-    app.edit("run.toml", "batch_size = 4", "batch_size = 3").shows("mlp.mul  [3,");
+        .shows("mlp.mul  [8,");
+    app.edit("run.toml", "batch_size = 4", "batch_size = 3").shows("mlp.mul  [6,");
     app.press("/0.mlp.mul\n\x1bv}")
         .shows("What rank 1 holds")
         .shows(",88]")

@@ -58,7 +58,7 @@ fn random_save(app: &Harness, [config, data]: &[String; 2], truth: &mut Truth, r
         .replace("batch_size = 4", &format!("batch_size = {}", truth.batch_size));
     let broken = [
         text.replace("[loader]", "[loader"),
-        text.replace("seed = 0", "seed = 'x'"),
+        text.replace("max_length = 48", "max_length = 'x'"),
         text[..text.find("\"tp\"").unwrap()].to_owned(),
     ];
     app.save("run.toml", if truth.is_broken { &broken[random.usize(..3)] } else { &text });

@@ -9,7 +9,7 @@ fn a_what_if_changes_the_answers_and_not_the_file() {
     app.press(":loader.batch_size = 8\n").shows("step 0 of 0-2").shows("what-if  loader");
     app.press(":set loader.batch_size=12\n:mesh.shape=[2,1,2]\n").shows("step 0 of 0-3");
     assert_eq!((app.read("run.toml"), app.runtime.app.what_ifs.len()), (before, 2));
-    app.edit("run.toml", "seed = 0", "seed = 1").shows("step 0 of 0-3");
+    app.edit("run.toml", "max_length = 48", "max_length = 40").shows("step 0 of 0-3");
     app.press(":unset mesh.shape\n").shows("step 0 of 0-1");
     app.press(":unset\n").shows("step 0 of 0-5").hides(":unset");
 }

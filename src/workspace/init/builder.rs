@@ -1,8 +1,7 @@
 //! Which builder suits a file, going by its first rows.
 
-use serde_json::Value;
-
 use crate::data::Row;
+use crate::formats::Datum;
 
 #[derive(Debug, PartialEq)]
 pub struct Choice {
@@ -13,12 +12,12 @@ pub struct Choice {
 }
 
 /// Sets of columns that a builder reads under their own names, and what they must hold.
-type Form = (&'static str, &'static [&'static str], fn(&Value) -> bool);
+type Form = (&'static str, &'static [&'static str], fn(&Datum) -> bool);
 const FORMS: [Form; 7] = [
     ("chat", &["messages"], is_conversation),
     ("chat", &["conversations"], is_conversation),
     ("chat", &["prompt", "completion"], is_conversation),
-    ("chat", &["instruction", "output"], Value::is_string),
+    ("chat", &["instruction", "output"], Datum::is_text),
     ("text", &["prompt", "completion"], is_text),
     ("text", &["text"], is_text),
     ("glm", &["text_a"], is_text),
@@ -32,18 +31,18 @@ const PAIRS: [[&str; 2]; 4] = [
     ["input", "output"],
 ];
 
-fn is_conversation(value: &Value) -> bool {
-    value[0]["role"].is_string() || value[0]["from"].is_string()
+fn is_conversation(value: &Datum) -> bool {
+    value.items().first().is_some_and(|first| first["role"].is_text() || first["from"].is_text())
 }
 
-fn is_text(value: &Value) -> bool {
-    value.is_string() || value[0].is_u64()
+fn is_text(value: &Datum) -> bool {
+    value.is_text() || value.items().first().and_then(Datum::as_i64).is_some()
 }
 
 /// `None` if no column holds text, messages or numbers.
 pub fn choose(rows: &[Row]) -> Option<Choice> {
     let cells = || rows.iter().flatten();
-    let column = |name: Option<&str>, holds: fn(&Value) -> bool| {
+    let column = |name: Option<&str>, holds: fn(&Datum) -> bool| {
         let is_named = |own: &str| name.is_none_or(|name| own.eq_ignore_ascii_case(name));
         cells().find(|(own, value)| is_named(own) && holds(value)).map(|(own, _)| own.clone())
     };
@@ -53,7 +52,7 @@ pub fn choose(rows: &[Row]) -> Option<Choice> {
         Some(Choice { builder, columns: Vec::new(), reason })
     });
     let pair = PAIRS.iter().find_map(|names| {
-        let [prompt, completion] = names.map(|name| column(Some(name), Value::is_string));
+        let [prompt, completion] = names.map(|name| column(Some(name), Datum::is_text));
         let (prompt, completion) = (prompt?, completion?);
         let reason = format!("`{prompt}` and `{completion}` are a prompt and its completion");
         Some(Choice {
@@ -69,14 +68,16 @@ pub fn choose(rows: &[Row]) -> Option<Choice> {
     };
     let numbers =
         |reason: &str| Choice { builder: "tensors", columns: Vec::new(), reason: reason.into() };
-    let is_labelled = column(Some("labels"), Value::is_array).is_some();
-    let token_ids = column(Some("input_ids"), is_text).map(|ids| match is_labelled {
-        true => numbers("the rows have their own `input_ids` and `labels`"),
-        false => mapped("text", "text", ids, "holds token ids"),
+    // A label that is no list is a class.
+    let has_class =
+        ["label", "labels"].iter().any(|name| column(Some(name), Datum::is_number).is_some());
+    let token_ids = column(Some("input_ids"), is_text).map(|_| match has_class {
+        true => numbers("the rows have `input_ids` and a class"),
+        false => Choice { builder: "tokens", ..numbers("the rows have `input_ids`") },
     });
     let longest = cells().filter_map(|(name, value)| Some((value.as_str()?, name)));
     let longest = longest.max_by_key(|(text, _)| text.len());
-    let has_numbers = column(None, |value| value.is_number() || value.is_array()).is_some();
+    let has_numbers = column(None, |value| value.is_number() || value.is_list()).is_some();
     // Beside numbers, a lone word is an id or a class, or a number in a CSV file.
     let prose = longest.filter(|(text, _)| !has_numbers || text.contains(' ') || text.len() > 64);
     by_form

@@ -4,8 +4,6 @@ mod collate;
 mod layout;
 mod pattern;
 
-use serde_json::Value;
-
 pub use collate::collate;
 
 use self::layout::{Laid, Specials};
@@ -15,6 +13,7 @@ use crate::config::Section;
 use crate::data::Instance;
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::formats::Datum;
 
 pub const INPUTS: &[&str] =
     &["text_a", "text_b", "answer", "label", "uid", "segment_id", "prompt_pos"];
@@ -122,8 +121,10 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
         false => vec![options.input(inputs, "answer", recipe)?],
     };
     let text_b = options.input(inputs, "text_b", recipe)?;
-    let mut built =
-        Built { uid: inputs.get("uid").or(inputs.get("guid")).cloned(), ..Built::default() };
+    let mut built = Built {
+        uid: inputs.get("uid").or(inputs.get("guid")).map(Datum::to_json),
+        ..Built::default()
+    };
     let class = label(inputs, options, &mut built.findings)?;
 
     let shown = usize::try_from(if has_choices { class } else { 0 })
@@ -212,8 +213,8 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
 fn label(inputs: &Inputs, options: &Options, findings: &mut Vec<Diagnostic>) -> Result<i64> {
     let written = inputs.require("label")?;
     let whole = match written {
-        Value::Bool(flag) => Some((*flag).into()),
-        Value::String(text) => text.trim().trim_end_matches(".0").parse().ok(),
+        Datum::Bool(flag) => Some((*flag).into()),
+        Datum::Text(text) => text.trim().trim_end_matches(".0").parse().ok(),
         _ => written.as_i64().or(written.as_f64().map(|x| x as i64)),
     };
     let named = |name: &str| options.choices.position(name);

@@ -1,10 +1,9 @@
 //! Cloze patterns and verbalizers: text with `{column}` and `{mask}` in it.
 
-use serde_json::Value as Json;
-
 use crate::config::{FromValue, Kind, Value};
 use crate::data::builders::{Inputs, bad_row};
 use crate::diagnostic::{Result, words};
+use crate::formats::Datum;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
@@ -96,7 +95,7 @@ impl FromValue for Choices {
     }
 }
 
-pub fn text_of(value: &Json) -> String {
+pub fn text_of(value: &Datum) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -175,14 +174,13 @@ impl Choices {
         for (_, Pattern(parts)) in &self.0 {
             match &parts[..] {
                 [Part::Literal(before), Part::Column(name), Part::Literal(after)]
-                    if inputs.get(name).is_some_and(Json::is_array) =>
+                    if inputs.get(name).is_some_and(Datum::is_list) =>
                 {
                     texts.extend(
                         inputs
                             .require(name)?
-                            .as_array()
-                            .into_iter()
-                            .flatten()
+                            .items()
+                            .iter()
                             .map(|item| format!("{before}{}{after}", text_of(item))),
                     );
                 }

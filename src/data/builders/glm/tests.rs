@@ -1,9 +1,10 @@
 //! Checks against GLM's own answers.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::data::Field;
+use crate::data::builders::inputs::Source;
 use crate::device::{Device, Pad, Side};
 use crate::testing::{cases, typed};
 
@@ -27,6 +28,8 @@ fn recipe(case: &Value, max_length: usize) -> Recipe {
         packing: None,
         vocab_size: None,
         token_field: String::new(),
+        stops: Vec::new(),
+        folder: Default::default(),
     }
 }
 
@@ -97,7 +100,13 @@ fn the_three_builders_give_glms_lists_and_fail_where_it_does() {
             "answer": args["answer_ids"],
             "label": 0,
         });
-        let inputs = Inputs { row: row.as_object().unwrap(), columns: &[] };
+        let row = Datum::from(&row);
+        let source = crate::data::builders::Source {
+            file: "".as_ref(),
+            has_one_schema: false,
+            compares_ids: false,
+        };
+        let inputs = Inputs::new(row.as_map().unwrap(), &[], source);
         let built =
             build(&inputs, &options(form, args), &recipe(&case, typed(&args["max_seq_length"])));
         assert_eq!(built.is_err(), case.get("error").is_some(), "{case}");
@@ -199,15 +208,13 @@ fn a_label_is_what_pythons_int_makes_of_it() {
     for case in
         cases("data/glm_collate.jsonl", |case| case["name"].as_str().unwrap().starts_with("label"))
     {
-        let own = |sample: &Value| {
-            label(
-                &Inputs { row: sample["build_sample"].as_object().unwrap(), columns: &[] },
-                &Options::default(),
-                &mut Vec::new(),
-            )
+        let label_of = |sample: &Value| {
+            let row = crate::testing::row(&sample["build_sample"]);
+            let source = Source { file: "".as_ref(), has_one_schema: false, compares_ids: false };
+            label(&Inputs::new(&row, &[], source), &Options::default(), &mut Vec::new())
         };
         let labels: Result<Vec<_>> =
-            case["args"]["batch"].as_array().unwrap().iter().map(own).collect();
+            case["args"]["batch"].as_array().unwrap().iter().map(label_of).collect();
         assert_eq!(
             labels.ok(),
             case.get("result").map(|result| flat(&result["label"]["data"])),

@@ -66,13 +66,16 @@ fn tree(app: &App) -> Option<Tree<'_>> {
         is_open: &is_open,
     };
     let entries = outline.entries(plan, filter);
+    if entries.is_empty() {
+        return None;
+    }
     // If the selected expr is out of view, the nearest one before it stands in.
     let wanted = plan.spot(&selection.expr).unwrap_or(ExprId(0).into());
     let exact = entries.iter().position(|entry| entry.spot() == wanted);
     let end = graph.body(wanted.expr).end;
     let nearest = || entries.iter().rposition(|entry| entry.step.is_none() && entry.expr.0 < end);
     let selected = exact.or_else(nearest).unwrap_or(0);
-    (!entries.is_empty()).then_some(Tree { plan, outline, entries, selected })
+    Some(Tree { plan, outline, entries, selected })
 }
 
 pub fn selected(app: &App) -> Option<(Arc<Plan>, Spot)> {

@@ -1,8 +1,7 @@
-//! A pickled object as JSON. An instance is its attributes, and a numpy array is nested lists.
-
-use serde_json::Value;
+//! A pickled object as a datum. An instance is its attributes, and a numpy array is nested lists.
 
 use super::{Id, Object, Pickle};
+use crate::formats::{Datum, Entries};
 
 const MAX_DEPTH: usize = 64;
 /// Shared objects let a tiny pickle stand for a vast value. A value costs 8, and text its length.
@@ -16,14 +15,14 @@ struct Converter<'a> {
 }
 
 impl Pickle {
-    pub fn to_json(&self, id: Id) -> Outcome<Value> {
+    pub fn to_datum(&self, id: Id) -> Outcome<Datum> {
         Converter { pickle: self, budget: BUDGET }.value(id, 0)
     }
 
     /// Protocol 2 has no bytes, and writes them as a call that encodes text as Latin-1.
     fn bytes(&self, id: Id) -> Option<Vec<u8>> {
-        match &self.objects[id.0] {
-            Object::Bytes(bytes) => Some(bytes.clone()),
+        match self.object(id) {
+            Object::Bytes(bytes) => Some(bytes.to_vec()),
             Object::Call { arguments, .. } => match self.items(*arguments)?.first() {
                 Some(&text) => self.text(text)?.chars().map(|c| u8::try_from(c).ok()).collect(),
                 None => Some(Vec::new()),
@@ -33,20 +32,20 @@ impl Pickle {
     }
 
     /// The elements of a numpy array or scalar.
-    fn numbers(&self, dtype: Id, bytes: Id) -> Option<Vec<Value>> {
-        let Object::Call { arguments, state, .. } = &self.objects[dtype.0] else { return None };
+    fn numbers(&self, dtype: Id, bytes: Id) -> Option<Vec<Datum>> {
+        let Object::Call { arguments, state, .. } = self.object(dtype) else { return None };
         let (kind, size) = self.text(*self.items(*arguments)?.first()?)?.split_at_checked(1)?;
         let size = size.parse().ok().filter(|size| [1, 2, 4, 8].contains(size))?;
         self.text(*self.items((*state)?)?.get(1)?).filter(|&order| order != ">")?;
         let element = |bytes: &[u8]| {
             let bits = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
             Some(match (kind, size) {
-                ("b", 1) => Value::from(bits != 0),
-                ("u", _) => bits.into(),
-                ("i", _) => ((bits << (64 - 8 * size)) as i64 >> (64 - 8 * size)).into(),
-                ("f", 2) => f64::from(half::f16::from_bits(bits as u16)).into(),
-                ("f", 4) => f64::from(f32::from_bits(bits as u32)).into(),
-                ("f", 8) => f64::from_bits(bits).into(),
+                ("b", 1) => Datum::Bool(bits != 0),
+                ("u", _) => i128::from(bits).into(),
+                ("i", _) => Datum::Int((bits << (64 - 8 * size)) as i64 >> (64 - 8 * size)),
+                ("f", 2) => Datum::Float(half::f16::from_bits(bits as u16).into()),
+                ("f", 4) => Datum::Float(f32::from_bits(bits as u32).into()),
+                ("f", 8) => Datum::Float(f64::from_bits(bits)),
                 _ => return None,
             })
         };
@@ -67,37 +66,37 @@ impl Converter<'_> {
         Ok(())
     }
 
-    fn value(&mut self, id: Id, depth: usize) -> Outcome<Value> {
+    fn value(&mut self, id: Id, depth: usize) -> Outcome<Datum> {
         let depth = (depth < MAX_DEPTH)
             .then_some(depth + 1)
             .ok_or(format!("it is nested more than {MAX_DEPTH} deep, or holds itself"))?;
         let pickle = self.pickle;
         self.spend(8 + pickle.text(id).map_or(0, str::len))?;
-        Ok(match &pickle.objects[id.0] {
-            Object::None => Value::Null,
-            Object::Bool(flag) => (*flag).into(),
-            Object::Int(n) => serde_json::Number::from_i128(*n)
-                .map_or_else(|| n.to_string().into(), Value::Number),
-            Object::Float(x) => (*x).into(),
-            Object::Text(text) => text.as_str().into(),
-            Object::Bytes(bytes) => {
-                self.spend(bytes.len()).map(|()| String::from_utf8_lossy(bytes))?.into()
-            }
+        Ok(match pickle.object(id) {
+            Object::None => Datum::Null,
+            Object::Bool(flag) => Datum::Bool(*flag),
+            Object::Int(n) => Datum::Int(*n),
+            Object::WideInt(n) => (**n).into(),
+            Object::Float(x) => Datum::Float(*x),
+            Object::Text(text) => text[..].into(),
+            Object::Bytes(bytes) => self.spend(bytes.len()).map(|()| bytes[..].into())?,
             Object::List(items) => {
                 items.iter().map(|&item| self.value(item, depth)).collect::<Outcome<_>>()?
             }
             Object::Dict(entries) => self.object(entries, depth)?,
-            Object::Global { module, name } => {
+            Object::Global(path) => {
+                let (module, name) = &**path;
                 return Err(format!("it refers to `{module}.{name}`, which is code and not data"));
             }
             Object::Call { callee, arguments, state, entries } => {
-                let Object::Global { module, name } = &pickle.objects[callee.0] else {
+                let Object::Global(path) = pickle.object(*callee) else {
                     return Err("it holds a call".to_owned());
                 };
+                let (module, name) = &**path;
                 let arguments = pickle.items(*arguments).unwrap_or_default();
                 let parts = state.and_then(|state| pickle.items(state)).unwrap_or_default();
                 let is_c_order = |order: Id| {
-                    matches!(pickle.objects[order.0], Object::Bool(false))
+                    matches!(pickle.object(order), Object::Bool(false))
                         || pickle.text(order) == Some("C")
                 };
                 match (module.starts_with("numpy"), name.as_str(), arguments, parts) {
@@ -108,9 +107,12 @@ impl Converter<'_> {
                     {
                         self.array(Some(shape), dtype, bytes)?
                     }
-                    (_, "OrderedDict" | "defaultdict", ..) => self.object(entries, depth)?,
+                    (_, "OrderedDict" | "defaultdict", ..) => match entries {
+                        Some(entries) => self.value(*entries, depth)?,
+                        None => Entries::new().into(),
+                    },
                     (_, "set" | "frozenset", &[items], _) => self.value(items, depth)?,
-                    _ => match state.map(|state| &pickle.objects[state.0]) {
+                    _ => match state.map(|state| pickle.object(state)) {
                         Some(Object::Dict(attributes)) => self.object(attributes, depth)?,
                         _ => {
                             return Err(format!(
@@ -123,7 +125,7 @@ impl Converter<'_> {
         })
     }
 
-    fn object(&mut self, entries: &[Id], depth: usize) -> Outcome<Value> {
+    fn object(&mut self, entries: &[Id], depth: usize) -> Outcome<Datum> {
         let entry = |pair: &[Id]| {
             let key = self.value(pair[0], depth)?;
             Ok((
@@ -131,23 +133,23 @@ impl Converter<'_> {
                 self.value(pair[1], depth)?,
             ))
         };
-        entries.chunks_exact(2).map(entry).collect()
+        entries.chunks_exact(2).map(entry).collect::<Outcome<Entries>>().map(Datum::from)
     }
 
-    fn array(&mut self, shape: Option<Id>, dtype: Id, bytes: Id) -> Outcome<Value> {
+    fn array(&mut self, shape: Option<Id>, dtype: Id, bytes: Id) -> Outcome<Datum> {
         let odd =
             || "it holds a numpy array that is not of plain numbers, or is too large".to_owned();
         let mut values = self.pickle.numbers(dtype, bytes).ok_or_else(odd)?;
         let sizes = shape.and_then(|shape| self.pickle.items(shape)).unwrap_or_default();
         if sizes.len() > MAX_DEPTH || values.is_empty() {
-            return if values.is_empty() { Ok(Value::Array(values)) } else { Err(odd()) };
+            return if values.is_empty() { Ok(Datum::List(values)) } else { Err(odd()) };
         }
         for size in sizes.iter().rev() {
             self.spend(8 * values.len())?;
-            let Object::Int(size @ 1..=0xffff_ffff) = self.pickle.objects[size.0] else {
+            let Object::Int(size @ 1..=0xffff_ffff) = *self.pickle.object(*size) else {
                 return Err(odd());
             };
-            values = values.chunks(size as usize).map(Value::from).collect();
+            values = values.chunks(size as usize).map(|part| Datum::List(part.to_vec())).collect();
         }
         values.pop().filter(|_| values.is_empty()).ok_or_else(odd)
     }

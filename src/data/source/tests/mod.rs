@@ -3,7 +3,11 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::formats::{Datum, Touched};
 use crate::testing::{fixture, folder};
+
+mod folders;
+mod values;
 
 const WHOLE: ReadOptions =
     ReadOptions { no_header: false, separator: None, all_text: false, head_only: false };
@@ -23,12 +27,14 @@ fn with_file(
     (folder, data)
 }
 
+fn as_json(row: Row) -> Value {
+    Datum::from(row).to_json()
+}
+
 /// Each row, or the line of its fault.
 fn rows(data: &Dataset) -> Value {
     (0..data.len())
-        .map(|row| {
-            data.row(row).map_or_else(|fault| json!(fault.location.unwrap().line), Value::from)
-        })
+        .map(|row| data.row(row).map_or_else(|fault| json!(fault.location.unwrap().line), as_json))
         .collect()
 }
 
@@ -38,6 +44,12 @@ fn read(name: &str, bytes: impl AsRef<[u8]>) -> Value {
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn bzip2(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
@@ -71,11 +83,12 @@ fn one_table_reads_alike_however_it_was_saved() {
     for (name, bytes) in [
         ("t.JSONL.GZ", gzip(lines.as_bytes())),
         ("t.jsonl.zst", zstd::encode_all(lines.as_bytes(), 0).unwrap()),
+        ("t.jsonl.bz2", bzip2(lines.as_bytes())),
         ("t.json", lines.clone().into()),
         ("t.json", format!("\u{feff} {want:#}\n").into()),
         ("t.json", want.to_string().into()),
         ("t.csv", "text,n,zip\n\"a, \"\"b\"\";\nc\",1,007\né,,12".into()),
-        ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\r\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
+        ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
         ("t.csv", "sep=|\ntext|n|zip\n\"a, \"\"b\"\";\nc\"|1|\"007\"\né||12\n\n".into()),
         ("t.tsv", "text, n, zip, \n\"a, \"\"b\"\";\nc\", 1, \"007\", \né, , 12, ".into()),
         ("t.tsv.gz", gzip("text\tn\tzip\n\"a, \"\"b\"\";\nc\"\t1\t007\né\t\t12\n".as_bytes())),
@@ -129,6 +142,8 @@ fn a_valid_table_is_not_taken_for_an_odd_one() {
     for (text, want) in [
         ("n,text\n1,\"Hi\nyou, there\"", json!([{"n": 1, "text": "Hi\nyou, there"}])),
         ("text,\nfoo,\nbar,", json!([{"text": "foo"}, {"text": "bar"}])),
+        ("n,text\r\n1,\"a\r\nb\"\r\n", json!([{"n": 1, "text": "a\r\nb"}])),
+        ("n,text\r1,a\r2,b\r", json!([{"n": 1, "text": "a"}, {"n": 2, "text": "b"}])),
         ("a,a,a_1\n1,2,3", json!([{"a": 1, "a_1": 2, "a_1_2": 3}])),
         ("x,y,z\n-.5,+1,nan", json!([{"x": -0.5, "y": 1, "z": "nan"}])),
     ] {
@@ -176,7 +191,7 @@ fn what_arrow_and_parquet_hold_is_read_in_any_order() {
         let data = open(&fixture("files").join(name), WHOLE).unwrap();
         assert_eq!(data.len(), 1300);
         for row in [1299, 600, 1100, 1099].into_iter().chain(0..1300) {
-            assert_eq!(Value::from(data.row(row).unwrap()), want(row), "{name}");
+            assert_eq!(as_json(data.row(row).unwrap()), want(row), "{name}");
         }
     }
 }
@@ -221,7 +236,7 @@ fn pickled_examples_are_pythons_and_survive_saving() {
 
 #[test]
 fn columns_are_not_lost_for_want_of_a_meta_to_put_them_in() {
-    let row = crate::testing::typed(&json!({"text_a": "a", "meta": "b", "other": 1}));
+    let row = crate::testing::row(&json!({"text_a": "a", "meta": "b", "other": 1}));
     let folder = folder(&[]);
     let refused = save([Ok(row)].into_iter(), &folder.path().join("t.pkl")).unwrap_err();
     assert!(refused.message.contains("`meta`") && !folder.path().join("t.pkl").exists());
@@ -266,43 +281,6 @@ fn megatrons_pair_is_found_by_either_file_or_their_prefix() {
 }
 
 #[test]
-fn shards_are_numbered_on_in_name_order() {
-    let folder = folder(&[
-        ("b.jsonl", "\n{\"x\": 1}\n{"),
-        ("a.jsonl", "{\"x\": 0}"),
-        ("ab.jsonl", ""),
-        ("README.md", ""),
-        ("state.json", ""),
-        ("cache-1.arrow", ""),
-    ]);
-    for path in [folder.path().to_owned(), folder.path().join("*.jsonl")] {
-        let data = open(&path, WHOLE).unwrap();
-        assert_eq!(
-            (rows(&data), data.location(1).short()),
-            (json!([{"x": 0}, {"x": 1}, 3]), "b.jsonl:2".to_owned())
-        );
-    }
-    std::fs::write(folder.path().join("c.csv"), "x\n1").unwrap();
-    assert!(open(folder.path(), WHOLE).unwrap_err().message.contains("mixes formats"));
-}
-
-#[test]
-fn a_folder_is_listed_whatever_it_and_its_other_files_are_called() {
-    use std::os::unix::ffi::OsStrExt;
-
-    let folder = folder(&[
-        (".run[1]/a.jsonl", "{\"x\": 0}"),
-        (".run[1]/._a.jsonl", "?"),
-        (".run[1]/.cache/a.jsonl", "?"),
-    ]);
-    let run = folder.path().join(".run[1]");
-    std::fs::write(run.join(std::ffi::OsStr::from_bytes(b"caf\xe9.md")), "").unwrap();
-    for name in ["", "*.jsonl", "**/*.jsonl"] {
-        assert_eq!(rows(&open(&run.join(name), WHOLE).unwrap()), json!([{"x": 0}]), "{name}");
-    }
-}
-
-#[test]
 fn a_head_holds_only_whole_rows() {
     let data = with_file(
         "t.jsonl",
@@ -336,12 +314,12 @@ fn a_file_that_unpacks_without_end_is_refused() {
 #[test]
 fn a_file_cut_short_says_so_and_a_damaged_one_never_panics() {
     let mut random = fastrand::Rng::with_seed(5);
-    let own = |name: &'static str| (name, std::fs::read(fixture("files").join(name)).unwrap());
+    let stored = |name: &'static str| (name, std::fs::read(fixture("files").join(name)).unwrap());
     let array = ("t.json", b"[{\"a\": \"\\\"]\"},\n{\"a\": [2]}]".to_vec());
     for (name, bytes) in [
-        own("examples.p2.pkl"),
-        own("examples_numpy.p5.pkl"),
-        own("rows.parquet"),
+        stored("examples.p2.pkl"),
+        stored("examples_numpy.p5.pkl"),
+        stored("rows.parquet"),
         array,
         ("t.jsonl.gz", gzip(b"{}\n{}")),
     ] {

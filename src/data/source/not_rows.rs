@@ -1,0 +1,44 @@
+//! `.json` files that are no list of rows. Each is named for what it is.
+
+use super::bad_file;
+use super::lines::is_comment;
+use super::spans::Text;
+use crate::diagnostic::{Code, Diagnostic, Location, Result};
+
+/// What a file is, by keys that all stand near its start, and what to do instead.
+const KNOWN: [(&[&str], &str, &str); 4] = [
+    (&["shards", "raw_data"], "the index of a MosaicML dataset", "convert it to Parquet"),
+    (&["zero_optimization"], "a DeepSpeed config", DESCRIBE_THE_JOB),
+    (&["train_micro_batch_size_per_gpu"], "a DeepSpeed config", DESCRIBE_THE_JOB),
+    (&["train_batch_size", "fp16"], "a DeepSpeed config", DESCRIBE_THE_JOB),
+];
+const DESCRIBE_THE_JOB: &str = "describe the job in a .toml config; `shardscope init` starts one";
+
+/// For a file that does not start with an array, and would else be read as JSON Lines.
+pub fn refuse(text: &Text) -> Result<()> {
+    let head = text.head();
+    let head = String::from_utf8_lossy(&head);
+    let mut lines = head.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
+    let Some((first, number)) = lines.next() else { return Ok(()) };
+    let spans_lines = first == "{" || (first.starts_with('{') && first.ends_with(['[', '{', ',']));
+    let is_one_object = spans_lines || lines.clone().next().is_none();
+    let has_key = |key: &&str| head.contains(&format!("\"{key}\""));
+    if let Some((_, what, help)) =
+        KNOWN.iter().find(|(keys, ..)| is_one_object && keys.iter().all(has_key))
+    {
+        let message = format!("{} is {what}, and holds no rows", text.path().display());
+        return Err(Diagnostic::new(Code::Unsupported, message).help(*help));
+    }
+    let fault = |reason, help| {
+        let at = Location::line(text.path(), number);
+        Err(Diagnostic { location: None, ..bad_file(text.path(), reason) }.at(&at).help(help))
+    };
+    if is_comment(first) && lines.any(|(line, _)| line.starts_with('[')) {
+        fault("it starts with a comment, which JSON does not allow", "take the comment out")
+    } else if spans_lines {
+        let help = "if the rows lie under a key, take them out: jq .KEY";
+        fault("it is one JSON object, not an array of rows", help)
+    } else {
+        Ok(())
+    }
+}
