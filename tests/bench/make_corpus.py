@@ -4,7 +4,7 @@
     make_corpus.py OUT.jsonl [--mb 200] [--seed 0]
 
 Each row is {"id": int, "text": str, "label": 0|1|2}. Words follow a Zipf law over a
-hand-written list plus derived and invented forms. Row lengths are log-normal
+fixed list plus derived and invented forms. Row lengths are log-normal
 (about 500 bytes on average), so 200 MB gives about 400,000 rows.
 """
 
