@@ -16,6 +16,8 @@ enum Fault {
     OtherBytes,
     /// It answers 404 without saying that the file is what is missing.
     UnexplainedAbsence,
+    /// The same, but it has a list of its files.
+    AbsenceOnlyListed,
     RedirectsTo(u16),
 }
 
@@ -40,11 +42,15 @@ fn serve(fault: Fault) -> (String, Receiver<String>) {
 }
 
 fn answer(method: &str, url: &str, has_token: bool, fault: Fault) -> Vec<u8> {
-    let file = std::fs::read(Path::new(DEMO_MODEL).join(url.rsplit('/').next().unwrap()));
+    let mut file = std::fs::read(Path::new(DEMO_MODEL).join(url.rsplit('/').next().unwrap()));
+    if fault == Fault::AbsenceOnlyListed && url.starts_with("/api/") {
+        let card = serde_json::json!({"sha": COMMIT, "siblings": [{"rfilename": "config.json"}]});
+        file = Ok(card.to_string().into());
+    }
     let status = match (fault, &file) {
         _ if !has_token => "401 ".to_owned(),
         (Fault::RedirectsTo(port), _) => format!("302 \r\nlocation: http://127.0.0.1:{port}{url}"),
-        (Fault::UnexplainedAbsence, Err(_)) => "404 ".to_owned(),
+        (Fault::UnexplainedAbsence | Fault::AbsenceOnlyListed, Err(_)) => "404 ".to_owned(),
         (_, Err(_)) => "404 \r\nx-error-code: EntryNotFound".to_owned(),
         (_, Ok(_)) => "200 ".to_owned(),
     };
@@ -125,7 +131,9 @@ fn a_download_with_another_hash_stays_out_of_the_cache() {
 
 #[test]
 fn a_file_is_cached_as_absent_only_if_the_hub_says_that_it_is() {
-    for (fault, is_marked) in [(Fault::None, true), (Fault::UnexplainedAbsence, false)] {
+    for (fault, is_marked) in
+        [(Fault::None, true), (Fault::AbsenceOnlyListed, true), (Fault::UnexplainedAbsence, false)]
+    {
         let ((endpoint, _), project) = (serve(fault), project());
         assert_eq!(online(&project, &endpoint, "batch run.toml", "secret").status, 0);
         assert_eq!(cached_files(&project, ".no_exist/*/*") > 0, is_marked);

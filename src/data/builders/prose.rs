@@ -8,6 +8,7 @@ use crate::diagnostic::{Code, Diagnostic};
 
 /// A stretch of this many tokens that has come before is a repeat.
 const REPEAT_TOKENS: usize = 12;
+const BITS_PER_TOKEN: usize = 64 / REPEAT_TOKENS;
 const FEWEST_JUDGED: usize = 48;
 /// Tables and code repeat less than this.
 const REPEATED_PERCENT: usize = 70;
@@ -25,6 +26,9 @@ pub fn faults(text: &str) -> Vec<Diagnostic> {
 }
 
 pub fn control_characters(text: &str) -> Option<Diagnostic> {
+    // Few texts have such a byte, and a pass that never stops early is vectorized.
+    let may_start_one = |byte| matches!(byte, 0..=8 | 0x0b | 0x0c | 0x0e..=0x1f | 0x7f | 0xc2);
+    text.bytes().fold(false, |found, byte| found | may_start_one(byte)).then_some(())?;
     let found = text.chars().find(|c| c.is_control() && !"\n\r\t".contains(*c))?;
     let help = format!("the first is U+{:04X}; some tokenizers drop these silently", found as u32);
     Some(Diagnostic::new(Code::ControlCharacters, "its text has control characters").help(help))
@@ -50,12 +54,13 @@ pub fn repeated_text(ids: &[u32]) -> Option<Diagnostic> {
     if ids.len() < FEWEST_JUDGED {
         return None;
     }
-    let hash = |stretch: &[u32]| {
-        stretch
-            .iter()
-            .fold(0u64, |hash, &id| (hash ^ u64::from(id)).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    // Each hash follows from the one before it, since the oldest token is shifted out of it.
+    let roll = |hash: &mut u64, &id: &u32| {
+        let mixed = u64::from(id).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        *hash = (*hash << BITS_PER_TOKEN).wrapping_add(mixed);
+        Some(*hash & ((1 << (BITS_PER_TOKEN * REPEAT_TOKENS)) - 1))
     };
-    let mut hashes: Vec<_> = ids.windows(REPEAT_TOKENS).map(hash).collect();
+    let mut hashes: Vec<_> = ids.iter().scan(0, roll).skip(REPEAT_TOKENS - 1).collect();
     let judged = hashes.len();
     hashes.sort_unstable();
     hashes.dedup();

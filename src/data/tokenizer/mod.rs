@@ -2,9 +2,11 @@
 
 mod class;
 mod config;
+mod encoder;
 mod files;
 mod pipeline;
 mod settings;
+mod words;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,9 +17,11 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use tokenizers::{Offsets, PostProcessorWrapper};
 
 pub use config::TokenizerConfig;
+pub use encoder::Encoded;
 pub use files::TokenizerFiles;
 
 use self::class::Class;
+use self::encoder::Encoder;
 use self::pipeline::{Pipeline, TokenizerFile};
 use self::settings::Settings;
 use super::template::{ChatTemplates, TemplateSource};
@@ -40,24 +44,17 @@ const ROLES: [(&str, &[&str]); 8] = [
 ];
 
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
+    encoder: Encoder,
     files: TokenizerFiles,
     special: BTreeMap<&'static str, u32>,
     /// Finds the texts that become special tokens.
     special_texts: Option<AhoCorasick>,
-    /// The steps in `tokenizer.json`, if they are not those of `inner`.
+    /// The steps in `tokenizer.json`, if they are not those of `encoder`.
     written_steps: Option<Pipeline>,
-    as_written: OnceLock<Option<tokenizers::Tokenizer>>,
+    as_written: OnceLock<Option<Encoder>>,
     pub templates: ChatTemplates,
     pub padding_side: Side,
     pub truncation_side: Side,
-}
-
-/// A text's tokens, with those that the tokenizer adds around it.
-pub struct Encoded {
-    pub ids: Vec<u32>,
-    /// Which of `ids` come from the text.
-    pub body: Range<usize>,
 }
 
 impl Tokenizer {
@@ -125,40 +122,37 @@ impl Tokenizer {
             padding_side: settings.side("padding_side"),
             truncation_side: settings.side("truncation_side"),
             files: files.clone(),
-            inner,
+            encoder: Encoder::new(inner, &steps),
         })
     }
 
     pub fn encode(&self, text: &str) -> Result<Encoded> {
-        let encoding = guard::catch(|| self.inner.encode_fast(text, true)).map_err(failed)?;
-        let added = encoding.get_special_tokens_mask();
-        let start = added.iter().take_while(|&&added| added == 1).count();
-        let end =
-            added.len() - added[start..].iter().rev().take_while(|&&added| added == 1).count();
-        Ok(Encoded { ids: encoding.get_ids().to_vec(), body: start..end })
+        self.encoder.encode(text)
     }
 
     /// With no tokens added around it, and with each token's bytes in the text.
     pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<Offsets>)> {
-        let encoding = guard::catch(|| self.inner.encode(text, false)).map_err(failed)?;
-        Ok((encoding.get_ids().to_vec(), encoding.get_offsets().to_vec()))
+        self.encoder.encode_with_offsets(text)
     }
 
     /// The first of the `ids` of `text` at which `tokenizer.json` alone gives another.
     pub fn departs_from_file(&self, text: &str, ids: &[u32], adds_tokens: bool) -> Option<usize> {
         let steps = self.written_steps.as_ref()?;
-        let assemble = || guard::catch(|| steps.assemble(self.inner.get_model().clone())).ok();
-        let as_written = self.as_written.get_or_init(assemble).as_ref()?;
-        let encoding = guard::catch(|| as_written.encode_fast(text, adds_tokens)).ok()?;
-        let written = encoding.get_ids();
+        let assemble = || {
+            let library = guard::catch(|| steps.assemble(self.encoder.library.get_model().clone()));
+            Some(Encoder::new(library.ok()?, steps))
+        };
+        let Encoded { ids: all, body } =
+            self.as_written.get_or_init(assemble).as_ref()?.encode(text).ok()?;
+        let written = if adds_tokens { &all } else { &all[body] };
         (written != ids).then(|| ids.iter().zip(written).take_while(|(a, b)| a == b).count())
     }
 
     /// What each token adds to the decoded text. A character that is spread over several tokens
     /// belongs to the last of them.
     pub fn pieces(&self, ids: &[u32]) -> Vec<String> {
-        let mut stream = self.inner.decode_stream(false);
-        let piece = |&id: &u32| match self.inner.id_to_token(id) {
+        let mut stream = self.encoder.library.decode_stream(false);
+        let piece = |&id: &u32| match self.encoder.library.id_to_token(id) {
             Some(_) => guard::catch(|| stream.step(id)).ok().flatten().unwrap_or_default(),
             None => format!("<{id}>"),
         };
@@ -166,11 +160,11 @@ impl Tokenizer {
     }
 
     pub fn id_of(&self, token: &str) -> Option<u32> {
-        self.inner.token_to_id(token)
+        self.encoder.library.token_to_id(token)
     }
 
     pub fn is_special(&self, id: u32) -> bool {
-        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        let added = self.encoder.library.get_added_vocabulary().get_added_tokens_decoder();
         added.get(&id).is_some_and(|token| token.special)
     }
 
@@ -208,11 +202,6 @@ fn template_sources(files: &TokenizerFiles, settings: &Settings) -> Result<Vec<T
         }
         only => source("default", only).into_iter().collect(),
     })
-}
-
-fn failed(reason: String) -> Diagnostic {
-    Diagnostic::new(Code::BadRow, format!("the tokenizer fails on it: {reason}"))
-        .help("mend the row, or use a tokenizer that has an unknown token")
 }
 
 impl PartialEq for Tokenizer {

@@ -54,3 +54,26 @@ fn a_file_that_is_named_itself_is_followed_and_a_class_says_where_it_departs() {
     let (text, by_class) = (gpt2["texts"][0].as_str().unwrap(), load(folder.path(), "."));
     assert_eq!(by_class.departs_from_file(text, &ids(&by_class, gpt2)[0], true), Some(0));
 }
+
+#[test]
+fn words_that_are_known_give_what_the_library_gives_for_the_whole_text() {
+    const PARTS: &str =
+        " | | | | |  |\n|\t|\u{a0}|\u{1}|\u{200b}|\u{301}|Fog|fog|é|東|17|00|'s|.|<s>|<turn>";
+    let (parts, mut random) = (Vec::from_iter(PARTS.split('|')), fastrand::Rng::with_seed(3));
+    let mut fast_pipelines = 0;
+    for case in cases("tokenizers/cases.jsonl", |_| true) {
+        let tokenizer = load(write(&case).path(), ".");
+        fast_pipelines += usize::from(tokenizer.encoder.known_words.is_some());
+        for _ in 0..300 {
+            let text: String = (0..12).map(|_| parts[random.usize(..parts.len())]).collect();
+            let [bare, whole] =
+                [false, true].map(|adds| tokenizer.encoder.library.encode(&text[..], adds));
+            let (bare, whole) = (bare.unwrap(), whole.unwrap());
+            let (ids, offsets) = tokenizer.encode_with_offsets(&text).unwrap();
+            assert_eq!((&ids[..], &offsets[..]), (bare.get_ids(), bare.get_offsets()), "{text:?}");
+            let Encoded { ids, body } = tokenizer.encode(&text).unwrap();
+            assert_eq!((&ids[..], body), (whole.get_ids(), encoder::body_of(&whole)), "{text:?}");
+        }
+    }
+    assert!(fast_pipelines > 10);
+}

@@ -75,6 +75,17 @@ impl<'a> Client<'a> {
         }
     }
 
+    /// Whether the commit has that file, going by the list of its files. `None` if there is no list.
+    pub fn has_file(&self, repo: &str, commit: &str, file: &str) -> Option<bool> {
+        let url = format!("{}/api/models/{repo}/revision/{commit}", self.0.endpoint);
+        let (response, _) =
+            self.follow(Method::GET, &url, [self.0.listing_timeout; 2], |_| false).ok()?;
+        let card: serde_json::Value =
+            serde_json::from_slice(&response.into_body().read_to_vec().ok()?).ok()?;
+        let files = card["siblings"].as_array().filter(|_| card["sha"] == commit)?;
+        Some(files.iter().any(|listed| listed["rfilename"] == file))
+    }
+
     /// Fails unless what arrives has the size and the hash that the hub gave for it.
     pub fn download(&self, url: &str, remote: &Remote, out: &mut File) -> Result<(), Failure> {
         let limit = if url.ends_with(".safetensors") { MAX_WEIGHTS_DOWNLOAD } else { MAX_DOWNLOAD };

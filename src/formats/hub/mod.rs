@@ -60,15 +60,22 @@ impl HubName {
         pinned: Option<&str>,
     ) -> std::result::Result<Option<PathBuf>, Failure> {
         let url = client.url(&self.repo, pinned.unwrap_or(self.revision()), file);
-        let remote = match client.list(&url)? {
-            Listing::Present(remote) => remote,
-            Listing::Absent { commit } => {
-                // This only saves a request, so a cache that is read-only is no failure.
-                commit.inspect(|commit| _ = cache.mark_absent(commit, file));
-                return Ok(None);
+        let absent_at = |commit: Option<&str>| {
+            // This only saves a request, so a cache that is read-only is no failure.
+            commit.inspect(|commit| _ = cache.mark_absent(commit, file));
+            Ok(None)
+        };
+        let remote = match (client.list(&url)?, pinned) {
+            (Listing::Present(remote), _) => remote,
+            (Listing::Absent { commit }, _) => return absent_at(commit.as_deref()),
+            (Listing::Unexplained, Some(commit)) => {
+                return match client.has_file(&self.repo, commit, file) {
+                    Some(true) => Err("the hub lists it, but does not serve it".into()),
+                    Some(false) => absent_at(pinned),
+                    None => Ok(None),
+                };
             }
-            Listing::Unexplained if pinned.is_some() => return Ok(None),
-            Listing::Unexplained => {
+            (Listing::Unexplained, None) => {
                 return Err("the hub has no such repository, or no such file in it".into());
             }
         };
