@@ -256,7 +256,10 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
                 Box::new(lines::Lines::json(text)?)
             }
         },
-        Format::JsonLines => Box::new(lines::Lines::json(text()?)?),
+        Format::JsonLines => match text()? {
+            text if text.is_one_array() => Box::new(array::JsonArray::open(text)?),
+            text => Box::new(lines::Lines::json(text)?),
+        },
         Format::Text => Box::new(lines::Lines::plain(text()?)?),
         Format::Csv | Format::Tsv => {
             Box::new(delimited::Delimited::open(text()?, kind.format == Format::Tsv, options)?)

@@ -75,6 +75,15 @@ impl Text {
         self.head().trim_ascii_start().starts_with(b"[")
     }
 
+    /// And not JSON Lines whose first row is an array, and so is a bad one.
+    pub fn is_one_array(&self) -> bool {
+        let head = self.head();
+        let mut lines = head.trim_ascii().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let first = lines.next().unwrap_or_default();
+        let is_alone = first.starts_with(b"[{") && lines.next().is_none();
+        first == b"[" || is_alone || (first.starts_with(b"[{") && first.ends_with(b","))
+    }
+
     /// Reads from `offset` to the end. Only one reader may be in use at a time.
     pub fn reader(&self, offset: u64) -> io::Result<BufReader<io::Take<&File>>> {
         self.file().seek(io::SeekFrom::Start(offset))?;

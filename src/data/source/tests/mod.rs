@@ -87,6 +87,8 @@ fn one_table_reads_alike_however_it_was_saved() {
         ("t.json", lines.clone().into()),
         ("t.json", format!("\u{feff} {want:#}\n").into()),
         ("t.json", want.to_string().into()),
+        ("t.jsonl", format!("{want:#}").into()),
+        ("t.jsonl", want.to_string().into()),
         ("t.csv", "text,n,zip\n\"a, \"\"b\"\";\nc\",1,007\né,,12".into()),
         ("t.csv", "\u{feff}Report, final;;\r\n\r\ntext; n;zip\r\n\"a, \"\"b\"\";\nc\";1;007\r\n;;\r\né;;12\r\n".into()),
         ("t.csv", "sep=|\ntext|n|zip\n\"a, \"\"b\"\";\nc\"|1|\"007\"\né||12\n\n".into()),
