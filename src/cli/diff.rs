@@ -52,7 +52,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
         let step = capture.read(number)?;
         let mut findings = [step.faults()?, compare(&step)?].concat();
         let differs = findings.iter().any(Diagnostic::is_error);
-        let is_partial = findings.iter().any(|own| own.code == Code::NotCompared);
+        let is_partial = findings.iter().any(|finding| finding.code == Code::NotCompared);
         let (verdict, style) = match (differs, is_partial) {
             (true, _) => ("differs", BAD),
             (false, true) => ("no difference in what could be compared", GOOD),
@@ -62,8 +62,8 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
             format!("{verdict}, on {} ({})", words::count(step.mesh.ranks(), "rank"), step.mesh);
         answer.text.extend(pair(&format!("step {number}"), text, style, context.format.width));
         // NaNs stay once they are there, so only the first step with any is named.
-        let had_nans = answer.problems.iter().any(|own| own.code == Code::NonFinite);
-        findings.retain(|own| !had_nans || own.code != Code::NonFinite);
+        let had_nans = answer.problems.iter().any(|finding| finding.code == Code::NonFinite);
+        findings.retain(|finding| !had_nans || finding.code != Code::NonFinite);
         answer.problems.extend(findings);
         steps.push(number);
         if differs {

@@ -41,17 +41,17 @@ pub fn run(Arguments { code }: Arguments, context: &Context) -> Outcome {
             )
         })?;
     let (mut text, background) = (summary(code), code.background());
-    for block in background.iter().flat_map(|own| &own.paragraphs) {
+    for block in background.iter().flat_map(|background| &background.paragraphs) {
         text.push(Line::default());
         text.extend(block.iter().flat_map(|part| paragraph(part, PLAIN, width)));
     }
-    if let Some(own) = &background {
+    if let Some(background) = &background {
         text.extend([
             Line::default(),
             line("For example, with the demo's model:", PLAIN),
             Line::default(),
         ]);
-        text.extend(own.example.lines().map(|row| line(format!("    {row}"), ACCENT)));
+        text.extend(background.example.lines().map(|row| line(format!("    {row}"), ACCENT)));
     }
     let paragraphs =
         |all: &[Vec<String>]| words::join(all.iter().map(|lines| lines.join("\n")), "\n\n");
@@ -59,8 +59,8 @@ pub fn run(Arguments { code }: Arguments, context: &Context) -> Outcome {
         "code": code.name(),
         "severity": code.severity().to_string(),
         "meaning": code.meaning(),
-        "background": background.as_ref().map(|own| paragraphs(&own.paragraphs)),
-        "example": background.map(|own| own.example),
+        "background": background.as_ref().map(|background| paragraphs(&background.paragraphs)),
+        "example": background.map(|background| background.example),
     });
     Ok(Answer { text, json, ..Answer::default() })
 }

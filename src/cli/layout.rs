@@ -78,7 +78,7 @@ impl std::str::FromStr for Shape {
 
 fn framework_parser() -> impl TypedValueParser<Value = Framework> {
     let named = |name: String| {
-        Framework::NAMES.into_iter().find(|(own, _)| *own == name).unwrap_or_default().1
+        Framework::NAMES.into_iter().find(|(known, _)| *known == name).unwrap_or_default().1
     };
     PossibleValuesParser::new(Framework::NAMES.map(|(name, _)| name)).map(named)
 }

@@ -71,16 +71,16 @@ fn json(plan: &Plan, rank: usize) -> Value {
         usage.parts().into_iter().for_each(|(name, bytes)| object[name] = bytes.into());
         object
     };
-    let count = |kind: Exchange| (kind.name(), plan.traffic.total(|own, _| own == kind).count);
+    let count = |kind: Exchange| (kind.name(), plan.traffic.total(|other, _| other == kind).count);
     let traffic = plan.traffic.groups.iter().flat_map(|((kind, axis), modules)| {
-        modules.iter().map(move |(module, own)| {
+        modules.iter().map(move |(module, cost)| {
             json!({
                 "kind": kind.name(),
                 "axis": axis,
                 "module": module,
-                "count": own.count,
-                "bytes": own.bytes,
-                "inferred": own.inferred,
+                "count": cost.count,
+                "bytes": cost.bytes,
+                "inferred": cost.inferred,
             })
         })
     });
@@ -89,8 +89,12 @@ fn json(plan: &Plan, rank: usize) -> Value {
     object["collectives"] = Exchange::COLLECTIVES.into_iter().map(count).collect();
     object["traffic"] = traffic.collect();
     object["memory"] = usage(rank, plan.memory.of_rank(rank));
-    object["stages"] =
-        plan.memory.of_stages().into_iter().map(|(rank, own)| usage(rank, own)).collect();
+    object["stages"] = plan
+        .memory
+        .of_stages()
+        .into_iter()
+        .map(|(rank, usage_of_stage)| usage(rank, usage_of_stage))
+        .collect();
     object["device_size"] = plan.memory.config.device_size.as_deref().copied().into();
     object
 }

@@ -111,8 +111,8 @@ fn report(
                 "expr": plan.graph.expr(step.expr).name,
                 "kind": found.kind_name(),
                 "ranks": found.ranks,
-                "largest": difference.map(|own| own.largest),
-                "relative": difference.map(|own| own.relative),
+                "largest": difference.map(|difference| difference.largest),
+                "relative": difference.map(|difference| difference.relative),
             });
             divergence = Some(match earlier {
                 // Another dp rank's pass goes wrong at the same place.
@@ -195,23 +195,23 @@ fn describe(
         .filter_map(|(&name, &value)| Some((name, run.get(value, Side::Whole).ok()?)))
         .collect();
     for (name, tensor) in &tensors {
-        let own = Statistics::of(tensor)?;
+        let statistics = Statistics::of(tensor)?;
         let (label, text) = if name.is_empty() {
             ("output", String::new())
         } else {
             ("watch", format!("{name}  "))
         };
-        answer.text.extend(pair(label, text + &values::summary(&own), PLAIN, width));
+        answer.text.extend(pair(label, text + &values::summary(&statistics), PLAIN, width));
         answer.json["outputs"][name] = json!({
-            "shape": own.shape,
-            "mean": own.mean(),
-            "absmax": own.absmax(),
-            "first": own.first,
-            "last": own.last,
-            "nans": own.nans,
-            "infinities": own.infinities,
+            "shape": statistics.shape,
+            "mean": statistics.mean(),
+            "absmax": statistics.absmax(),
+            "first": statistics.first,
+            "last": statistics.last,
+            "nans": statistics.nans,
+            "infinities": statistics.infinities,
         });
-        if name.is_empty() && own.nans + own.infinities > 0 {
+        if name.is_empty() && statistics.nans + statistics.infinities > 0 {
             let finding =
                 Diagnostic::new(Code::NonFinite, "the model's output has NaNs or infinities");
             answer
@@ -239,7 +239,9 @@ fn describe(
     exec::save(
         path,
         wanted
-            .map(|(name, own)| (if name.is_empty() { "output" } else { name }.to_owned(), own))
+            .map(|(name, tensor)| {
+                (if name.is_empty() { "output" } else { name }.to_owned(), tensor)
+            })
             .collect(),
     )
 }

@@ -36,13 +36,14 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
     let plan = config
         .map(|config| context.load_model(config, Needs::Plan, false))
         .transpose()?
-        .map(|own| own.plan)
+        .map(|snapshot| snapshot.plan)
         .unwrap_or_default();
     let (mut tensors, faults) = record::open_checkpoint(&path, &plan, &Touched::default())?;
     if let Some(name) = &show {
-        let nearest = words::nearest(name, tensors.iter().take(4000).map(|own| own.name.as_str()))
-            .map(|name| format!("did you mean `{name}`?"));
-        tensors.retain(|own| own.name == *name);
+        let nearest =
+            words::nearest(name, tensors.iter().take(4000).map(|tensor| tensor.name.as_str()))
+                .map(|name| format!("did you mean `{name}`?"));
+        tensors.retain(|tensor| tensor.name == *name);
         if tensors.is_empty() {
             return Err(Diagnostic::new(Code::BadArgument, format!("there is no tensor `{name}`"))
                 .help(nearest.unwrap_or("leave out --show to list them".to_owned()))
@@ -56,13 +57,13 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
         })
     };
     let statistics: Vec<_> =
-        tensors.iter_mut().map(|own| stats.then(|| read(own)).flatten()).collect();
+        tensors.iter_mut().map(|tensor| stats.then(|| read(tensor)).flatten()).collect();
     let problems: Problems = faults.into_iter().chain(record::findings(&tensors)).collect();
     let (all, width) = (tensors.iter().zip(&statistics), context.format.width);
     let mut answer = Answer { problems, ..Answer::default() };
     if context.format.json {
-        let entry = |(own, statistics): (&Recorded, &Option<Statistics>)| {
-            (own.name.clone(), json(own, statistics.as_ref()))
+        let entry = |(tensor, statistics): (&Recorded, &Option<Statistics>)| {
+            (tensor.name.clone(), json(tensor, statistics.as_ref()))
         };
         answer.json = json!({"tensors": all.map(entry).collect::<Value>()});
     } else if show.is_some() {
@@ -76,20 +77,21 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
             usize::MAX,
         ));
     } else {
-        let row = |(own, statistics): (&Recorded, &Option<Statistics>)| {
-            let [layout, mark] = recorded::badge(own);
+        let row = |(tensor, statistics): (&Recorded, &Option<Statistics>)| {
+            let [layout, mark] = recorded::badge(tensor);
             let summary = statistics.as_ref().map(values::summary).unwrap_or_default();
-            let summary = summary.trim_start_matches(&words::dims(&own.shape)).trim_start();
+            let summary = summary.trim_start_matches(&words::dims(&tensor.shape)).trim_start();
             vec![
-                span(&own.name, PLAIN),
-                span(recorded::type_text(own), PLAIN),
-                span(recorded::pieces(own), FAINT),
+                span(&tensor.name, PLAIN),
+                span(recorded::type_text(tensor), PLAIN),
+                span(recorded::pieces(tensor), FAINT),
                 layout,
                 mark,
                 span(summary, PLAIN),
             ]
         };
-        let count = tensors.iter().map(|own| elements(&own.shape)).fold(0, usize::saturating_add);
+        let count =
+            tensors.iter().map(|tensor| elements(&tensor.shape)).fold(0, usize::saturating_add);
         answer.text = table(all.map(row).collect());
         answer.text.extend([
             Line::default(),
@@ -116,13 +118,17 @@ fn json(tensor: &Recorded, statistics: Option<&Statistics>) -> Value {
         object["layout"] = layout_json(sharding);
         object["mesh"] = sharding.grid().to_string().into();
     }
-    if let Some(own) = statistics {
-        for (key, value) in
-            [("sum", own.sum), ("mean", own.mean()), ("min", own.min), ("max", own.max)]
-        {
+    if let Some(statistics) = statistics {
+        for (key, value) in [
+            ("sum", statistics.sum),
+            ("mean", statistics.mean()),
+            ("min", statistics.min),
+            ("max", statistics.max),
+        ] {
             object[key] = value.into();
         }
-        (object["nans"], object["infinities"]) = (own.nans.into(), own.infinities.into());
+        (object["nans"], object["infinities"]) =
+            (statistics.nans.into(), statistics.infinities.into());
     }
     object
 }

@@ -145,17 +145,17 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
 
 fn move_json(plan: &Plan, id: StepId) -> Option<Value> {
     let (step, flow) = (plan.flow.step(id), &plan.flow);
-    let (own, [from, to]) =
+    let (movement, [from, to]) =
         (step.as_move()?, [step.inputs[0], step.outputs[0]].map(|value| flow.value(value)));
     Some(json!({
-        "kind": own.exchange.name(),
+        "kind": movement.exchange.name(),
         "axis": plan.axis_name(step),
         "when": if step.is_before { "before" } else { "after" },
         "node": from.node.0,
         "bytes": plan.move_bytes(step),
         "from": layout_json(&plan.sharding(from)),
         "to": layout_json(&plan.sharding(to)),
-        "inferred": own.is_inferred(),
+        "inferred": movement.is_inferred(),
         "reason": plan.move_reason(step, flow),
     }))
 }

@@ -57,7 +57,7 @@ impl<'a> Section<'a> {
             }),
             None => {
                 let prefix = format!("{}{key}.", self.prefix);
-                self.table.offered.keys().extend(known.iter().map(|own| format!("{prefix}{own}")));
+                self.table.offered.keys().extend(known.iter().map(|key| format!("{prefix}{key}")));
                 Ok(Self { entries: &[], at: self.at, table: self.table, prefix })
             }
         }
@@ -84,7 +84,7 @@ impl Value {
                     .help(words::suggest(&entry.key, known.iter().copied())),
             );
         }
-        self.offered.keys().extend(known.iter().map(|&own| own.to_owned()));
+        self.offered.keys().extend(known.iter().map(|&key| key.to_owned()));
         Ok(Section { entries, at: &self.at, table: self, prefix: String::new() })
     }
 

@@ -128,10 +128,16 @@ impl Loader {
         if let (Some(Some(_)), Some(lacking)) =
             (uids.first(), uids.iter().position(Option::is_none))
         {
-            let [own, first] = [lacking, 0].map(|slot| format!("row {}", slots[slot].rows[0]));
+            let [lacking_row, first] =
+                [lacking, 0].map(|slot| format!("row {}", slots[slot].rows[0]));
             problems.push(task.point_at(
                 slots[lacking].rows[0],
-                disagreement(Code::MissingField, "uid", ("is missing", &own), ("present", &first)),
+                disagreement(
+                    Code::MissingField,
+                    "uid",
+                    ("is missing", &lacking_row),
+                    ("present", &first),
+                ),
             ));
         }
         let uids = uids.into_iter().collect::<Option<Vec<_>>>().filter(|uids| !uids.is_empty());
@@ -221,13 +227,14 @@ impl Loader {
         }
         for instance in instances {
             instance.for_each_leaf("", &mut |name, field| {
-                if let (Field::Tensor(own), Some((config, dtype))) = (&field, columns.get(name)) {
+                if let (Field::Tensor(tensor), Some((config, dtype))) = (&field, columns.get(name))
+                {
                     let widened = dtype
-                        .filter(|&dtype| dtype != own.dtype())
-                        .and_then(|dtype| own.cast(dtype).ok());
+                        .filter(|&dtype| dtype != tensor.dtype())
+                        .and_then(|dtype| tensor.cast(dtype).ok());
                     let (sbp, placement_idx) = (config.sbp.clone(), config.placement_idx);
                     *field = DistTensorData {
-                        tensor: widened.unwrap_or(own.clone()),
+                        tensor: widened.unwrap_or(tensor.clone()),
                         sbp,
                         placement_idx,
                     }
@@ -241,8 +248,8 @@ impl Loader {
 fn unpadded(instances: &[Instance], name: &str, stacked: &Tensor) -> Option<Vec<Range<usize>>> {
     let width = *stacked.shape().last()?;
     let span = |instance: &Instance| {
-        let own = instance.get(name)?.tensor()?;
-        Some(own.pad()?.span(*own.shape().last()?, width))
+        let tensor = instance.get(name)?.tensor()?;
+        Some(tensor.pad()?.span(*tensor.shape().last()?, width))
     };
     instances.iter().map(span).collect()
 }

@@ -70,14 +70,14 @@ impl Loader {
 
     fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
         let dealt = self.sampler(task).dealt();
-        let own = task.samples();
+        let samples = task.samples();
         let noun = if task.packs.is_some() { "pack" } else { "row" };
-        let (all, odd) = (words::count(own, noun), words::count(dealt.abs_diff(own), noun));
-        let finding = match dealt.cmp(&own) {
+        let (all, odd) = (words::count(samples, noun), words::count(dealt.abs_diff(samples), noun));
+        let finding = match dealt.cmp(&samples) {
             _ if dealt == 0 => return Some(self.no_steps(task)),
             Ordering::Equal => return None,
             Ordering::Less => {
-                Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {own}"))
+                Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {samples}"))
             }
             Ordering::Greater => {
                 let ranks = words::count(self.replicas(), "dp rank");

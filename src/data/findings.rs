@@ -38,7 +38,7 @@ impl Findings {
     }
 
     pub fn has(&self, code: Code) -> bool {
-        self.0.keys().any(|(own, _)| *own == code)
+        self.0.keys().any(|(found, _)| *found == code)
     }
 
     pub fn append(&mut self, later: Self) {
@@ -54,10 +54,10 @@ impl Findings {
         match self.0.get_mut(&key) {
             Some(group) => {
                 group.count += later.count;
-                let [own, other] = [&group.first, &later.first]
+                let [earlier, other] = [&group.first, &later.first]
                     .map(|first| first.location.as_ref().map(|at| &at.file));
                 let rows =
-                    later.rows.iter().map(|&(row, line)| (row, line.filter(|_| own == other)));
+                    later.rows.iter().map(|&(row, line)| (row, line.filter(|_| earlier == other)));
                 group.rows.extend(rows.take(MAX_ROWS - group.rows.len()));
             }
             None => drop(self.0.insert(key, later)),

@@ -48,12 +48,12 @@ impl<'a> Peers<'a> {
         plan: &GlobalPlan,
         name: &str,
         field: &FieldConfig,
-        own: &Tensor,
+        local: &Tensor,
         problems: &mut Problems,
     ) -> Result<Sharding> {
         let (sbp, settings) = (plan.nd_sbp(), &self.loader.settings);
         if settings.only_rank0 {
-            return plan.uniform(own.shape());
+            return plan.uniform(local.shape());
         }
         // The default sbp broadcasts only among ranks that hold the same rows.
         if let Some((rank, source)) =
@@ -82,12 +82,12 @@ impl<'a> Peers<'a> {
         if self.loader.topology.framework != Framework::Oneflow
             || (settings.pad_to_max_length && is_causal && !self.loader.is_endless())
         {
-            return plan.uniform(own.shape());
+            return plan.uniform(local.shape());
         }
         let tensors = (0..self.loader.replicas())
             .map(|replica| self.tensor(replica, name))
             .collect::<Result<Vec<_>>>()?;
-        plan.assemble(|rank| tensors[self.replica(rank)].as_ref().unwrap_or(own).shape())
+        plan.assemble(|rank| tensors[self.replica(rank)].as_ref().unwrap_or(local).shape())
     }
 
     /// A rank that loses data which differs from what it gets instead, and the rank that it gets it from.

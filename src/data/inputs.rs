@@ -71,7 +71,7 @@ impl InputsConfig {
 
     /// The field that the model input of this name is fed from.
     pub fn field_for<'a>(&'a self, input: &'a str) -> &'a str {
-        self.feed.iter().find(|(own, _)| own == input).map_or(input, |(_, field)| field)
+        self.feed.iter().find(|(name, _)| name == input).map_or(input, |(_, field)| field)
     }
 }
 
@@ -115,12 +115,12 @@ impl Loader {
         let mut specs: Vec<_> =
             self.fields.declared().iter().filter_map(|field| field.spec()).collect();
         if specs.is_empty() {
-            for (task, own) in self.tasks.iter().zip(outputs) {
+            for (task, task_outputs) in self.tasks.iter().zip(outputs) {
                 let named = |spec: &Spec| match outputs.iter().all(|other| other.contains(spec)) {
                     true => (task.index == 0).then(|| spec.clone()),
                     false => Some(Spec { name: task.prefixed(&spec.name), ..spec.clone() }),
                 };
-                specs.extend(own.iter().filter_map(named));
+                specs.extend(task_outputs.iter().filter_map(named));
             }
         }
         let of_task = |task: &Task| {
@@ -163,7 +163,7 @@ impl Loader {
         let computed = |name: &str| match INSERTED
             .iter()
             .zip(self.inputs.inserted)
-            .position(|((_, own, _), on)| on && *own == name)?
+            .position(|((_, inserted_name, _), on)| on && *inserted_name == name)?
         {
             0 => Some(task.index),
             index => Some(sizes?[index - 1]),
@@ -172,12 +172,12 @@ impl Loader {
             let names = || {
                 positions
                     .iter()
-                    .filter(move |(_, own)| **own == position)
+                    .filter(move |(_, at)| **at == position)
                     .map(|(name, _)| name.as_str())
             };
-            let gives = |(other, own): (&Task, &Vec<Spec>)| {
+            let gives = |(other, specs): (&Task, &Vec<Spec>)| {
                 names().any(|name| {
-                    own.iter().any(|spec| spec.name == other.unprefixed(name).unwrap_or(name))
+                    specs.iter().any(|spec| spec.name == other.unprefixed(name).unwrap_or(name))
                 })
             };
             let field = names().rev().find_map(|name| named(task.unprefixed(name).unwrap_or(name)));

@@ -26,7 +26,7 @@ impl Recipe {
         problems: &mut Problems,
     ) -> Self {
         let special = config.special_ids(tokenizer.as_deref(), problems);
-        let own = tokenizer.as_deref();
+        let loaded = tokenizer.as_deref();
         Self {
             pad: Pad {
                 value: special
@@ -36,14 +36,14 @@ impl Recipe {
                     .or(model.pad)
                     .unwrap_or(0)
                     .into(),
-                side: settings.padding_side.or(own.map(|t| t.padding_side)).unwrap_or_default(),
+                side: settings.padding_side.or(loaded.map(|t| t.padding_side)).unwrap_or_default(),
                 at_least: if settings.pad_to_max_length { settings.max_length } else { 0 },
             },
             max_length: settings.max_length,
             position_ids: settings.position_ids,
             truncation_side: settings
                 .truncation_side
-                .or(own.map(|t| t.truncation_side))
+                .or(loaded.map(|t| t.truncation_side))
                 .unwrap_or_default(),
             packing: settings.packing,
             vocab_size: model.vocab_size,

@@ -82,9 +82,11 @@ impl Sampler {
     /// Each (batch, replica, slot) that holds `row`.
     pub fn find(&self, epoch: usize, row: usize) -> Result<Vec<(usize, usize, usize)>> {
         let first = match self.settings.shuffle {
-            true => {
-                self.order(epoch)?.iter().position(|&own| own as usize == row).unwrap_or(usize::MAX)
-            }
+            true => self
+                .order(epoch)?
+                .iter()
+                .position(|&other| other as usize == row)
+                .unwrap_or(usize::MAX),
             false => row,
         };
         let (size, replicas) = (self.settings.batch_size, self.replicas);

@@ -113,8 +113,8 @@ impl<'a> Gather<'a> {
             _ => discriminant(*value) == discriminant(first),
         };
         if let Some(index) = values.iter().position(|value| !alike(value)) {
-            let (own, expected) = (format!("is {}", kind(values[index])), kind(first));
-            return Err(self.differs(Code::FieldMismatch, path, index, own, expected));
+            let (found, expected) = (format!("is {}", kind(values[index])), kind(first));
+            return Err(self.differs(Code::FieldMismatch, path, index, found, expected));
         }
         match first {
             Field::Tensor(_) | Field::Dist(_) => {
@@ -144,13 +144,13 @@ impl<'a> Gather<'a> {
     fn misfit(&self, why: Misfit, rows: &[&Tensor], path: &str) -> Fault {
         match why {
             Misfit::DType(index) => {
-                let own = format!("is {}", rows[index].dtype());
+                let dtype = format!("is {}", rows[index].dtype());
                 let first = rows[0].dtype().to_string();
-                self.differs(Code::FieldMismatch, path, index, own, first)
+                self.differs(Code::FieldMismatch, path, index, dtype, first)
             }
             Misfit::Shape(index) => {
-                let [own, first] = [index, 0].map(|row| words::dims(rows[row].filled_shape()));
-                self.differs(Code::RaggedField, path, index, format!("has shape {own}"), first)
+                let [shape, first] = [index, 0].map(|row| words::dims(rows[row].filled_shape()));
+                self.differs(Code::RaggedField, path, index, format!("has shape {shape}"), first)
             }
             Misfit::TooLarge { max_bytes } => {
                 let message =
@@ -161,16 +161,17 @@ impl<'a> Gather<'a> {
         }
     }
 
-    fn differs(&self, code: Code, path: &str, index: usize, own: String, first: String) -> Fault {
+    fn differs(&self, code: Code, path: &str, index: usize, found: String, first: String) -> Fault {
         let diagnostic =
-            disagreement(code, path, (&own, &(self.label)(index)), (&first, &(self.label)(0)));
+            disagreement(code, path, (&found, &(self.label)(index)), (&first, &(self.label)(0)));
         Fault { index, diagnostic }
     }
 }
 
 /// Each pair is what the field is like, and in which row.
-pub fn disagreement(code: Code, path: &str, own: (&str, &str), other: (&str, &str)) -> Diagnostic {
-    let message = format!("field `{path}` {} in {}, but {} in {}", own.0, own.1, other.0, other.1);
+pub fn disagreement(code: Code, path: &str, this: (&str, &str), other: (&str, &str)) -> Diagnostic {
+    let message =
+        format!("field `{path}` {} in {}, but {} in {}", this.0, this.1, other.0, other.1);
     Diagnostic::new(code, message).help(match code {
         Code::RaggedField => {
             "give every row the same shape; for token ids, the `text` builder pads"

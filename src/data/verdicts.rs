@@ -218,7 +218,7 @@ fn unstackable(name: &str, field: &FieldSurvey, task: &Task) -> Option<Diagnosti
         words::dims(shape.iter().map(|size| size.map_or(-1, |size| size as i64)))
     };
     let (usual, first) = field.shapes.first()?;
-    let (code, row, own, other) = match (field.shapes.get_index(1), field.first_without) {
+    let (code, row, found, other) = match (field.shapes.get_index(1), field.first_without) {
         (Some((shape, &row)), _) => {
             (Code::RaggedField, row, format!("has shape {}", dims(shape)), dims(usual))
         }
@@ -226,7 +226,12 @@ fn unstackable(name: &str, field: &FieldSurvey, task: &Task) -> Option<Diagnosti
     };
     Some(task.point_at(
         row,
-        disagreement(code, name, (&own, &format!("row {row}")), (&other, &format!("row {first}"))),
+        disagreement(
+            code,
+            name,
+            (&found, &format!("row {row}")),
+            (&other, &format!("row {first}")),
+        ),
     ))
 }
 

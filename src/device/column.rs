@@ -55,7 +55,10 @@ impl<'a> Column<'a> {
             if first.keeps_width && row.filled_shape().last() != first.filled_shape().last() {
                 return Err(Misfit::Shape(index));
             }
-            row_shape.iter_mut().zip(&row.shape).for_each(|(most, own)| *most = (*most).max(*own));
+            row_shape
+                .iter_mut()
+                .zip(&row.shape)
+                .for_each(|(most, size)| *most = (*most).max(*size));
         }
         let one_of_each = rows.len() * first.dtype.size();
         match row_shape.iter().try_fold(one_of_each, |bytes, &size| bytes.checked_mul(size.max(1)))

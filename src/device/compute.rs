@@ -24,7 +24,10 @@ impl DType {
         device: &candle_core::Device,
     ) -> Result<Computed> {
         let each = || {
-            bytes.par_chunks_exact(self.size()).with_min_len(1 << 16).map(|own| self.decode(own))
+            bytes
+                .par_chunks_exact(self.size())
+                .with_min_len(1 << 16)
+                .map(|bytes| self.decode(bytes))
         };
         let floats = |values: Vec<f32>| Computed::from_vec(values, shape, device);
         let made = match self {

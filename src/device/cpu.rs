@@ -22,12 +22,13 @@ fn fill<const N: usize>(column: &Column) -> Result<Vec<u8>> {
     let ([padding, one], full) = (column.constants().map(word), column.extent());
     let mut out: Vec<[u8; N]> = Vec::with_capacity(column.elements());
     for row in &column.rows {
-        let own = column.extent_of(&row.shape);
-        let len = if own.choices == 0 { 0 } else { own.len };
+        let extent = column.extent_of(&row.shape);
+        let len = if extent.choices == 0 { 0 } else { extent.len };
         let span = column.pad.map_or(0..len, |pad| pad.span(len, full.len));
         // A choice that the row lacks is a copy of its first.
-        let choices = (0..full.choices).map(|choice| if choice < own.choices { choice } else { 0 });
-        for line in choices.flat_map(|choice| choice * own.lines..(choice + 1) * own.lines) {
+        let choices =
+            (0..full.choices).map(|choice| if choice < extent.choices { choice } else { 0 });
+        for line in choices.flat_map(|choice| choice * extent.lines..(choice + 1) * extent.lines) {
             let source = line * len..(line + 1) * len;
             out.resize(out.len() + span.start, padding);
             match &row.values {

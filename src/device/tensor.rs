@@ -125,15 +125,15 @@ impl Tensor {
 
     /// Takes its first dim for the choices of a multiple-choice row.
     pub(crate) fn with_choices_up_to(&self, count: usize) -> Result<Self> {
-        let mut own = self.clone();
+        let mut filled = self.clone();
         // One dim cannot be filled in two ways, so its own padding is made real first.
         if let (Some(pad), [len]) = (self.pad, &self.shape[..]) {
             let (shape, padding) = (self.filled_shape(), Scalar::Int(pad.value));
             let values =
                 self.read(0..*len)?.into_iter().chain(std::iter::repeat(padding)).take(shape[0]);
-            own = Self::from_scalars(self.dtype, shape, values);
+            filled = Self::from_scalars(self.dtype, shape, values);
         }
-        Ok(Self { choices: Some(count), ..own })
+        Ok(Self { choices: Some(count), ..filled })
     }
 
     /// Filled out on the right to `width`, and no further.

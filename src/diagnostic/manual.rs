@@ -32,7 +32,7 @@ impl Code {
     pub fn background(self) -> Option<Background> {
         let section = BACKGROUNDS
             .split("\n## ")
-            .find_map(|own| own.strip_prefix(self.name())?.strip_prefix('\n'))?;
+            .find_map(|section| section.strip_prefix(self.name())?.strip_prefix('\n'))?;
         let (text, example) = section.split_once("```toml\n")?;
         let items = |block: &str| {
             let marked = without_links(block.trim())

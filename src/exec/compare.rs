@@ -68,8 +68,10 @@ pub fn compare(
             );
         }
         match judged[&key] {
-            own if own.relative <= TOLERANCE => rounding = rounding.max(own.relative),
-            own => departures.push((position, Departure::Values(own))),
+            difference if difference.relative <= TOLERANCE => {
+                rounding = rounding.max(difference.relative)
+            }
+            difference => departures.push((position, Departure::Values(difference))),
         }
     }
     Ok((departures, rounding))
@@ -86,13 +88,14 @@ fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
 type Errors = (f32, f64, f64);
 
 /// In f32 and in lanes, which the compiler vectorizes. `None` where f32 would not do.
-fn errors_of_usual(own: &[f32], wanted: &[f32]) -> Option<Errors> {
+fn errors_of_usual(actual: &[f32], wanted: &[f32]) -> Option<Errors> {
     const LANES: usize = 16;
-    let ((own, []), (wanted, [])) = (own.as_chunks::<LANES>(), wanted.as_chunks::<LANES>()) else {
+    let ((actual, []), (wanted, [])) = (actual.as_chunks::<LANES>(), wanted.as_chunks::<LANES>())
+    else {
         return None;
     };
     let [mut largest, mut errors, mut squares] = [[0f32; LANES]; 3];
-    for (got, want) in own.iter().zip(wanted) {
+    for (got, want) in actual.iter().zip(wanted) {
         for lane in 0..LANES {
             let error = (got[lane] - want[lane]).abs();
             largest[lane] = if error > largest[lane] { error } else { largest[lane] };
@@ -106,12 +109,12 @@ fn errors_of_usual(own: &[f32], wanted: &[f32]) -> Option<Errors> {
     is_usual.then(|| (largest.into_iter().fold(0.0, f32::max), errors, squares))
 }
 
-fn errors_of(own: &[f32], wanted: &[f32]) -> Errors {
-    if let Some(errors) = errors_of_usual(own, wanted) {
+fn errors_of(actual: &[f32], wanted: &[f32]) -> Errors {
+    if let Some(errors) = errors_of_usual(actual, wanted) {
         return errors;
     }
     let (mut largest, mut errors, mut squares) = (0f32, 0f64, 0f64);
-    for (&got, &want) in own.iter().zip(wanted) {
+    for (&got, &want) in actual.iter().zip(wanted) {
         // The same infinity, or a NaN in both, is no difference.
         let error =
             if got == want || (got.is_nan() && want.is_nan()) { 0.0 } else { (got - want).abs() };
@@ -124,11 +127,11 @@ fn errors_of(own: &[f32], wanted: &[f32]) -> Errors {
 }
 
 pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
-    let (own, wanted) = rayon::join(|| floats(got), || floats(want));
-    let (own, wanted) = (own?, wanted?);
-    let blocks = own.par_chunks(BLOCK).zip(wanted.par_chunks(BLOCK));
+    let (actual, wanted) = rayon::join(|| floats(got), || floats(want));
+    let (actual, wanted) = (actual?, wanted?);
+    let blocks = actual.par_chunks(BLOCK).zip(wanted.par_chunks(BLOCK));
     // Collected first, so that the sums do not depend on the threads.
-    let blocks: Vec<_> = blocks.map(|(own, wanted)| errors_of(own, wanted)).collect();
+    let blocks: Vec<_> = blocks.map(|(actual, wanted)| errors_of(actual, wanted)).collect();
     let (largest, errors, mut squares) =
         blocks.into_iter().fold((0f32, 0.0, 0.0), |a, b| (a.0.max(b.0), a.1 + b.1, a.2 + b.2));
     let mut relative = if errors == 0.0 { 0.0 } else { (errors / squares).sqrt() };
@@ -139,7 +142,7 @@ pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Di
             let finite = floats(operand)?.into_iter().filter(|x| x.is_finite() && x.abs() < 1e30);
             let mean = finite.map(|x| f64::from(x).powi(2)).sum::<f64>()
                 / operand.elem_count().max(1) as f64;
-            squares = squares.max(mean * CANCELLATION.powi(2) * own.len() as f64);
+            squares = squares.max(mean * CANCELLATION.powi(2) * actual.len() as f64);
         }
         relative = (errors / squares).sqrt();
     }
@@ -156,7 +159,7 @@ impl Divergence {
     }
 
     pub fn difference(&self) -> Option<Difference> {
-        if let Departure::Values(own) = self.kind { Some(own) } else { None }
+        if let Departure::Values(difference) = self.kind { Some(difference) } else { None }
     }
 
     pub fn diagnostic(&self, pass: &Pass) -> Diagnostic {
@@ -205,8 +208,8 @@ mod tests {
     #[test]
     fn the_relative_difference_is_the_same_at_any_scale_and_length() {
         for (scale, length) in [(1.0, 64), (1.0, 63), (1e-25, 64), (1e25, 64)] {
-            let [got, want] = [5.0, 4.0].map(|own: f32| {
-                Tensor::full(own * scale, length, &candle_core::Device::Cpu).unwrap()
+            let [got, want] = [5.0, 4.0].map(|value: f32| {
+                Tensor::full(value * scale, length, &candle_core::Device::Cpu).unwrap()
             });
             let Difference { largest, relative } = difference(&got, &want, &[]).unwrap();
             assert!(

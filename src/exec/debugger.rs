@@ -92,13 +92,14 @@ impl Plan {
             Motion::Back => {
                 let mut earlier = (0..position).rev().filter(is_stop).map(at_step);
                 return earlier
-                    .find(|&own| Some(own) != spot)
-                    .map_or(Target::Start, |own| Target::At(self.mark(own)));
+                    .find(|&candidate| Some(candidate) != spot)
+                    .map_or(Target::Start, |candidate| Target::At(self.mark(candidate)));
             }
             _ if *from == Target::End => None,
             Motion::Over => {
-                let mut siblings =
-                    self.spots_in(parent).skip_while(|&own| spot.is_some_and(|spot| own != spot));
+                let mut siblings = self
+                    .spots_in(parent)
+                    .skip_while(|&sibling| spot.is_some_and(|spot| sibling != spot));
                 siblings.nth(usize::from(spot.is_some())).or(parent.map(Spot::from))
             }
             Motion::Out => parent.map(Spot::from),
@@ -128,18 +129,18 @@ impl Plan {
                     named.map(entry).collect()
                 }
                 Breakpoint::Collective => {
-                    let own = self
-                        .flow
-                        .moves()
-                        .filter(|(_, own)| own.exchange.is_collective() && !own.is_bundled);
-                    own.map(|(id, _)| self.spot_of(id)).collect()
+                    let collectives = self.flow.moves().filter(|(_, movement)| {
+                        movement.exchange.is_collective() && !movement.is_bundled
+                    });
+                    collectives.map(|(id, _)| self.spot_of(id)).collect()
                 }
                 Breakpoint::NonFinite | Breakpoint::Divergence => Vec::new(),
             }
         };
-        let all =
-            breakpoints.iter().flat_map(|own| spots(own).into_iter().map(move |spot| (spot, own)));
-        all.map(|(spot, own)| (self.position_after(spot), (spot, own))).collect()
+        let all = breakpoints.iter().flat_map(|breakpoint| {
+            spots(breakpoint).into_iter().map(move |spot| (spot, breakpoint))
+        });
+        all.map(|(spot, breakpoint)| (self.position_after(spot), (spot, breakpoint))).collect()
     }
 }
 
@@ -187,20 +188,24 @@ impl Session {
                 }
             }
             let events = [
-                (Breakpoint::Divergence, self.run.divergence.as_ref().map(|own| own.step)),
+                (
+                    Breakpoint::Divergence,
+                    self.run.divergence.as_ref().map(|divergence| divergence.step),
+                ),
                 (Breakpoint::NonFinite, self.run.first_non_finite),
             ];
-            let event =
-                events.into_iter().find(|(own, at)| *at == Some(step) && breakpoints.contains(own));
-            let event = event.map(|(own, _)| (plan.spot_of(step), own));
+            let event = events
+                .into_iter()
+                .find(|(breakpoint, at)| *at == Some(step) && breakpoints.contains(breakpoint));
+            let event = event.map(|(breakpoint, _)| (plan.spot_of(step), breakpoint));
             let hit = event.or_else(|| {
                 stops
                     .get(&position)
                     .filter(|_| position < end)
-                    .map(|&(spot, own)| (spot, own.clone()))
+                    .map(|&(spot, breakpoint)| (spot, breakpoint.clone()))
             });
-            if let Some((spot, own)) = hit.filter(|_| position > from) {
-                return stop(spot, position, Reason::Hit(own));
+            if let Some((spot, breakpoint)) = hit.filter(|_| position > from) {
+                return stop(spot, position, Reason::Hit(breakpoint));
             }
         }
         Stop { target: until.clone(), position: end, reason: Reason::Arrived }

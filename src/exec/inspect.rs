@@ -44,32 +44,37 @@ fn for_each_block(tensor: &Tensor, mut visit: impl FnMut(Vec<f64>)) -> Result<()
 
 impl Statistics {
     pub fn of(tensor: &Tensor) -> Result<Self> {
-        let mut own = Self {
+        let mut statistics = Self {
             shape: tensor.dims().to_vec(),
             min: f64::INFINITY,
             max: f64::NEG_INFINITY,
             ..Self::default()
         };
         for_each_block(tensor, |values| {
-            own.first.extend(values.iter().take(ENDS - own.first.len()));
-            own.last.extend(&values[values.len().saturating_sub(ENDS)..]);
-            own.last.drain(..own.last.len().saturating_sub(ENDS));
+            statistics.first.extend(values.iter().take(ENDS - statistics.first.len()));
+            statistics.last.extend(&values[values.len().saturating_sub(ENDS)..]);
+            statistics.last.drain(..statistics.last.len().saturating_sub(ENDS));
             for x in values {
-                let strays = own.nans + own.infinities;
-                if strays == 0 && (x.is_nan() || x.abs() > own.max.max(-own.min)) {
-                    own.peak = own.finite;
+                let strays = statistics.nans + statistics.infinities;
+                if strays == 0 && (x.is_nan() || x.abs() > statistics.max.max(-statistics.min)) {
+                    statistics.peak = statistics.finite;
                 }
                 if x.is_finite() {
-                    (own.min, own.max, own.sum, own.squares) =
-                        (own.min.min(x), own.max.max(x), own.sum + x, own.squares + x * x);
-                    own.finite += 1;
-                    own.zeros += usize::from(x == 0.0);
+                    (statistics.min, statistics.max, statistics.sum, statistics.squares) = (
+                        statistics.min.min(x),
+                        statistics.max.max(x),
+                        statistics.sum + x,
+                        statistics.squares + x * x,
+                    );
+                    statistics.finite += 1;
+                    statistics.zeros += usize::from(x == 0.0);
                 } else {
-                    *if x.is_nan() { &mut own.nans } else { &mut own.infinities } += 1;
+                    *if x.is_nan() { &mut statistics.nans } else { &mut statistics.infinities } +=
+                        1;
                 }
             }
         })?;
-        Ok(own)
+        Ok(statistics)
     }
 
     /// Of these values and `later` ones, in no particular arrangement.
@@ -179,11 +184,11 @@ impl Plane {
         };
         let (rows, columns) = (side(2), side(1));
         let narrowed =
-            picks.iter().enumerate().try_fold(tensor.clone(), |own, (dim, (range, _))| {
-                own.narrow(dim, range.start, range.len())
+            picks.iter().enumerate().try_fold(tensor.clone(), |narrowed, (dim, (range, _))| {
+                narrowed.narrow(dim, range.start, range.len())
             });
         let values = narrowed
-            .and_then(|own| own.reshape((rows.len(), columns.len())))
+            .and_then(|narrowed| narrowed.reshape((rows.len(), columns.len())))
             .map_err(|error| failed(error).message)?;
         let text =
             |((range, is_fixed), &len): (&(std::ops::Range<usize>, bool), &usize)| match is_fixed {
@@ -236,7 +241,7 @@ pub fn save(path: &Path, tensors: HashMap<String, Tensor>) -> Result<()> {
         (Some("safetensors"), _) => {
             let dense = tensors
                 .iter()
-                .map(|(name, own)| Ok((name, own.contiguous()?)))
+                .map(|(name, tensor)| Ok((name, tensor.contiguous()?)))
                 .collect::<candle_core::Result<Vec<_>>>();
             let bytes = safetensors::serialize(dense.map_err(failed)?, None)
                 .map_err(|error| Diagnostic::new(Code::BadArgument, error.to_string()))?;

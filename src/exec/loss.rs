@@ -52,18 +52,18 @@ fn losses(logits: &Tensor, ids: &Tensor, labels: &Tensor, shift: usize) -> Resul
         );
         return Err(Diagnostic::new(Code::OpFailed, message));
     }
-    let [ids, labels] = [ids, labels].map(|own| own.to_dtype(DType::I64)?.to_vec2::<i64>());
+    let [ids, labels] = [ids, labels].map(|tensor| tensor.to_dtype(DType::I64)?.to_vec2::<i64>());
     let row = |(index, (ids, labels)): (usize, (Vec<i64>, Vec<i64>))| {
-        let own = logits.get(index)?;
-        let norms = own.log_sum_exp(D::Minus1)?.to_vec1::<f32>()?;
+        let row_logits = logits.get(index)?;
+        let norms = row_logits.log_sum_exp(D::Minus1)?.to_vec1::<f32>()?;
         let token = |(at, (id, label)): (usize, (i64, i64))| {
             let Some(from) = at.checked_sub(shift).filter(|_| label != IGNORED) else {
                 return Ok((id as u32, None));
             };
-            if !(0..own.dim(1)? as i64).contains(&label) {
+            if !(0..row_logits.dim(1)? as i64).contains(&label) {
                 candle_core::bail!("the label {label} lies outside the vocabulary")
             }
-            let logit = own.get(from)?.get(label as usize)?.to_scalar::<f32>()?;
+            let logit = row_logits.get(from)?.get(label as usize)?.to_scalar::<f32>()?;
             Ok((id as u32, Some(norms[from] - logit)))
         };
         ids.into_iter().zip(labels).enumerate().map(token).collect()

@@ -77,12 +77,12 @@ pub fn exchange(
         };
         let key = (held.id(), coord, wanted.clone());
         if !made.contains_key(&key) {
-            let own = match role {
+            let shard = match role {
                 Role::Shard(dim) => take(held, dim, wanted)?,
                 Role::Partial(Reduce::Product) => held.ones_like()?,
                 _ => held.zeros_like()?,
             };
-            made.insert(key.clone(), own);
+            made.insert(key.clone(), shard);
         }
         Ok(made[&key].clone())
     };
@@ -92,7 +92,7 @@ pub fn exchange(
 /// Where the indices `wanted` lie in a shard that holds the indices `held`.
 fn within(held: &[Range<usize>], wanted: Vec<Range<usize>>) -> Vec<Range<usize>> {
     let local = |index: usize| {
-        held.iter().map(|own| own.len().min(index.saturating_sub(own.start))).sum::<usize>()
+        held.iter().map(|range| range.len().min(index.saturating_sub(range.start))).sum::<usize>()
     };
     wanted.into_iter().map(|range| local(range.start)..local(range.start) + range.len()).collect()
 }

@@ -44,12 +44,14 @@ pub struct Pass {
 impl Pass {
     /// The job's rank at a position of a stage.
     pub fn rank_at(&self, stage: usize, position: usize) -> usize {
-        let own = &self.plan.topology.mesh;
-        let rank = Placement::of_stage(own, stage).rank_at(position);
+        let plan_mesh = &self.plan.topology.mesh;
+        let rank = Placement::of_stage(plan_mesh, stage).rank_at(position);
         let coord = |axis| {
-            self.replica.filter(|_| own.name(axis) == DP).unwrap_or_else(|| own.coord(rank, axis))
+            self.replica
+                .filter(|_| plan_mesh.name(axis) == DP)
+                .unwrap_or_else(|| plan_mesh.coord(rank, axis))
         };
-        own.axes().map(|axis| coord(axis) * self.mesh.stride(axis)).sum()
+        plan_mesh.axes().map(|axis| coord(axis) * self.mesh.stride(axis)).sum()
     }
 
     /// The position that one of the job's ranks has within its stage.

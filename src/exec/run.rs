@@ -84,12 +84,13 @@ impl Run {
         let shards = held.shards.as_ref().ok_or("the sharded run failed before it was made")?;
         let sharding = self.pass.plan.sharding(self.pass.plan.flow.value(value));
         let difference = || {
-            let (own, whole) = (
+            let (shard, whole) = (
                 &mesh::reduced(shards, &sharding)?[position],
                 mesh::piece(&held.whole, &sharding, position)?,
             );
-            let [own, whole] = [own, &whole].map(|tensor| tensor.to_dtype(candle_core::DType::F32));
-            own? - whole?
+            let [shard, whole] =
+                [shard, &whole].map(|tensor| tensor.to_dtype(candle_core::DType::F32));
+            shard? - whole?
         };
         match side {
             Side::Difference(_) => difference()
@@ -117,13 +118,13 @@ impl Run {
         let step = pass.plan.flow.step(id);
         let given: Vec<_> =
             step.inputs.iter().filter_map(|input| self.held[input.0].clone()).collect();
-        let operands: Vec<_> = given.iter().map(|own| own.whole.clone()).collect();
+        let operands: Vec<_> = given.iter().map(|operand| operand.whole.clone()).collect();
         let wholes = pass
             .run_whole(step, &operands)
             .map_err(|error| pass.failure(step, &operands, error))?;
         let sharded = given
             .iter()
-            .map(|own| own.shards.as_deref())
+            .map(|operand| operand.shards.as_deref())
             .collect::<Option<Vec<_>>>()
             .filter(|_| self.is_sharded);
         let shards = match sharded.map(|shards| pass.run_sharded(step, &shards, &operands, &wholes))

@@ -49,11 +49,10 @@ impl Pass {
         let expr = self.plan.graph.expr(step.expr);
         let error = error.context(&expr.name).about(Subject::Op(expr.name.clone()));
         let Some((_, rule)) = expr.op() else { return error };
-        let named = rule
-            .operands
-            .iter()
-            .zip(operands)
-            .map(|(operand, own)| format!("{} {}", operand.name, words::dims(own.dims())));
+        let named =
+            rule.operands.iter().zip(operands).map(|(operand, tensor)| {
+                format!("{} {}", operand.name, words::dims(tensor.dims()))
+            });
         error.help(format!("its operands are {}", words::join(named, ", ")))
     }
 
@@ -73,11 +72,11 @@ impl Pass {
             }
             StepKind::Op(mode) => return self.run_op(step, *mode, given, operands, wholes),
             StepKind::Source => mesh::distribute(&wholes[0], &sharding(step.outputs[0])),
-            StepKind::Move(own) if let Some(axis) = own.axis => mesh::exchange(
+            StepKind::Move(movement) if let Some(axis) = movement.axis => mesh::exchange(
                 given[0],
                 &sharding(step.inputs[0]),
                 &sharding(step.outputs[0]),
-                own.exchange,
+                movement.exchange,
                 axis,
             ),
             StepKind::Relabel if let Some(reason) = self.lost_size(step, given[0]) => {
@@ -121,34 +120,39 @@ impl Pass {
             values.iter().map(|&value| plan.sharding(plan.flow.value(value))).collect::<Vec<_>>()
         };
         let (inputs, outputs) = (shardings(&step.inputs), shardings(&step.outputs));
-        let is_cut = |tp| inputs.iter().any(|own| own.layout.role(tp) != Role::Replicate);
+        let is_cut = |tp| inputs.iter().any(|sharding| sharding.layout.role(tp) != Role::Replicate);
         let has_offsets = mode == Mode::Placed || !plan.grid.find(TP).is_some_and(is_cut);
         // A rank that has the very operands of another, or of the whole run, has its results too.
         let key = |operands: &[Tensor], shapes: &[Vec<usize>], ranges| {
             (operands.iter().map(Tensor::id).collect::<Vec<_>>(), shapes.to_vec(), ranges)
         };
-        let whole_shapes: Vec<_> = wholes.iter().map(|own| own.dims().to_vec()).collect();
+        let whole_shapes: Vec<_> = wholes.iter().map(|whole| whole.dims().to_vec()).collect();
         let mut made = HashMap::from([(key(operands, &whole_shapes, None), Ok(wholes.to_vec()))]);
         let (mut results, mut failure) = (vec![Vec::new(); outputs.len()], None::<Failure>);
         for position in 0..plan.grid.ranks() {
-            let own: Vec<_> = given.iter().map(|shards| shards[position].clone()).collect();
-            let is_whole =
-                own.iter().zip(operands).all(|(shard, whole)| shard.dims() == whole.dims());
-            let ranges = (has_offsets && !is_whole)
-                .then(|| inputs.iter().map(|own| own.shard_at(position).ranges).collect());
-            let shapes: Vec<_> = outputs.iter().map(|own| own.shard_at(position).shape()).collect();
-            let site = Site { device: &self.device, operands: &own, ranges, shapes };
+            let local_operands: Vec<_> =
+                given.iter().map(|shards| shards[position].clone()).collect();
+            let is_whole = local_operands
+                .iter()
+                .zip(operands)
+                .all(|(shard, whole)| shard.dims() == whole.dims());
+            let ranges = (has_offsets && !is_whole).then(|| {
+                inputs.iter().map(|sharding| sharding.shard_at(position).ranges).collect()
+            });
+            let shapes: Vec<_> =
+                outputs.iter().map(|sharding| sharding.shard_at(position).shape()).collect();
+            let site = Site { device: &self.device, operands: &local_operands, ranges, shapes };
             let outcome = made
-                .entry(key(&own, &site.shapes, site.ranges.clone()))
+                .entry(key(&local_operands, &site.shapes, site.ranges.clone()))
                 .or_insert_with(|| site.run(&plan.graph, step.expr));
             match outcome {
-                Ok(own) if own.len() == results.len() => {
-                    results.iter_mut().zip(own).for_each(|(all, own)| all.push(own.clone()))
+                Ok(parts) if parts.len() == results.len() => {
+                    results.iter_mut().zip(parts).for_each(|(all, part)| all.push(part.clone()))
                 }
                 other => {
                     let reason = other.clone().map_or_else(
                         |reason| reason,
-                        |own| format!("it gives {}", words::count(own.len(), "part")),
+                        |parts| format!("it gives {}", words::count(parts.len(), "part")),
                     );
                     failure.get_or_insert((Vec::new(), reason)).0.push(position);
                 }

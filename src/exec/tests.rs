@@ -93,10 +93,9 @@ fn diverges(
     placements: &[String],
     options: &str,
 ) -> Option<Divergence> {
-    let entries = placements
-        .iter()
-        .zip('a'..)
-        .map(|(own, name)| format!("plan.{name} = {{ placements = '{own}'{options} }}\n"));
+    let entries = placements.iter().zip('a'..).map(|(placements, name)| {
+        format!("plan.{name} = {{ placements = '{placements}'{options} }}\n")
+    });
     let document = crate::config::parse("case".as_ref(), &entries.collect::<String>()).unwrap();
     let (mut problems, mesh): (_, Mesh) = (Problems::default(), mesh.parse().unwrap());
     let config =
@@ -160,10 +159,10 @@ fn roles(graph: &Graph) -> Vec<Vec<String>> {
 }
 
 fn every_combination(roles: &[Vec<String>]) -> Vec<Vec<String>> {
-    roles.iter().fold(vec![Vec::new()], |all, own| {
+    roles.iter().fold(vec![Vec::new()], |all, choices| {
         all.iter()
             .flat_map(|start| {
-                own.iter().map(move |role| [&start[..], std::slice::from_ref(role)].concat())
+                choices.iter().map(move |role| [&start[..], std::slice::from_ref(role)].concat())
             })
             .collect()
     })
@@ -196,14 +195,18 @@ fn every_op_agrees_with_the_whole_under_random_layouts_on_two_axes() {
     for (call, types) in cases() {
         let graph = graph(&call, types);
         for framework in [Framework::Torch, Framework::Oneflow].repeat(8) {
-            let mut pick = |own: &[String]| {
+            let mut pick = |choices: &[String]| {
                 random
-                    .choice(own.iter().filter(|role| !role.starts_with('_')).collect::<Vec<_>>())
+                    .choice(
+                        choices.iter().filter(|role| !role.starts_with('_')).collect::<Vec<_>>(),
+                    )
                     .unwrap()
                     .clone()
             };
-            let placements: Vec<_> =
-                roles(&graph).iter().map(|own| format!("{},{}", pick(own), pick(own))).collect();
+            let placements: Vec<_> = roles(&graph)
+                .iter()
+                .map(|choices| format!("{},{}", pick(choices), pick(choices)))
+                .collect();
             let found = diverges(&graph, "x=2,y=3", framework, &placements, "");
             assert!(found.is_none(), "{call} on {placements:?} under {framework}: {found:?}");
         }

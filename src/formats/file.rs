@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Location, Result};
 type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 pub fn has_ending(path: &Path, ending: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Diagnostic {

@@ -223,11 +223,11 @@ impl Graph {
 
     /// The model's own inputs, by name.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, Node)> {
-        let own = self.exprs.iter().map_while(|expr| match &expr.kind {
+        let inputs = self.exprs.iter().map_while(|expr| match &expr.kind {
             ExprKind::Input { name } => Some((name.as_str(), expr.outputs[0])),
             _ => None,
         });
-        own.filter(|&(_, node)| self.fact(node).is_some())
+        inputs.filter(|&(_, node)| self.fact(node).is_some())
     }
 
     /// The weight or buffer that a GetAttr first reads.
@@ -283,9 +283,9 @@ impl Graph {
 
     /// The number of elements in all weights, a tied one counted once.
     pub(crate) fn parameters(&self) -> usize {
-        let own =
+        let distinct =
             self.weights.iter().filter(|weight| weight.tied_to.is_none() && !weight.is_buffer);
-        let facts = own.filter_map(|weight| self.fact(weight.node));
+        let facts = distinct.filter_map(|weight| self.fact(weight.node));
         facts.map(|fact| fact.shape.iter().product()).fold(0, usize::saturating_add)
     }
 }

@@ -132,11 +132,11 @@ impl Rule {
     /// As `takes`, for an operand that may lack leading dims, or have size 1 on any.
     pub fn broadcasts(&mut self, given: &Given, dims: &[Dim], linearity: Linearity) -> Result<()> {
         let shape = &given.fact.shape;
-        let own = dims[dims.len().saturating_sub(shape.len())..].iter().zip(shape);
+        let trailing = dims[dims.len().saturating_sub(shape.len())..].iter().zip(shape);
         let stretches = |dim: &Dim, size: usize| size == 1 && self.size(dim) != 1;
-        let own =
-            own.map(|(dim, &size)| if stretches(dim, size) { Dim::default() } else { dim.clone() });
-        self.takes(given, &own.collect::<Vec<_>>(), linearity)
+        let trailing = trailing
+            .map(|(dim, &size)| if stretches(dim, size) { Dim::default() } else { dim.clone() });
+        self.takes(given, &trailing.collect::<Vec<_>>(), linearity)
     }
 
     pub fn gives(mut self, dtype: DType, dims: &[Dim]) -> Self {

@@ -89,7 +89,7 @@ impl Mesh {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<MeshAxis> {
-        self.axes.iter().position(|(own, _)| own == name).map(MeshAxis)
+        self.axes.iter().position(|(axis_name, _)| axis_name == name).map(MeshAxis)
     }
 
     /// An absent axis has size 1.
@@ -116,8 +116,9 @@ impl Mesh {
     }
 
     pub(crate) fn with_size(&self, name: &str, size: usize) -> Self {
-        let resized =
-            |(own, old): &(String, usize)| (own.clone(), if own == name { size } else { *old });
+        let resized = |(axis_name, old): &(String, usize)| {
+            (axis_name.clone(), if axis_name == name { size } else { *old })
+        };
         Self { axes: self.axes.iter().map(resized).collect() }
     }
 

@@ -117,9 +117,9 @@ impl Layout {
         if self.on(axis) == new {
             return self;
         }
-        self.partial.retain(|(own, _)| *own != axis);
+        self.partial.retain(|(other, _)| *other != axis);
         for split in self.dims.iter_mut().filter(|split| split.axes.contains(&axis)) {
-            split.axes.retain(|own| *own != axis);
+            split.axes.retain(|other| *other != axis);
             if split.axes.is_empty() {
                 split.segments.clear();
             }

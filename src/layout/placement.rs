@@ -69,8 +69,8 @@ impl Placement {
             return Some(stage);
         }
         let stage = mesh.coord_on(self.rank_at(0), PP);
-        let own = Self::of_stage(mesh, stage);
-        (own.grid == self.grid && own.ranks().eq(self.ranks())).then_some(stage)
+        let whole_stage = Self::of_stage(mesh, stage);
+        (whole_stage.grid == self.grid && whole_stage.ranks().eq(self.ranks())).then_some(stage)
     }
 
     pub fn rank_at(&self, position: usize) -> usize {
@@ -93,7 +93,7 @@ impl Placement {
                 Some(rank / (stride * stages) * stride + rank % stride)
                     .filter(|&position| position < self.grid.ranks())
             }
-            Ranks::Listed(ranks) => ranks.iter().position(|&own| own == rank),
+            Ranks::Listed(ranks) => ranks.iter().position(|&listed| listed == rank),
         }
     }
 

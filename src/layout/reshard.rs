@@ -53,9 +53,9 @@ impl Layout {
     fn next_hop(&self, target: &Self) -> Option<Hop> {
         let dims = 0..self.dims.len();
         let on_course = |dim: usize| {
-            let (own, wanted) = (&self.dims[dim], &target.dims[dim]);
-            own.axes.is_empty()
-                || (own.segments == wanted.segments && wanted.axes.starts_with(&own.axes))
+            let (current, wanted) = (&self.dims[dim], &target.dims[dim]);
+            current.axes.is_empty()
+                || (current.segments == wanted.segments && wanted.axes.starts_with(&current.axes))
         };
         // Only a dim's innermost axis can be undone, and only its next one can be added.
         let undoable = || {
@@ -69,7 +69,7 @@ impl Layout {
             Role::Replicate => Some((0, Exchange::Slice, axis)),
             Role::Partial(_) => Some((1, Exchange::ReduceScatter, axis)),
             Role::Shard(_) => {
-                undoable().any(|own| own == axis).then_some((3, Exchange::AllToAll, axis))
+                undoable().any(|other| other == axis).then_some((3, Exchange::AllToAll, axis))
             }
         });
         let owed = self.partial.iter().filter(|owed| !target.partial.contains(owed));

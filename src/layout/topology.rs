@@ -50,15 +50,15 @@ impl TopologyConfig {
     pub fn resolve(&self, model_layers: Option<usize>, problems: &mut Problems) -> Topology {
         let count = self.mesh.size_of(PP);
         let stages = match (self.layers, model_layers) {
-            (Some(given), Some(own)) if given < own => Err(Diagnostic::new(
+            (Some(given), Some(of_model)) if given < of_model => Err(Diagnostic::new(
                 Code::BadStage,
                 format!(
-                    "the pipeline has {}, but the model has {own}",
+                    "the pipeline has {}, but the model has {of_model}",
                     words::count(given, "layer")
                 ),
             )
             .help("remove `layers`, to use the model's count")),
-            (given, own) => Stages::new(count, given.or(own), self.stages.as_deref()),
+            (given, of_model) => Stages::new(count, given.or(of_model), self.stages.as_deref()),
         };
         let stages = problems.keep(stages.map_err(|error| error.at(&self.blame)));
         let stages = stages.unwrap_or_else(|| Stages::unknown_layers(count));

@@ -26,14 +26,14 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
         card.refuse_flag("is_decoder")?;
         let is_absolute = |kind: &serde_json::Value| (kind == "absolute").then_some(());
         card.read("position_embedding_type", (), "absolute", is_absolute)?;
-        let own = Own {
+        let specific = Specific {
             positions: card.size("max_position_embeddings", 512)?,
             token_types: card.size("type_vocab_size", 2)?,
             head_dim: common.shared_head_dim(card)?,
         };
         let forward = if has_head { masked_lm } else { pooled_model };
         let class = ARCHITECTURE.classes[usize::from(!has_head)];
-        Ok(Box::new(Config { common, own }.module(class, forward)))
+        Ok(Box::new(Config { common, specific }.module(class, forward)))
     },
     is_causal: false,
     roles: &Roles {
@@ -47,10 +47,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
-type Config = common::Config<Own>;
+type Config = common::Config<Specific>;
 
 #[derive(Clone, Copy)]
-struct Own {
+struct Specific {
     positions: usize,
     token_types: usize,
     head_dim: usize,
@@ -134,11 +134,12 @@ fn embeddings(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [ids, types] = args.nodes()?;
 
     let [words] = t.child("word_embeddings", &c.table(c.vocab), args![ids])?;
-    let [types] = t.child("token_type_embeddings", &c.table(c.own.token_types), args![types])?;
+    let [types] =
+        t.child("token_type_embeddings", &c.table(c.specific.token_types), args![types])?;
     let [x] = t.apply("add", args![words, types])?;
     let [places] = t.child(
         "position_embeddings",
-        &c.table(c.own.positions),
+        &c.table(c.specific.positions),
         args![positions(t.shape(ids)[1])],
     )?;
     let [x] = t.apply("add", args![x, places])?;
@@ -166,7 +167,7 @@ fn self_attention(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> 
     let [x, mask] = args.nodes()?;
     let [q, k, v] = ["query", "key", "value"].map(|name| {
         let [flat] = t.child(name, &c.dense(c.hidden, c.hidden), args![x])?;
-        split_heads(t, flat, c.own.head_dim)
+        split_heads(t, flat, c.specific.head_dim)
     });
     let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask])?;
     Ok(vec![merge_heads(t, y)?])

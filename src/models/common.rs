@@ -84,11 +84,11 @@ impl Common {
     }
 }
 
-/// An architecture's settings: the common ones, which it derefs to, and its `own`.
+/// An architecture's settings: the common ones, which it derefs to, and what is `specific` to it.
 #[derive(Clone, Copy)]
 pub struct Config<T> {
     pub common: Common,
-    pub own: T,
+    pub specific: T,
 }
 
 impl<T> std::ops::Deref for Config<T> {

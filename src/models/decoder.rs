@@ -32,7 +32,8 @@ macro_rules! relative {
                 tied: false,
             },
             build: |card, common, has_head| {
-                let config = Config { common, own: Own::read(card, &common, Family::$family)? };
+                let config =
+                    Config { common, specific: Specific::read(card, &common, Family::$family)? };
                 Ok(if has_head {
                     Box::new(ForCausalLm(Model(config)))
                 } else {
@@ -86,9 +87,9 @@ struct Classes {
     rotary: String,
 }
 
-type Config = common::Config<Own>;
+type Config = common::Config<Specific>;
 
-struct Own {
+struct Specific {
     classes: Classes,
     kv_heads: usize,
     head_dim: usize,
@@ -102,7 +103,7 @@ struct Own {
     has_head_norms: bool,
 }
 
-impl Own {
+impl Specific {
     /// Absent keys get the defaults of the family's config class in transformers.
     fn read(card: &ModelCard, common: &Common, family: Family) -> Result<Self> {
         use Family::*;
@@ -182,7 +183,7 @@ struct ForCausalLm(Model);
 
 impl Module for ForCausalLm {
     fn class(&self) -> &str {
-        &self.0.0.own.classes.causal_lm
+        &self.0.0.specific.classes.causal_lm
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -197,7 +198,7 @@ struct Model(Config);
 
 impl Module for Model {
     fn class(&self) -> &str {
-        &self.0.own.classes.model
+        &self.0.specific.classes.model
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -205,7 +206,7 @@ impl Module for Model {
 
         let [mut x] = t.child("embed_tokens", &c.table(c.vocab), args![ids])?;
         let mut masks = HashMap::new();
-        for &window in &c.own.windows {
+        for &window in &c.specific.windows {
             if let Entry::Vacant(slot) = masks.entry(window) {
                 let args = window.map_or(args![padding], |window| args![padding; window = window]);
                 slot.insert(t.function::<1>("causal_mask", args)?[0]);
@@ -213,7 +214,7 @@ impl Module for Model {
         }
         let args = args![; position_ids = positions(t.shape(ids)[1])];
         let rotary = t.child::<2>("rotary_emb", &Rotary(c), args)?;
-        for (index, window) in c.own.windows.iter().enumerate() {
+        for (index, window) in c.specific.windows.iter().enumerate() {
             let args = args![x; attention_mask = masks[window], position_embeddings = rotary];
             [x] = t.layer(&format!("layers.{index}"), &Layer(c), args)?;
         }
@@ -225,7 +226,7 @@ struct Layer<'a>(&'a Config);
 
 impl Module for Layer<'_> {
     fn class(&self) -> &str {
-        &self.0.own.classes.layer
+        &self.0.specific.classes.layer
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -244,7 +245,7 @@ struct Attention<'a>(&'a Config);
 
 impl Module for Attention<'_> {
     fn class(&self) -> &str {
-        &self.0.own.classes.attention
+        &self.0.specific.classes.attention
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -252,25 +253,25 @@ impl Module for Attention<'_> {
         let mut project = |name, heads, norm: Option<&str>| -> Result<Node> {
             let [flat] = t.child(
                 name,
-                &c.linear(c.hidden, heads * c.own.head_dim, c.own.qkv_bias),
+                &c.linear(c.hidden, heads * c.specific.head_dim, c.specific.qkv_bias),
                 args![x],
             )?;
-            let mut split = unflatten_heads(t, flat, c.own.head_dim)?;
-            if let Some(norm) = norm.filter(|_| c.own.has_head_norms) {
+            let mut split = unflatten_heads(t, flat, c.specific.head_dim)?;
+            if let Some(norm) = norm.filter(|_| c.specific.has_head_norms) {
                 [split] = t.child(norm, &Norm(c), args![split])?;
             }
             t.method(split, "transpose", args![1, 2]).map(|[by_head]| by_head)
         };
         let (q, k, v) = (
             project("q_proj", c.heads, Some("q_norm"))?,
-            project("k_proj", c.own.kv_heads, Some("k_norm"))?,
-            project("v_proj", c.own.kv_heads, None)?,
+            project("k_proj", c.specific.kv_heads, Some("k_norm"))?,
+            project("v_proj", c.specific.kv_heads, None)?,
         );
         let [q] = t.function("apply_rotary", args![q, cos, sin])?;
         let [k] = t.function("apply_rotary", args![k, cos, sin])?;
         let [y] = t.function(ATTENTION, args![q, k, v; attn_mask = mask, enable_gqa = true])?;
         let y = merge_heads(t, y)?;
-        let output = c.linear(c.heads * c.own.head_dim, c.hidden, c.own.output_bias);
+        let output = c.linear(c.heads * c.specific.head_dim, c.hidden, c.specific.output_bias);
         Ok(t.child::<1>("o_proj", &output, args![y])?.into())
     }
 }
@@ -279,17 +280,17 @@ struct Mlp<'a>(&'a Config);
 
 impl Module for Mlp<'_> {
     fn class(&self) -> &str {
-        &self.0.own.classes.mlp
+        &self.0.specific.classes.mlp
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [x]) = (self.0, args.nodes()?);
-        let widen = c.linear(c.hidden, c.inner, c.own.mlp_bias);
+        let widen = c.linear(c.hidden, c.inner, c.specific.mlp_bias);
         let [gate] = t.child("gate_proj", &widen, args![x])?;
         let [gate] = t.child("act_fn", &c.activation, args![gate])?;
         let [up] = t.child("up_proj", &widen, args![x])?;
         let [gated] = t.apply("mul", args![gate, up])?;
-        let narrow = c.linear(c.inner, c.hidden, c.own.mlp_bias);
+        let narrow = c.linear(c.inner, c.hidden, c.specific.mlp_bias);
         Ok(t.child::<1>("down_proj", &narrow, args![gated])?.into())
     }
 }
@@ -298,7 +299,7 @@ struct Norm<'a>(&'a Config);
 
 impl Module for Norm<'_> {
     fn class(&self) -> &str {
-        &self.0.own.classes.norm
+        &self.0.specific.classes.norm
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -313,14 +314,14 @@ struct Rotary<'a>(&'a Config);
 
 impl Module for Rotary<'_> {
     fn class(&self) -> &str {
-        &self.0.own.classes.rotary
+        &self.0.specific.classes.rotary
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [positions]) = (self.0, args.nodes()?);
-        let (dim, theta) = (c.own.head_dim, c.own.rope_theta);
+        let (dim, theta) = (c.specific.head_dim, c.specific.rope_theta);
         let mut args = args![positions; dim = dim, dtype = c.dtype.short(), theta = theta];
-        if let Some(scaling) = &c.own.rope_scaling {
+        if let Some(scaling) = &c.specific.rope_scaling {
             args = args.named("scaling", scaling.clone());
         }
         Ok(t.function::<2>("rotary_tables", args)?.into())

@@ -24,13 +24,13 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
     build: |card, common, has_head| {
         card.refuse_flag("add_cross_attention")?;
-        let own = Own {
+        let specific = Specific {
             positions: card.size("n_positions", 1024)?,
             head_dim: common.shared_head_dim(card)?,
             scales_by_width: card.flag("scale_attn_weights", true)?,
             scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx", false)?,
         };
-        let config = Config { common, own };
+        let config = Config { common, specific };
         Ok(if has_head { Box::new(LmHeadModel(config)) } else { Box::new(Model(config)) })
     },
     is_causal: true,
@@ -45,10 +45,10 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     },
 };
 
-type Config = common::Config<Own>;
+type Config = common::Config<Specific>;
 
 #[derive(Clone, Copy)]
-struct Own {
+struct Specific {
     positions: usize,
     head_dim: usize,
     scales_by_width: bool,
@@ -88,7 +88,7 @@ impl Module for Model {
 
         let [tokens] = t.child("wte", &c.table(c.vocab), args![ids])?;
         let [places] =
-            t.child("wpe", &c.table(c.own.positions), args![positions(t.shape(ids)[1])])?;
+            t.child("wpe", &c.table(c.specific.positions), args![positions(t.shape(ids)[1])])?;
         let [x] = t.apply("add", args![tokens, places])?;
         let [mask] = t.function("causal_mask", args![padding])?;
         let [mut x] = t.child("drop", &Dropout, args![x])?;
@@ -131,9 +131,10 @@ impl Module for Attention<'_> {
         let [fused] = t.child("c_attn", &c.conv(c.hidden, 3 * c.hidden), args![x])?;
         let [q, k, v] = t
             .method::<3>(fused, "chunk", args![3; dim = 2])?
-            .map(|flat| split_heads(t, flat, c.own.head_dim));
-        let by_width = if c.own.scales_by_width { (c.own.head_dim as f64).powf(-0.5) } else { 1.0 };
-        let scale = by_width / if c.own.scales_by_layer { *layer as f64 + 1.0 } else { 1.0 };
+            .map(|flat| split_heads(t, flat, c.specific.head_dim));
+        let by_width =
+            if c.specific.scales_by_width { (c.specific.head_dim as f64).powf(-0.5) } else { 1.0 };
+        let scale = by_width / if c.specific.scales_by_layer { *layer as f64 + 1.0 } else { 1.0 };
         let [y] = t.function(ATTENTION, args![q?, k?, v?; attn_mask = mask, scale = scale])?;
         let y = merge_heads(t, y)?;
         let [y] = t.child("c_proj", &c.conv(c.hidden, c.hidden), args![y])?;

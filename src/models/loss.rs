@@ -71,9 +71,10 @@ impl Module for TokenLoss {
         let shifted = call("sub", args![logits, peak])?;
         let powers = call("exp", args![shifted])?;
         let total = call("sum", args![powers, -1])?;
-        let (norm, own) = (call("log", args![total])?, call("pick", args![shifted, labels])?);
+        let (norm, label_logit) =
+            (call("log", args![total])?, call("pick", args![shifted, labels])?);
         let (losses, counted) =
-            (call("sub", args![norm, own])?, call("ne", args![labels, IGNORED])?);
+            (call("sub", args![norm, label_logit])?, call("ne", args![labels, IGNORED])?);
         Ok(vec![call("where", args![counted, losses, 0.0])?])
     }
 }

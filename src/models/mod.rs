@@ -115,7 +115,9 @@ impl Model {
     pub fn layers(&self) -> Option<usize> {
         match self {
             Self::Card(card) => match named(card.class()) {
-                Some((own, _)) => card.size(own.keys.layers.0, own.keys.layers.1).ok(),
+                Some((architecture, _)) => {
+                    card.size(architecture.keys.layers.0, architecture.keys.layers.1).ok()
+                }
                 None => card.layers(),
             },
             Self::Graph(graph) | Self::Exported(_, graph) => graph.layers(),
@@ -135,7 +137,7 @@ impl Model {
     }
 
     pub fn roles(&self) -> Option<&'static Roles> {
-        self.architecture().map(|(own, _)| own.roles)
+        self.architecture().map(|(architecture, _)| architecture.roles)
     }
 
     /// A graph's class, too, can say which standard plan fits it.
@@ -153,7 +155,8 @@ impl Model {
 
     /// `None` for a model that is not known to give logits.
     pub fn is_causal(&self) -> Option<bool> {
-        self.architecture().and_then(|(own, has_head)| has_head.then_some(own.is_causal))
+        self.architecture()
+            .and_then(|(architecture, has_head)| has_head.then_some(architecture.is_causal))
     }
 
     /// An export's symbolic sizes come from the shapes of the inputs that are `given`, if any.
@@ -211,16 +214,17 @@ static ARCHITECTURES: [Architecture; 6] = [
 
 /// A class's architecture, and whether it has a head.
 fn named(class: &str) -> Option<(&'static Architecture, bool)> {
-    ARCHITECTURES.iter().find_map(|own| {
-        let names = [own.model_type, own.classes[0], own.classes[1]];
-        Some((own, names.iter().position(|name| name.eq_ignore_ascii_case(class))? < 2))
+    ARCHITECTURES.iter().find_map(|architecture| {
+        let names = [architecture.model_type, architecture.classes[0], architecture.classes[1]];
+        Some((architecture, names.iter().position(|name| name.eq_ignore_ascii_case(class))? < 2))
     })
 }
 
 fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
     let class = card.class();
     named(class).ok_or_else(|| {
-        let known = words::join(ARCHITECTURES.iter().flat_map(|own| own.classes), ", ");
+        let known =
+            words::join(ARCHITECTURES.iter().flat_map(|architecture| architecture.classes), ", ");
         Diagnostic::new(Code::Unsupported, format!("the architecture `{class}` cannot be traced"))
             .at(&card.locate("architectures"))
             .help(format!("these can: {known}; any other loads as a .pt2 file"))
@@ -228,20 +232,23 @@ fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
 }
 
 fn trace(card: &ModelCard, Feed { batch, length, loss }: Feed) -> Result<Graph> {
-    let ((own, has_head), shape) = (architecture(card)?, [batch, length]);
-    let model = (own.build)(card, own.keys.read(card)?, has_head)?;
-    let names = own.inputs.iter().chain(loss.map(|_| &LABELS));
+    let ((architecture, has_head), shape) = (architecture(card)?, [batch, length]);
+    let model = (architecture.build)(card, architecture.keys.read(card)?, has_head)?;
+    let names = architecture.inputs.iter().chain(loss.map(|_| &LABELS));
     let inputs: Vec<_> = names.map(|&name| (name, DType::I64, &shape[..])).collect();
     match loss {
         None => Graph::trace(&*model, &inputs),
         Some(loss) if has_head => Graph::trace(
-            &loss::WithLoss { model: &*model, loss, is_causal: own.is_causal },
+            &loss::WithLoss { model: &*model, loss, is_causal: architecture.is_causal },
             &inputs,
         ),
         Some(_) => Err(Diagnostic::new(
             Code::BadModel,
             format!("{} has no logits to take a loss of", model.class()),
         )
-        .help(format!("remove `loss`, or set class = \"{}\" under [model]", own.classes[0]))),
+        .help(format!(
+            "remove `loss`, or set class = \"{}\" under [model]",
+            architecture.classes[0]
+        ))),
     }
 }

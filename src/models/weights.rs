@@ -37,8 +37,8 @@ pub fn stored_names(graph: &Graph, weight: &Weight) -> Vec<String> {
         .iter()
         .filter(|other| other.tied_to.as_ref() == Some(name))
         .map(|other| &graph.producer(other.node).name);
-    let own = weight.tied_to.iter().chain([name]).chain(twins);
-    let spellings = own.flat_map(|name| {
+    let names = weight.tied_to.iter().chain([name]).chain(twins);
+    let spellings = names.flat_map(|name| {
         let old = ALIASES
             .iter()
             .filter_map(|(new, old)| Some(format!("{}{old}", name.strip_suffix(new)?)));
@@ -64,9 +64,9 @@ impl Checkpoint {
             let (name, shape) = (&graph.producer(weight.node).name, graph.shape(weight.node));
             let (message, help, at) = match self.find(graph, weight) {
                 Some((_, stored)) if stored.shape == shape => return None,
-                Some((own, stored)) => (
+                Some((stored_name, stored)) => (
                     format!(
-                        "{own} has shape {}, but the model needs {}",
+                        "{stored_name} has shape {}, but the model needs {}",
                         words::dims(&stored.shape),
                         words::dims(shape)
                     ),
@@ -86,7 +86,8 @@ impl Checkpoint {
         };
         let first = graph.weights.iter().find_map(fault)?;
         let fits = |weight: &&Weight| {
-            self.find(graph, weight).is_some_and(|(_, own)| own.shape == graph.shape(weight.node))
+            self.find(graph, weight)
+                .is_some_and(|(_, stored)| stored.shape == graph.shape(weight.node))
         };
         Some(first.times(graph.weights.len() - graph.weights.iter().filter(fits).count(), "tensor"))
     }
@@ -113,7 +114,8 @@ impl Weights {
         if let Some(tensor) = loaded.get(&key) {
             return Ok(tensor.clone());
         }
-        let tensor = match self.checkpoint.as_ref().map(|own| own.find(graph, weight)) {
+        let tensor = match self.checkpoint.as_ref().map(|checkpoint| checkpoint.find(graph, weight))
+        {
             Some(Some((name, stored))) => stored.read(name, &self.device)?,
             Some(None) => {
                 return Err(Diagnostic::new(

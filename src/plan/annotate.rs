@@ -67,7 +67,7 @@ impl Plan {
         };
         let (entry, style) = (entry_of(name), styled.get(&node));
         let mut both_ways = ties.iter().flat_map(|&(a, b)| [(a, b), (b, a)]);
-        match both_ways.find(|&(own, _)| own == node) {
+        match both_ways.find(|&(tied, _)| tied == node) {
             // Tied weights are one tensor, so a layout for either name holds for both.
             Some((_, twin)) if entry.is_none() && style.is_none() => Sources {
                 entry: entry_of(&self.graph.producer(twin).name),
@@ -208,9 +208,9 @@ impl Plan {
         if let Some(shape) = &entry.shape {
             attr.shape = Marked::new(shape.value.clone(), true);
             if shape.value != tensor.shape {
-                let (given, own) = (words::dims(&shape.value), words::dims(&tensor.shape));
+                let (given, actual) = (words::dims(&shape.value), words::dims(&tensor.shape));
                 let message = format!(
-                    "its attribute has shape {given}, but validity and slices go by its own, {own}"
+                    "its attribute has shape {given}, but validity and slices go by its own, {actual}"
                 );
                 findings.push(
                     Diagnostic::new(Code::ShapeIgnored, message)

@@ -101,10 +101,10 @@ impl PlanConfig {
 fn keyed<'a>(
     entries: &'a [Entry],
     prefix: &str,
-    own_keys: &[&str],
+    entry_keys: &[&str],
 ) -> Result<Vec<(Glob, &'a Value)>> {
     let continues = |entry: &Entry| {
-        !own_keys.contains(&entry.key.as_str())
+        !entry_keys.contains(&entry.key.as_str())
             && match &entry.value.kind {
                 Kind::Text(_) => Style::from_value(&entry.value).is_ok(),
                 kind => matches!(kind, Kind::Table(_)),
@@ -115,7 +115,7 @@ fn keyed<'a>(
         let name = format!("{prefix}{}", entry.key);
         match &entry.value.kind {
             Kind::Table(inner) if !inner.is_empty() && inner.iter().all(continues) => {
-                found.extend(keyed(inner, &format!("{name}."), own_keys)?);
+                found.extend(keyed(inner, &format!("{name}."), entry_keys)?);
             }
             _ => found.push((Glob::new(name, &entry.at)?, &entry.value)),
         }
@@ -149,8 +149,10 @@ impl TensorEntry {
 
     /// The line to change.
     pub fn at(&self) -> &Location {
-        let lines =
-            [self.style.as_ref().map(|own| &own.at), self.notation.as_ref().map(|own| &own.at)];
+        let lines = [
+            self.style.as_ref().map(|style| &style.at),
+            self.notation.as_ref().map(|notation| &notation.at),
+        ];
         lines.into_iter().flatten().next().unwrap_or(&self.key.at)
     }
 
@@ -158,7 +160,7 @@ impl TensorEntry {
         let style = match &value.kind {
             Kind::Text(_) => Some(Style::from_value(value)),
             Kind::Table(entries)
-                if entries.iter().any(|own| style::KEYS.contains(&own.key.as_str())) =>
+                if entries.iter().any(|entry| style::KEYS.contains(&entry.key.as_str())) =>
             {
                 Some(Style::read(&value.section(style::KEYS, problems)?))
             }

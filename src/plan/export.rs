@@ -49,20 +49,22 @@ fn python(style: &Style) -> String {
     let (hook_in, hook_out) = (style.input_hook(false), style.output_hook());
     let hooks = [
         ("input", style.input),
-        ("desired_input", hook_in.and_then(|own| own.wanted)),
+        ("desired_input", hook_in.and_then(|hook| hook.wanted)),
         ("output", style.output),
-        ("desired_output", hook_out.and_then(|own| own.wanted)),
+        ("desired_output", hook_out.and_then(|hook| hook.wanted)),
     ];
     let (class, layouts, local) = match style.kind {
         StyleKind::Colwise => ("tp.ColwiseParallel", &cut[..], style.local_output),
         StyleKind::Rowwise => ("tp.RowwiseParallel", &cut[..], style.local_output),
         StyleKind::SequenceParallel => ("tp.SequenceParallel", &[][..], style.local_output),
         StyleKind::ReducedGradients => ("ReducedGradients", &[][..], None),
-        StyleKind::Hooks => ("Relayout", &hooks[..], hook_out.or(hook_in).map(|own| own.is_local)),
+        StyleKind::Hooks => {
+            ("Relayout", &hooks[..], hook_out.or(hook_in).map(|hook| hook.is_local))
+        }
     };
     let arguments = layouts
         .iter()
-        .filter_map(|&(key, own)| Some(format!("{key}={}", placement(own?))))
+        .filter_map(|&(key, layout)| Some(format!("{key}={}", placement(layout?))))
         .chain(style.sequence_dim.map(|dim| format!("sequence_dim={dim}")))
         .chain(local.map(|on| format!("use_local_output={}", if on { "True" } else { "False" })));
     format!("{class}({})", words::join(arguments, ", "))
@@ -72,8 +74,8 @@ impl Plan {
     pub fn to_python(&self) -> Result<String> {
         self.check_exportable()?;
         let (graph, mesh) = (&self.graph, &self.topology.mesh);
-        let ties = graph.weights.iter().filter(|_| self.reties).filter_map(|own| {
-            Some((&graph.producer(own.node).name, quoted(own.tied_to.as_ref()?)))
+        let ties = graph.weights.iter().filter(|_| self.reties).filter_map(|weight| {
+            Some((&graph.producer(weight.node).name, quoted(weight.tied_to.as_ref()?)))
         });
         let calls = graph.exprs().filter(|(_, expr)| expr.is_layer());
         let layers: IndexMap<_, _> = calls
@@ -84,7 +86,7 @@ impl Plan {
             sharded.clone().any(|name| name != DP).then_some(DP).filter(|_| mesh.size_of(DP) > 1);
         let fsdp: String =
             replicated.into_iter().chain(sharded).map(|name| quoted(name) + ",").collect();
-        let own = [
+        let constants = [
             dict(
                 "MESH: dict[str, int]",
                 mesh.axes().map(|axis| (mesh.name(axis), mesh.size(axis).to_string())),
@@ -96,7 +98,7 @@ impl Plan {
         ];
         let [(head, _), (_, tail)] =
             MARKS.map(|mark| TEMPLATE.split_once(mark).unwrap_or_default());
-        Ok([head, &own.concat(), tail].concat())
+        Ok([head, &constants.concat(), tail].concat())
     }
 
     /// Each styled module's path, or one glob where all layers are alike, with its style.
@@ -105,7 +107,7 @@ impl Plan {
         let mut families = IndexMap::<_, IndexMap<_, _>>::new();
         for (id, expr) in self.graph.exprs() {
             if let Action::Module { path, .. } = &expr.action {
-                let style = self.styled.get(&id).filter(|_| has_tp).map(|own| &own.style);
+                let style = self.styled.get(&id).filter(|_| has_tp).map(|styled| &styled.style);
                 families.entry(words::unnumbered(path)).or_default().insert(path, style);
             }
         }
@@ -113,16 +115,17 @@ impl Plan {
         for (glob, members) in &families {
             // A `*` would match a sibling that has a name instead of a number, too.
             let parent = glob.rsplit_once('*').map_or("", |(parent, _)| parent);
-            let is_named =
-                |own: &String| own.strip_prefix(parent).is_some_and(|rest| !rest.starts_with('*'));
+            let is_named = |other: &String| {
+                other.strip_prefix(parent).is_some_and(|rest| !rest.starts_with('*'))
+            };
             let has_named_sibling = !parent.is_empty() && families.keys().any(is_named);
             if members.values().all(|style| *style == members[0]) && !has_named_sibling {
                 styles.extend(members[0].map(|style| (glob.clone(), python(style))));
             } else {
-                let own = members
+                let one_by_one = members
                     .iter()
                     .filter_map(|(&path, &style)| Some((path.clone(), python(style?))));
-                styles.extend(own);
+                styles.extend(one_by_one);
             }
         }
         styles
@@ -132,12 +135,12 @@ impl Plan {
         let by_hand = self
             .tensors
             .iter()
-            .filter(|own| matches!(own.kind, TensorKind::Weight | TensorKind::Activation))
-            .find_map(|own| Some((&own.attr.name, &own.written.as_ref()?.at)));
+            .filter(|tensor| matches!(tensor.kind, TensorKind::Weight | TensorKind::Activation))
+            .find_map(|tensor| Some((&tensor.attr.name, &tensor.written.as_ref()?.at)));
         let fused = self
             .styled
             .iter()
-            .filter(|(_, own)| !own.segments.is_empty())
+            .filter(|(_, styled)| !styled.segments.is_empty())
             .min_by_key(|(id, _)| **id);
         let is_idle = |&axis: &_| {
             self.grid.size(axis) > 1
@@ -158,7 +161,7 @@ impl Plan {
                 "give its module a style instead",
             )
             .at(at))
-        } else if let Some((&id, own)) = fused {
+        } else if let Some((&id, styled)) = fused {
             Err(refused(
                 format!(
                     "{} is cut by segments, which PyTorch's styles cannot do",
@@ -166,7 +169,7 @@ impl Plan {
                 ),
                 "split the fused weight into a module for each part",
             )
-            .at(&own.at))
+            .at(&styled.at))
         } else if let Some(fault) = self.cut_conv1d(Code::Unsupported) {
             Err(fault.help("make each an nn.Linear, and plan a torch.export file of that model"))
         } else if self.fsdp.len() > 1 {

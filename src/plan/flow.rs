@@ -155,7 +155,7 @@ impl Move {
 impl Step {
     pub fn as_move(&self) -> Option<&Move> {
         match &self.kind {
-            StepKind::Move(own) => Some(own),
+            StepKind::Move(movement) => Some(movement),
             _ => None,
         }
     }

@@ -63,13 +63,14 @@ impl Glob {
         let patterns: indexmap::IndexSet<_> = names.take(2000).map(words::unnumbered).collect();
         let nearest = || {
             // Only as many parts are compared as the glob spells out.
-            let own = self.text.trim_start_matches(['*', '.']);
+            let pattern = self.text.trim_start_matches(['*', '.']);
             let tail =
-                |name: &'_ str| words::join(name.rsplit('.').take(own.split('.').count()), ".");
-            let (own, mut tails) =
-                (tail(own), patterns.iter().map(|name| (tail(name), name)).collect::<Vec<_>>());
+                |name: &'_ str| words::join(name.rsplit('.').take(pattern.split('.').count()), ".");
+            let (pattern_tail, mut tails) =
+                (tail(pattern), patterns.iter().map(|name| (tail(name), name)).collect::<Vec<_>>());
             let next = || {
-                let best = words::nearest(&own, tails.iter().map(|(tail, _)| tail.as_str()))?;
+                let best =
+                    words::nearest(&pattern_tail, tails.iter().map(|(tail, _)| tail.as_str()))?;
                 let index = tails.iter().position(|(tail, _)| tail == best)?;
                 Some(format!("`{}`", tails.remove(index).1))
             };
@@ -96,9 +97,9 @@ fn as_regex(mut glob: &str) -> String {
         [("**.", r"(?:.+\.)?"), ("**", ".*"), ("*", "[^.]*"), ("?", "[^.]")];
     let mut regex = String::new();
     while let Some(first) = glob.chars().next() {
-        let wildcard = WILDCARDS
-            .iter()
-            .find_map(|(own, meaning)| Some((meaning.to_string(), glob.strip_prefix(own)?)));
+        let wildcard = WILDCARDS.iter().find_map(|(wildcard_text, meaning)| {
+            Some((meaning.to_string(), glob.strip_prefix(wildcard_text)?))
+        });
         let set = || {
             let (set, rest) = glob.strip_prefix('[')?.split_once(']')?;
             let (not, set) = set.strip_prefix('!').map_or(("", set), |set| ("^.", set));

@@ -163,8 +163,8 @@ impl Plan {
     pub fn move_bytes(&self, step: &Step) -> usize {
         match step
             .as_move()
-            .filter(|own| own.exchange == Exchange::ReduceScatter)
-            .and_then(|own| own.axis)
+            .filter(|movement| movement.exchange == Exchange::ReduceScatter)
+            .and_then(|movement| movement.axis)
         {
             Some(axis) => self
                 .local_bytes(self.flow.value(step.outputs[0]))
@@ -184,7 +184,7 @@ impl Plan {
             .flow
             .findings
             .iter()
-            .flat_map(|own| own.exprs.iter().map(|&id| (id, &own.diagnostic)));
+            .flat_map(|finding| finding.exprs.iter().map(|&id| (id, &finding.diagnostic)));
         let written =
             written.flat_map(|(id, findings)| findings.iter().map(move |finding| (id, finding)));
         written.chain(self.bad_styles.iter().map(|(id, fault)| (*id, fault))).chain(inferred)
@@ -192,7 +192,7 @@ impl Plan {
 
     /// The entry that lays out `name`, or else the nearest module around it.
     pub fn line_of(&self, name: &str) -> Option<&Location> {
-        let around = std::iter::successors(Some(name), |own| Some(own.rsplit_once('.')?.0));
+        let around = std::iter::successors(Some(name), |path| Some(path.rsplit_once('.')?.0));
         let (weight, last) = (format!("{name}.weight"), |name| {
             self.entries.iter().rfind(|entry| entry.key.matches(name)).map(TensorEntry::at)
         });

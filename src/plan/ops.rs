@@ -156,8 +156,8 @@ impl Plan {
             }
         }
         let lines = [
-            entry.process_mesh.as_ref().map(|own| &own.at),
-            entry.pipeline_stage.as_ref().map(|own| &own.at),
+            entry.process_mesh.as_ref().map(|process_mesh| &process_mesh.at),
+            entry.pipeline_stage.as_ref().map(|stage| &stage.at),
         ];
         op.at = lines.into_iter().flatten().next().cloned();
         let declared = op.expr.is_none();

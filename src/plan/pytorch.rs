@@ -10,10 +10,10 @@ impl Plan {
     pub(super) fn cut_conv1d(&self, code: Code) -> Option<Diagnostic> {
         self.graph.exprs().find_map(|(call, expr)| {
             let Action::Module { path, class, .. } = &expr.action else { return None };
-            let own = self.styled.get(&call).filter(|own| own.style.cuts_weights())?;
+            let styled = self.styled.get(&call).filter(|styled| styled.style.cuts_weights())?;
             (class == "Conv1D").then(|| {
                 let message = format!("{path} is a Conv1D, which PyTorch's styles cannot cut");
-                Diagnostic::new(code, message).at(&own.at)
+                Diagnostic::new(code, message).at(&styled.at)
             })
         })
     }
@@ -24,18 +24,20 @@ impl Plan {
             let help = "`shardscope export` writes keys that it reads rightly";
             Diagnostic::new(Code::PytorchDiffers, message).at(at).help(help)
         };
-        let written: Vec<_> =
-            self.entries.iter().filter(|own| !own.is_preset && own.style().is_some()).collect();
-        let crossing = written
+        let written: Vec<_> = self
+            .entries
             .iter()
-            .find(|own| own.key.text.contains("**"))
-            .map(|own| note("parallelize_module takes `**` for a single dotted part", &own.key.at));
+            .filter(|entry| !entry.is_preset && entry.style().is_some())
+            .collect();
+        let crossing = written.iter().find(|entry| entry.key.text.contains("**")).map(|entry| {
+            note("parallelize_module takes `**` for a single dotted part", &entry.key.at)
+        });
         let twice = self.graph.exprs().filter(|(call, _)| self.styled.contains_key(call)).find_map(
             |(call, _)| {
                 let path = self.graph.module_path(call);
                 let cutting =
-                    written.iter().filter(|own| own.style().is_some_and(Style::cuts_weights));
-                let second = cutting.filter(|own| own.key.matches(path)).nth(1)?;
+                    written.iter().filter(|entry| entry.style().is_some_and(Style::cuts_weights));
+                let second = cutting.filter(|entry| entry.key.matches(path)).nth(1)?;
                 let message = format!(
                     "{path} has two styles; here the later wins, but parallelize_module raises"
                 );
@@ -43,7 +45,7 @@ impl Plan {
             },
         );
         let help = "the verdict is for a job that first makes each an nn.Linear";
-        let conv1d = self.cut_conv1d(Code::PytorchDiffers).map(|own| own.help(help));
+        let conv1d = self.cut_conv1d(Code::PytorchDiffers).map(|note| note.help(help));
         [crossing, twice, conv1d].into_iter().flatten().collect()
     }
 }

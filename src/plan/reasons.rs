@@ -17,22 +17,22 @@ pub fn on_axis(role: Role, axis: &str) -> String {
 
 impl Plan {
     pub fn axis_name(&self, step: &Step) -> &str {
-        step.as_move().and_then(|own| own.axis).map_or(PP, |axis| self.grid.name(axis))
+        step.as_move().and_then(|movement| movement.axis).map_or(PP, |axis| self.grid.name(axis))
     }
 
     /// `all_reduce(tp)`.
     pub fn move_name(&self, step: &Step) -> String {
         format!(
             "{}({})",
-            step.as_move().map_or("", |own| own.exchange.name()),
+            step.as_move().map_or("", |movement| movement.exchange.name()),
             self.axis_name(step)
         )
     }
 
     pub fn move_reason(&self, step: &Step, flow: &Flow) -> String {
-        let Some(own) = step.as_move() else { return String::new() };
+        let Some(movement) = step.as_move() else { return String::new() };
         let (from, to) = (flow.value(step.inputs[0]), flow.value(step.outputs[0]));
-        let (index, obstacle) = match &own.why {
+        let (index, obstacle) = match &movement.why {
             Why::Asked(at) => return format!("{} asks for it", at.short()),
             Why::StyleNeeds(at) => {
                 return format!("the style at {} needs its input so", at.short());

@@ -70,7 +70,10 @@ struct Claim {
 
 impl Solution {
     pub fn obstacle(&self, operand: usize, axis: MeshAxis) -> Option<Obstacle> {
-        self.obstacles.iter().find(|own| (own.0, own.1) == (operand, axis)).map(|own| own.2)
+        self.obstacles
+            .iter()
+            .find(|obstacle| (obstacle.0, obstacle.1) == (operand, axis))
+            .map(|obstacle| obstacle.2)
     }
 
     pub fn factor_cut_by(&self, axis: MeshAxis) -> Option<usize> {
@@ -84,13 +87,13 @@ impl Solver<'_> {
         let mut solution =
             Solution { operands: Vec::new(), results: Vec::new(), obstacles: Vec::new(), cuts };
         let mut claims = Vec::new();
-        for (operand, own) in held.iter().enumerate() {
-            for (dim, split) in rule.operands[operand].dims.iter().zip(&own.layout.dims) {
+        for (operand, layout) in held.iter().enumerate() {
+            for (dim, split) in rule.operands[operand].dims.iter().zip(&layout.layout.dims) {
                 for (axis, target) in self.targets(rule, dim, split) {
                     match target {
                         Ok((factor, segments)) => {
                             let precedence =
-                                self.precedence(own.standing, axis, rule.factors[factor].kind);
+                                self.precedence(layout.standing, axis, rule.factors[factor].kind);
                             claims.push(Claim { precedence, operand, axis, factor, segments });
                         }
                         Err(obstacle) => solution.obstacles.push((operand, axis, obstacle)),

@@ -33,7 +33,7 @@ pub fn is_plumbing(graph: &Graph, id: ExprId) -> bool {
 impl Plan {
     pub fn mark(&self, spot: Spot) -> Mark {
         let beside =
-            self.flow.moves_beside(spot.expr).iter().position(|&own| Some(own) == spot.step);
+            self.flow.moves_beside(spot.expr).iter().position(|&step| Some(step) == spot.step);
         Mark { name: self.graph.expr(spot.expr).name.clone(), beside }
     }
 
@@ -52,12 +52,12 @@ impl Plan {
 
     /// The moves that run ahead of `expr`, or else those that run after it.
     pub fn moves_at(&self, expr: ExprId, is_before: bool) -> impl DoubleEndedIterator<Item = Spot> {
-        let own = self
+        let moves = self
             .flow
             .moves_beside(expr)
             .iter()
             .filter(move |&&step| self.flow.step(step).is_before == is_before);
-        own.map(move |&step| Spot { expr, step: Some(step) })
+        moves.map(move |&step| Spot { expr, step: Some(step) })
     }
 
     /// What a move leaves, or an expr's first output before any move that follows.

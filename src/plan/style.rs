@@ -198,7 +198,7 @@ impl Segments {
                 (lengths.clone(), format!("segments of {}", words::list(lengths)))
             }
         };
-        match lengths.iter().try_fold(0, |n, &own| own.checked_add(n)) == Some(len) {
+        match lengths.iter().try_fold(0, |n, &length| length.checked_add(n)) == Some(len) {
             true => Ok(if lengths.len() > 1 { lengths } else { Vec::new() }),
             false => {
                 Err(Diagnostic::new(Code::BadStyle, format!("a dim of {len} is not {written}"))

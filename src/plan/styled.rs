@@ -49,16 +49,16 @@ impl Plan {
                 .and_then(|style| apply(&graph, call, class, style, &written.at));
             let inside = graph.body(call).map(|id| graph.expr(ExprId(id)));
             let outputs = inside.flat_map(|expr| &expr.outputs).copied();
-            let own = outputs.filter(|&node| graph.is_parameter(node));
+            let parameters = outputs.filter(|&node| graph.is_parameter(node));
             match applied {
                 Ok((styled, cuts)) => {
                     let cut = |node| cuts.get(&node).cloned().unwrap_or(AxisLayout::REPLICATED);
-                    let own = own.filter(|_| styled.style.kind != StyleKind::Hooks);
-                    weights.extend(own.map(|node| (node, (index, Some(cut(node))))));
+                    let parameters = parameters.filter(|_| styled.style.kind != StyleKind::Hooks);
+                    weights.extend(parameters.map(|node| (node, (index, Some(cut(node))))));
                     self.styled.insert(call, styled);
                 }
                 Err(fault) => {
-                    weights.extend(own.map(|node| (node, (index, None))));
+                    weights.extend(parameters.map(|node| (node, (index, None))));
                     faults.push((
                         call,
                         fault.at(&written.at).context(path).about(Subject::Tensor(path.clone())),

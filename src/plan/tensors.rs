@@ -48,10 +48,10 @@ impl Plan {
             self.graph.aliases(node).take_while(|&alias| self.flow.of_node(alias) == Some(id));
         let annotated = aliases.find_map(|alias| self.by_node.get(&alias));
         match annotated {
-            Some(own) if own.kind != TensorKind::Activation || own.written.is_some() => {
+            Some(tensor) if tensor.kind != TensorKind::Activation || tensor.written.is_some() => {
                 annotated.cloned()
             }
-            Some(own) => Some(Arc::new(self.inferred((**own).clone(), id))),
+            Some(tensor) => Some(Arc::new(self.inferred((**tensor).clone(), id))),
             None => {
                 Some(Arc::new(self.inferred(self.unannotated(node, TensorKind::Activation)?, id)))
             }

@@ -56,7 +56,7 @@ fn translate(case: &Value) -> Option<(&'static str, Args)> {
 fn layout(attr: &Value) -> Layout {
     let mapping = [&attr["dims_mapping"], &attr["multi_dims_mapping"]]
         .into_iter()
-        .find(|own| own.is_array())
+        .find(|mapping| mapping.is_array())
         .unwrap();
     let split = |entry: &Value| {
         let axes = entry.as_array().cloned().unwrap_or(vec![entry.clone()]);
@@ -124,7 +124,7 @@ fn the_rules_give_paddles_layouts_or_a_documented_alternative() {
         let cuts =
             |layout: &Layout| layout.dims.iter().map(|split| split.axes.len()).sum::<usize>();
         let is_contested = grid.axes().any(|axis| {
-            given.iter().filter(|own| matches!(own.role(axis), Role::Shard(_))).count() > 1
+            given.iter().filter(|layout| matches!(layout.role(axis), Role::Shard(_))).count() > 1
         });
         let outcome = if ours.operands == operands && results.starts_with(&ours.results) {
             "the same"

@@ -24,14 +24,14 @@ impl Plan {
 
     pub(super) fn judge_tie(
         &self,
-        (own, twin): (Node, Node),
+        (first, twin): (Node, Node),
         retie: Option<&Located<bool>>,
     ) -> Option<Diagnostic> {
-        let (own, twin) = (self.annotated_tensor(own)?, self.annotated_tensor(twin)?);
-        let [here, there] = [own.sharding.as_ref()?, twin.sharding.as_ref()?]
+        let (first, twin) = (self.annotated_tensor(first)?, self.annotated_tensor(twin)?);
+        let [here, there] = [first.sharding.as_ref()?, twin.sharding.as_ref()?]
             .map(|s| s.layout.clone().effective(s.grid()).short(s.grid()));
-        let (one, other) = (&own.attr.name, &twin.attr.name);
-        let at = self.entries[own.entry.or(twin.entry)?].at();
+        let (one, other) = (&first.attr.name, &twin.attr.name);
+        let at = self.entries[first.entry.or(twin.entry)?].at();
         let unties = format!("parallelize_module unties {one} from {other}");
         let finding = match retie {
             _ if here != there => {
@@ -41,7 +41,7 @@ impl Plan {
                             head and embedding_rowwise do";
                 Diagnostic::new(Code::TiedLayouts, message).help(help)
             }
-            _ if !self.is_untied_by_style(own) && !self.is_untied_by_style(twin) => return None,
+            _ if !self.is_untied_by_style(first) && !self.is_untied_by_style(twin) => return None,
             Some(Located { value: false, at }) => {
                 let message =
                     unties + ", so each gets only part of their gradient and they drift apart";

@@ -25,18 +25,22 @@ pub struct Tally {
 impl Traffic {
     pub(super) fn of(plan: &Plan) -> Self {
         let (graph, mut traffic) = (&plan.graph, Self::default());
-        for (id, own) in plan.flow.moves().filter(|(_, own)| own.exchange.is_collective()) {
+        for (id, movement) in
+            plan.flow.moves().filter(|(_, movement)| movement.exchange.is_collective())
+        {
             let step = plan.flow.step(id);
-            let module = match own.why {
+            let module = match movement.why {
                 Why::Fsdp => {
                     graph.layer_call(step.expr).map_or("", |layer| graph.module_path(layer))
                 }
                 _ => graph.module_path(step.expr),
             };
-            let modules =
-                traffic.groups.entry((own.exchange, plan.axis_name(step).to_owned())).or_default();
-            let count = usize::from(!own.is_bundled);
-            let inferred = usize::from(own.is_inferred());
+            let modules = traffic
+                .groups
+                .entry((movement.exchange, plan.axis_name(step).to_owned()))
+                .or_default();
+            let count = usize::from(!movement.is_bundled);
+            let inferred = usize::from(movement.is_inferred());
             let tally = modules.entry(words::unnumbered(module)).or_default();
             *tally =
                 [*tally, Tally { count, bytes: plan.move_bytes(step), inferred }].into_iter().sum();

@@ -95,7 +95,7 @@ impl Capture {
         let files = self.steps.get(&number).map_or(&[][..], Vec::as_slice);
         let ranks = files
             .iter()
-            .map(|file| Rank::read(file).map(|own| (own.rank, own)))
+            .map(|file| Rank::read(file).map(|rank| (rank.rank, rank)))
             .collect::<Result<BTreeMap<_, _>>>()?;
         let first = ranks.values().next().ok_or_else(|| {
             Diagnostic::new(Code::BadArgument, format!("step {number} was not captured"))
@@ -103,8 +103,9 @@ impl Capture {
         })?;
         let mesh = Mesh::new(first.mesh.clone().into_iter().collect())
             .map_err(|error| bad(&first.file, error.message))?;
-        if let Some(other) =
-            ranks.values().find(|own| !own.mesh.iter().eq(&first.mesh) || own.rank >= mesh.ranks())
+        if let Some(other) = ranks
+            .values()
+            .find(|rank| !rank.mesh.iter().eq(&first.mesh) || rank.rank >= mesh.ranks())
         {
             return Err(bad(
                 &other.file,
@@ -130,19 +131,19 @@ impl Rank {
             }
             None => return Err(bad(file, "this is no capture: it has no version")),
         }
-        let mut own: Self = serde_json::from_value(json.into())
+        let mut rank: Self = serde_json::from_value(json.into())
             .map_err(|error| bad(file, format!("this capture is damaged: {error}")))?;
-        if numbered(file, "rank", ".json") != Some(own.rank) {
-            return Err(bad(file, format!("this file holds rank {}", own.rank)));
+        if numbered(file, "rank", ".json") != Some(rank.rank) {
+            return Err(bad(file, format!("this file holds rank {}", rank.rank)));
         }
         let data = file.with_extension("safetensors");
-        own.values.add_safetensors(&data).map_err(|error| {
+        rank.values.add_safetensors(&data).map_err(|error| {
             bad(&data, format!("this capture is half written: {}", error.message))
                 .help("copy it again, or record the step again")
         })?;
-        match own.tensors.keys().find(|key| !own.values.tensors.contains_key(*key)) {
+        match rank.tensors.keys().find(|key| !rank.values.tensors.contains_key(*key)) {
             Some(key) => Err(bad(&data, format!("this capture is half written: it lacks {key}"))),
-            None => Ok(Self { file: file.to_owned(), ..own }),
+            None => Ok(Self { file: file.to_owned(), ..rank }),
         }
     }
 
@@ -165,7 +166,7 @@ impl Rank {
     }
 
     pub fn value(&self, key: &str) -> Result<Option<Tensor>> {
-        self.values.tensors.get(key).map(|own| own.read(key, &Device::Cpu)).transpose()
+        self.values.tensors.get(key).map(|stored| stored.read(key, &Device::Cpu)).transpose()
     }
 }
 
@@ -175,7 +176,7 @@ impl Step {
         let placement = Placement::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, PP));
         let (grid, given) = (placement.grid(), tensor.placements.iter().flatten());
         if let Some((axis, _)) =
-            given.clone().find(|(axis, own)| grid.find(axis).is_none() && *own != "R")
+            given.clone().find(|(axis, role)| grid.find(axis).is_none() && *role != "R")
         {
             return Err(bad(
                 &rank.file,
@@ -184,7 +185,7 @@ impl Step {
             .help("pass the job's whole mesh to Capture"));
         }
         let on = |axis| {
-            given.clone().find(|(name, _)| *name == grid.name(axis)).map_or("R", |(_, own)| own)
+            given.clone().find(|(name, _)| *name == grid.name(axis)).map_or("R", |(_, role)| role)
         };
         Notation::placements(&words::join(grid.axes().map(on), ","))
             .and_then(|notation| {
@@ -208,23 +209,25 @@ impl Step {
     /// Its tensors, each with those of `findings` that are about it.
     pub fn tensors(&self, findings: &[Diagnostic]) -> Result<Vec<Recorded>> {
         let mut all = IndexMap::<&String, Recorded>::new();
-        for (rank, (name, own)) in self.ranks.values().flat_map(|rank| {
-            rank.tensors.iter().chain(&rank.parameters).map(move |own| (rank, own))
+        for (rank, (name, saved)) in self.ranks.values().flat_map(|rank| {
+            rank.tensors.iter().chain(&rank.parameters).map(move |saved| (rank, saved))
         }) {
             if !all.contains_key(name) {
                 // Nothing says how a plain activation's pieces make a whole.
-                let has_layout = own.placements.is_some() || rank.parameters.contains_key(name);
+                let has_layout = saved.placements.is_some() || rank.parameters.contains_key(name);
                 let subject = Some(Subject::Recorded(rank.label(name)));
                 all.insert(
                     name,
                     Recorded {
                         name: rank.label(name),
-                        dtype: own.dtype.clone(),
-                        shape: own.shape.clone(),
-                        sharding: has_layout.then(|| self.sharding(rank, name, own)).transpose()?,
+                        dtype: saved.dtype.clone(),
+                        shape: saved.shape.clone(),
+                        sharding: has_layout
+                            .then(|| self.sharding(rank, name, saved))
+                            .transpose()?,
                         findings: findings
                             .iter()
-                            .filter(|own| own.subject == subject)
+                            .filter(|finding| finding.subject == subject)
                             .cloned()
                             .collect(),
                         values: Values::Captured { step: self.number, ranks: BTreeMap::new() },
@@ -232,7 +235,9 @@ impl Step {
                 );
             }
             if let Values::Captured { ranks, .. } = &mut all[name].values {
-                ranks.extend(rank.values.tensors.get(name).map(|own| (rank.rank, own.clone())));
+                ranks.extend(
+                    rank.values.tensors.get(name).map(|stored| (rank.rank, stored.clone())),
+                );
             }
         }
         Ok(all.into_values().collect())

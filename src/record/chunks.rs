@@ -37,29 +37,31 @@ pub fn open_checkpoint(
     for (name, stored) in &checkpoint.tensors {
         let mut findings: Vec<_> = faults(name, stored, &mut sizes).into_iter().collect();
         let held = boxes(&stored.chunks);
-        let planned = planned.get(name).filter(|own| own.shape == stored.shape);
-        let is_as_planned = planned.is_some_and(|own| shard_boxes(own) == held);
+        let planned = planned.get(name).filter(|sharding| sharding.shape == stored.shape);
+        let is_as_planned = planned.is_some_and(|sharding| shard_boxes(sharding) == held);
         let sharding = match planned {
-            Some(&own) if is_as_planned => Some(own.clone()),
+            Some(&sharding) if is_as_planned => Some(sharding.clone()),
             _ => known.entry((&stored.shape, held)).or_insert_with(|| infer(stored)).clone(),
         };
         // A file that holds whole tensors says nothing of how the job held them.
-        if let Some(own) = planned
+        if let Some(as_planned) = planned
             .filter(|_| !is_as_planned && stored.chunks.iter().any(|chunk| writer(chunk).is_some()))
         {
             let saved = words::dims(&stored.chunks[0].shape);
-            let wanted = words::dims(own.shard_at(0).shape());
+            let wanted = words::dims(as_planned.shard_at(0).shape());
             let message = format!(
                 "{name} was saved in {} of {saved}, but the plan's {} gives shards of {wanted}",
                 words::count(stored.chunks.len(), "chunk"),
-                own.layout.short(own.grid())
+                as_planned.layout.short(as_planned.grid())
             );
             let help = "PyTorch reshards it on loading; \
                         if this job wrote it, the job did not follow the plan";
             findings.push(Diagnostic::new(Code::SavedLayout, message).at(at).help(help));
         }
-        let findings =
-            findings.into_iter().map(|own| own.about(Subject::Recorded(name.clone()))).collect();
+        let findings = findings
+            .into_iter()
+            .map(|finding| finding.about(Subject::Recorded(name.clone())))
+            .collect();
         tensors.push(Recorded {
             name: name.clone(),
             dtype: stored.dtype_name(),
@@ -69,8 +71,9 @@ pub fn open_checkpoint(
             values: Values::Saved(stored.clone()),
         });
     }
-    tensors.sort_by_cached_key(|own| {
-        own.name
+    tensors.sort_by_cached_key(|tensor| {
+        tensor
+            .name
             .split('.')
             .map(|part| (part.parse::<usize>().ok(), part.to_owned()))
             .collect::<Vec<_>>()
@@ -117,8 +120,8 @@ pub fn add_statistics(tensor: &mut Recorded) -> Result<Option<Statistics>> {
     }
     let mut whole: Option<Statistics> = None;
     for chunk in &stored.chunks {
-        let own = Statistics::of(&stored.read_chunk(&tensor.name, chunk)?)?;
-        if own.nans + own.infinities > 0
+        let of_chunk = Statistics::of(&stored.read_chunk(&tensor.name, chunk)?)?;
+        if of_chunk.nans + of_chunk.infinities > 0
             && whole.as_ref().is_none_or(|whole| whole.nans + whole.infinities == 0)
         {
             let message = format!(
@@ -131,11 +134,11 @@ pub fn add_statistics(tensor: &mut Recorded) -> Result<Option<Statistics>> {
                 .push(Diagnostic::new(Code::NonFinite, message).at(&Location::file(&chunk.file)));
         }
         whole = Some(match whole {
-            Some(earlier) => earlier.joined(&own),
-            None => own,
+            Some(earlier) => earlier.joined(&of_chunk),
+            None => of_chunk,
         });
     }
-    Ok(whole.map(|own| own.with_shape(&tensor.shape)))
+    Ok(whole.map(|statistics| statistics.with_shape(&tensor.shape)))
 }
 
 /// The rank in the name that PyTorch gives a chunk's file, `__3_0.distcp`.
@@ -146,8 +149,8 @@ fn writer(chunk: &Chunk) -> Option<usize> {
 fn boxes(chunks: &[Chunk]) -> Boxes {
     chunks
         .iter()
-        .filter(|own| elements(&own.shape) > 0)
-        .map(|own| (own.offset.clone(), own.shape.clone()))
+        .filter(|chunk| elements(&chunk.shape) > 0)
+        .map(|chunk| (chunk.offset.clone(), chunk.shape.clone()))
         .collect()
 }
 
@@ -160,7 +163,10 @@ fn shard_boxes(sharding: &Sharding) -> Boxes {
             .collect()
     });
     let shards = positions.into_iter().map(|position| sharding.shard_at(position));
-    shards.map(|own| (own.offset(), own.shape())).filter(|(_, shape)| elements(shape) > 0).collect()
+    shards
+        .map(|shard| (shard.offset(), shard.shape()))
+        .filter(|(_, shape)| elements(shape) > 0)
+        .collect()
 }
 
 /// The simplest layout on one or two axes that gives these chunks, in the order of their writers.
@@ -182,7 +188,7 @@ fn infer(stored: &StoredTensor) -> Option<Sharding> {
         (shard_boxes(&sharding) == held).then_some(sharding)
     };
     let cut: Vec<_> = (0..stored.shape.len())
-        .filter(|&dim| stored.chunks.iter().any(|own| own.shape[dim] != stored.shape[dim]))
+        .filter(|&dim| stored.chunks.iter().any(|chunk| chunk.shape[dim] != stored.shape[dim]))
         .collect();
     let mut candidates: Vec<_> = match cut[..] {
         [] => return on(&[1], &[]),
@@ -196,7 +202,7 @@ fn infer(stored: &StoredTensor) -> Option<Sharding> {
         candidates.extend(orders.iter().filter_map(|cuts| on(&[outer, count / outer], cuts)));
     }
     let writers: HashMap<_, _> =
-        stored.chunks.iter().filter_map(|own| Some((&own.offset, writer(own)?))).collect();
+        stored.chunks.iter().filter_map(|chunk| Some((&chunk.offset, writer(chunk)?))).collect();
     // With replicas, any of them may write a chunk, and the order means nothing.
     let is_telling = writers.values().collect::<HashSet<_>>().len() == count
         && writers
@@ -204,8 +210,12 @@ fn infer(stored: &StoredTensor) -> Option<Sharding> {
             .max()
             .zip(writers.values().min())
             .is_some_and(|(most, least)| most - least < count);
-    let is_in_order = |own: &&Sharding| {
-        (0..count).map(|position| writers.get(&own.shard_at(position).offset())).is_sorted()
+    let is_in_order = |sharding: &&Sharding| {
+        (0..count).map(|position| writers.get(&sharding.shard_at(position).offset())).is_sorted()
     };
-    candidates.iter().find(|own| is_telling && is_in_order(own)).or(candidates.first()).cloned()
+    candidates
+        .iter()
+        .find(|sharding| is_telling && is_in_order(sharding))
+        .or(candidates.first())
+        .cloned()
 }

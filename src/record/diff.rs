@@ -35,13 +35,14 @@ pub(super) fn first_difference(got: &Tensor, want: &Tensor) -> Result<Option<Str
     } else if got.elem_count() == 0 {
         return Ok(None);
     }
-    let flat = |own: &Tensor| own.flatten_all()?.to_dtype(DType::F64)?.to_vec1::<f64>();
-    let (own, wanted) = (flat(got).map_err(failed)?, flat(want).map_err(failed)?);
-    let differs = |(own, wanted): (&f64, &f64)| own != wanted && !(own.is_nan() && wanted.is_nan());
-    Ok(own.iter().zip(&wanted).position(differs).map(|at| {
+    let flat = |tensor: &Tensor| tensor.flatten_all()?.to_dtype(DType::F64)?.to_vec1::<f64>();
+    let (actual, wanted) = (flat(got).map_err(failed)?, flat(want).map_err(failed)?);
+    let differs =
+        |(actual, wanted): (&f64, &f64)| actual != wanted && !(actual.is_nan() && wanted.is_nan());
+    Ok(actual.iter().zip(&wanted).position(differs).map(|at| {
         let index = (0..got.rank())
             .map(|dim| at / got.dims()[dim + 1..].iter().product::<usize>() % got.dims()[dim]);
-        format!("{} is {}, not {}", words::dims(index), own[at], wanted[at])
+        format!("{} is {}, not {}", words::dims(index), actual[at], wanted[at])
     }))
 }
 
@@ -82,8 +83,8 @@ impl Step {
     ) -> Result<Option<Diagnostic>> {
         let rank = &self.ranks[&number];
         for (key, name) in rank.named(BATCH) {
-            let Some((own, wanted)) = rank.value(key)?.zip(wanted(name)?) else { continue };
-            if let Some(place) = first_difference(&own, &wanted)? {
+            let Some((got, wanted)) = rank.value(key)?.zip(wanted(name)?) else { continue };
+            if let Some(place) = first_difference(&got, &wanted)? {
                 let help = "compare the sampler's seed, rank and shuffle, then the padding and the tokenizer";
                 return Ok(Some(
                     self.finding(
@@ -106,14 +107,14 @@ impl Step {
     ) -> Result<Option<Diagnostic>> {
         let mut found = indexmap::IndexMap::new();
         for (&number, rank) in &self.ranks {
-            for (name, own) in &rank.parameters {
+            for (name, parameter) in &rank.parameters {
                 let Some(wanted) = wanted(number, name).filter(|_| !found.contains_key(name))
                 else {
                     continue;
                 };
-                let held = self.sharding(rank, name, own)?;
-                let is_cut_by_hand = own.placements.is_none()
-                    && wanted.shard(number).is_some_and(|shard| shard.shape() == own.shape);
+                let held = self.sharding(rank, name, parameter)?;
+                let is_cut_by_hand = parameter.placements.is_none()
+                    && wanted.shard(number).is_some_and(|shard| shard.shape() == parameter.shape);
                 let is_as_wanted = held.shape == wanted.shape
                     && cuts(&held) == cuts(&wanted)
                     && wanted.shard(number).is_some();
@@ -152,10 +153,10 @@ impl Step {
         let rank = &self.ranks[&number];
         let tolerance = if is_half || rank.is_half() { HALF_TOLERANCE } else { exec::TOLERANCE };
         for (index, (key, module)) in rank.named(OUTPUT).enumerate() {
-            let Some(own) = rank.value(key)? else { continue };
-            let Some(wanted) = wanted(module, &own)? else { continue };
-            let how = if own.dims() == wanted.dims() {
-                let difference = exec::difference(&own, &wanted, &[]).map_err(failed)?;
+            let Some(got) = rank.value(key)? else { continue };
+            let Some(wanted) = wanted(module, &got)? else { continue };
+            let how = if got.dims() == wanted.dims() {
+                let difference = exec::difference(&got, &wanted, &[]).map_err(failed)?;
                 if difference.relative <= tolerance {
                     continue;
                 }
@@ -167,7 +168,7 @@ impl Step {
             } else {
                 format!(
                     "has shape {}, not {} as",
-                    words::dims(own.dims()),
+                    words::dims(got.dims()),
                     words::dims(wanted.dims())
                 )
             };
@@ -209,7 +210,7 @@ impl Rank {
         self.tensors
             .values()
             .chain(self.parameters.values())
-            .any(|own| own.dtype.ends_with("float16"))
+            .any(|tensor| tensor.dtype.ends_with("float16"))
     }
 }
 
@@ -246,8 +247,8 @@ pub fn against_prediction(
     }
     let weights = plan.graph.weights.iter().filter_map(|weight| plan.annotated_tensor(weight.node));
     let planned: HashMap<_, _> = weights
-        .filter(|own| !own.is_in_doubt)
-        .filter_map(|own| Some((own.attr.name.as_str(), own.sharding.as_ref()?)))
+        .filter(|tensor| !tensor.is_in_doubt)
+        .filter_map(|tensor| Some((tensor.attr.name.as_str(), tensor.sharding.as_ref()?)))
         .collect();
     findings
         .extend(step.placements_differ("planned", |_, name| planned.get(name).copied().cloned())?);
@@ -288,11 +289,11 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
         let replica = step.mesh.coord_on(number, DP);
         let mut run = last
             .take()
-            .filter(|run| run.pass.replica.is_none_or(|own| own == replica))
+            .filter(|run| run.pass.replica.is_none_or(|other_replica| other_replica == replica))
             .map_or_else(|| prediction.run(number), Ok)?;
         let pass = run.pass.clone();
-        for (name, own) in &rank.parameters {
-            if !has_weight(&run, step.sharding(rank, name, own)?, number, name, own)? {
+        for (name, parameter) in &rank.parameters {
+            if !has_weight(&run, step.sharding(rank, name, parameter)?, number, name, parameter)? {
                 let why = format!("{name} has other values than in the config's weights");
                 return Ok(Some(
                     skipped("outputs are", &why)
@@ -337,8 +338,8 @@ fn has_weight(
     };
     let whole = run.pass.weights.get(graph, weight)?;
     let position = sharding.placement.position_of(rank).unwrap_or(0);
-    let own = Statistics::of(&exec::piece(&whole, &sharding, position).map_err(failed)?)?;
-    Ok(recorded.has_sums_of(Some([own.sum, own.squares]), SAME_WEIGHTS))
+    let expected = Statistics::of(&exec::piece(&whole, &sharding, position).map_err(failed)?)?;
+    Ok(recorded.has_sums_of(Some([expected.sum, expected.squares]), SAME_WEIGHTS))
 }
 
 /// The same for two captures. On different meshes, each rank is held against the first of its dp rank.
@@ -353,7 +354,8 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
             return other.ranks.get(&number);
         }
         let replica = step.mesh.coord_on(number, DP);
-        let peers = other.ranks.iter().filter(|(own, _)| other.mesh.coord_on(**own, DP) == replica);
+        let peers =
+            other.ranks.iter().filter(|(peer, _)| other.mesh.coord_on(**peer, DP) == replica);
         peers.map(|(_, rank)| rank).find(|rank| rank.tensors.contains_key(key))
     };
     let value = |number, key: String| twin(number, &key).map_or(Ok(None), |rank| rank.value(&key));
@@ -371,9 +373,9 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
     });
     let (is_half, mut found) = (other.ranks.values().any(Rank::is_half), Vec::new());
     for &number in step.ranks.keys().filter(|_| has_same_batch) {
-        let wanted = |module: &str, own: &Tensor| {
+        let wanted = |module: &str, got: &Tensor| {
             Ok(value(number, format!("{OUTPUT}{module}"))?
-                .filter(|wanted| is_alike || wanted.dims() == own.dims()))
+                .filter(|wanted| is_alike || wanted.dims() == got.dims()))
         };
         found.extend(step.output_differs(number, SOURCE, is_half, wanted)?);
     }

@@ -43,7 +43,7 @@ pub struct Recorded {
 }
 
 pub fn findings(tensors: &[Recorded]) -> Vec<Diagnostic> {
-    grouped(tensors.iter().flat_map(|own| own.findings.clone()), "tensor")
+    grouped(tensors.iter().flat_map(|tensor| tensor.findings.clone()), "tensor")
 }
 
 #[derive(Clone, Debug)]

@@ -61,8 +61,8 @@ impl Step {
             for (key, name) in
                 rank.named(BATCH).filter(|(key, _)| rank.tensors[*key].placements.is_none())
             {
-                let Some((own, wanted)) = rank.value(key)?.zip(first.value(key)?) else { continue };
-                if let Some(place) = first_difference(&own, &wanted)? {
+                let Some((got, wanted)) = rank.value(key)?.zip(first.value(key)?) else { continue };
+                if let Some(place) = first_difference(&got, &wanted)? {
                     let message = format!(
                         "ranks {other} and {one} are tp peers, but got different data: {name}{place}"
                     );
@@ -102,18 +102,21 @@ impl Step {
             for (first, rank, [one, other]) in self.peers(axis) {
                 // A job with no DTensor on this axis may have cut its plain tensors by hand.
                 let is_described = axis == DP
-                    || rank.parameters.values().any(|own| {
-                        own.placements.as_ref().is_some_and(|own| own.contains_key(axis))
+                    || rank.parameters.values().any(|parameter| {
+                        parameter
+                            .placements
+                            .as_ref()
+                            .is_some_and(|placements| placements.contains_key(axis))
                     });
-                for (name, own) in rank.parameters.iter().filter(|_| is_described) {
+                for (name, parameter) in rank.parameters.iter().filter(|_| is_described) {
                     if first
                         .parameters
                         .get(name)
-                        .is_none_or(|first| own.has_sums_of(first.sums, SUMMING))
+                        .is_none_or(|first| parameter.has_sums_of(first.sums, SUMMING))
                     {
                         continue;
                     }
-                    let sharding = self.sharding(rank, name, own)?;
+                    let sharding = self.sharding(rank, name, parameter)?;
                     if sharding
                         .grid()
                         .find(axis)
@@ -137,7 +140,8 @@ impl Step {
 
     fn non_finite(&self) -> Option<Diagnostic> {
         self.ranks.iter().find_map(|(number, rank)| {
-            let (name, _) = rank.parameters.iter().find(|(_, own)| own.sums.is_none())?;
+            let (name, _) =
+                rank.parameters.iter().find(|(_, parameter)| parameter.sums.is_none())?;
             Some(self.finding(
                 Code::NonFinite,
                 rank,

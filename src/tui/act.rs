@@ -137,7 +137,7 @@ fn act(app: &mut App, action: Action) {
         Action::Tour(by) => _ = demo::advance(app, by),
         Action::Scenario(scenario) => demo::go_to(app, Place { scenario, stop: 0 }),
         Action::Menu => {
-            app.overlay = Overlay::Menu(app.tour.as_ref().map_or(0, |own| own.at.scenario))
+            app.overlay = Overlay::Menu(app.tour.as_ref().map_or(0, |tour| tour.at.scenario))
         }
         Action::Hints => app.tour.iter_mut().for_each(|tour| tour.hides_hints ^= true),
         Action::Cancel => app.audit.take().iter().for_each(|audit| audit.cancel()),

@@ -9,13 +9,18 @@ use crate::diagnostic::Location;
 /// Waits until the editor ends, and says why if it failed.
 pub fn open(place: &Location) -> Result<(), String> {
     let chosen = ["VISUAL", "EDITOR"].into_iter().flat_map(std::env::var);
-    let editor = chosen.into_iter().find(|own| !own.trim().is_empty()).unwrap_or("vi".to_owned());
+    let editor =
+        chosen.into_iter().find(|command| !command.trim().is_empty()).unwrap_or("vi".to_owned());
     let words = shlex::split(&editor).unwrap_or_default();
-    let (program, own) = words.split_first().ok_or(format!("`{editor}` is no command"))?;
+    let (program, editor_flags) = words.split_first().ok_or(format!("`{editor}` is no command"))?;
     // An absolute path cannot be taken for an option.
     let file = std::path::absolute(&place.file).map_err(|error| error.to_string())?;
     let mut command = Command::new(program);
-    match command.args(own).args(arguments(program, &file, place.line.unwrap_or(1))).status() {
+    match command
+        .args(editor_flags)
+        .args(arguments(program, &file, place.line.unwrap_or(1)))
+        .status()
+    {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => Err(format!("{program} ended with {status}")),
         Err(error) => Err(format!("cannot start {program}; set EDITOR: {error}")),

@@ -61,8 +61,8 @@ impl Signals {
     pub fn forward(to: Sender<Message>) -> io::Result<Self> {
         let mut signals =
             signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCONT])?;
-        let own = Self { is_lent: Arc::default() };
-        let is_lent = own.is_lent.clone();
+        let handle = Self { is_lent: Arc::default() };
+        let is_lent = handle.is_lent.clone();
         std::thread::spawn(move || {
             signals.forever().try_for_each(|signal| match signal {
                 SIGINT | SIGQUIT if is_lent.load(Relaxed) => Ok(()),
@@ -70,7 +70,7 @@ impl Signals {
                 _ => to.send(Message::Quit(128 + signal as u8)).map_err(drop),
             })
         });
-        Ok(own)
+        Ok(handle)
     }
 
     /// Ctrl-c in an editor reaches its whole process group, and so this program too.

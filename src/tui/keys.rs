@@ -193,6 +193,6 @@ pub fn action(event: KeyEvent, app: &App) -> Option<Action> {
     let bindings = Group::of(app).into_iter().filter(is_active).flat_map(Group::bindings);
     bindings
         .flat_map(|binding| binding.keys)
-        .find(|(own, _)| *own == key)
+        .find(|(bound_key, _)| *bound_key == key)
         .map(|(_, action)| *action)
 }

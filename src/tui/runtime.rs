@@ -138,7 +138,7 @@ impl Runtime {
         self.picks.ask(pick, || (snapshot.clone(), self.picking.0.clone()));
         let run = debug::Query::of(&self.app);
         let aim = |query: &Option<debug::Query>| {
-            query.as_ref().map(|own| (own.generation, own.cursor.step, own.goal.clone()))
+            query.as_ref().map(|query| (query.generation, query.cursor.step, query.goal.clone()))
         };
         let is_cancelled = self.app.debugger.progress.cancelled.load(Relaxed);
         // Looking at another tensor lets the run go on. Only another goal interrupts it.

@@ -57,7 +57,7 @@ impl PickQuery {
         let (generation, task) = (app.shown.as_ref()?.generation, panes::data::task(app)?.index);
         let pick = app.selection.pick.clone()?;
         let is_of_task = |problem: &Diagnostic| match problem.subject {
-            Some(Subject::Row { task: own, .. }) => own == task,
+            Some(Subject::Row { task: of_row, .. }) => of_row == task,
             _ => false,
         };
         let faulty = match pick {
@@ -65,8 +65,8 @@ impl PickQuery {
             Pick::Faulty(code) => app
                 .problems()
                 .into_iter()
-                .filter(|own| own.code == code && is_of_task(own))
-                .map(|own| own.rows)
+                .filter(|problem| problem.code == code && is_of_task(problem))
+                .map(|problem| problem.rows)
                 .collect(),
             _ => Vec::new(),
         };
@@ -100,8 +100,8 @@ impl PickQuery {
 /// Letter case counts only if `text` has a capital.
 fn holds(value: &Datum, text: &str) -> bool {
     match value {
-        Datum::Text(own) if text.contains(char::is_uppercase) => own.contains(text),
-        Datum::Text(own) => own.to_lowercase().contains(text),
+        Datum::Text(said) if text.contains(char::is_uppercase) => said.contains(text),
+        Datum::Text(said) => said.to_lowercase().contains(text),
         Datum::List(items) => items.iter().any(|item| holds(item, text)),
         Datum::Map(entries) => entries.values().any(|item| holds(item, text)),
         Datum::Bytes(_) => false,

@@ -144,7 +144,7 @@ pub fn values(
         let values = field.tensor.read(slot * each + columns.start..slot * each + columns.end)?;
         let width = field.tensor.shape().last().copied().unwrap_or(1).max(1);
         let is_padding = |column| {
-            field.unpadded.as_ref().is_some_and(|own| !own[slot].contains(&(column % width)))
+            field.unpadded.as_ref().is_some_and(|spans| !spans[slot].contains(&(column % width)))
         };
         let cell = |(value, column): (_, usize)| {
             span(format!("{value}"), if is_padding(column) { FAINT } else { PLAIN })

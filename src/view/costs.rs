@@ -60,7 +60,7 @@ pub fn memory(
     width: usize,
     most: usize,
 ) -> Vec<Line> {
-    let (own, earlier) = (memory.of_rank(rank), before.map(|before| before.of_rank(rank)));
+    let (usage, earlier) = (memory.of_rank(rank), before.map(|before| before.of_rank(rank)));
     let limit = memory.config.device_size.as_deref().copied();
     let total = |usage: &Usage| {
         span(
@@ -78,25 +78,25 @@ pub fn memory(
             change(bytes, before, words::bytes),
         ]
     };
-    let mut rows: Vec<_> = own.parts().into_iter().enumerate().map(part).collect();
+    let mut rows: Vec<_> = usage.parts().into_iter().enumerate().map(part).collect();
     let label =
         limit.map_or("in all".to_owned(), |limit| format!("in all, of │{}", words::bytes(limit)));
     rows.push(vec![
         span(label, STRONG),
-        total(&own),
-        change(own.total(), earlier.map(|usage| usage.total()), words::bytes),
+        total(&usage),
+        change(usage.total(), earlier.map(|usage| usage.total()), words::bytes),
     ]);
-    let scale = own.total().max(limit.unwrap_or(0));
+    let scale = usage.total().max(limit.unwrap_or(0));
     let mut lines = paragraph(
-        &format!("Memory on rank {rank}, which holds {}", words::count(own.params, "parameter")),
+        &format!("Memory on rank {rank}, which holds {}", words::count(usage.params, "parameter")),
         STRONG,
         width,
     );
-    lines.extend(with_bars(rows, width, |index, room| match own.parts().get(index) {
+    lines.extend(with_bars(rows, width, |index, room| match usage.parts().get(index) {
         Some(&(_, bytes)) => {
             vec![span(FILLS[index].repeat(cells(bytes, scale, room)), style::part(index))]
         }
-        None => stacked(&own, scale, limit, room),
+        None => stacked(&usage, scale, limit, room),
     }));
 
     let (stages, earlier) = (memory.of_stages(), before.map(Memory::of_stages));
@@ -183,7 +183,8 @@ pub fn traffic(
         sizes.push(now.bytes);
     };
     for key @ (kind, axis) in keys {
-        let total = |traffic: &Traffic| traffic.total(|own, on| (own, on) == (*kind, axis));
+        let total =
+            |traffic: &Traffic| traffic.total(|other_kind, on| (other_kind, on) == (*kind, axis));
         add(
             span(format!("{}({axis})", kind.name()), style::ACCENT),
             total(traffic),
@@ -193,7 +194,12 @@ pub fn traffic(
         modules.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.bytes));
         for (module, tally) in modules.into_iter().take(most) {
             let earlier = before.map(|before| {
-                before.groups.get(key).and_then(|own| own.get(module)).copied().unwrap_or_default()
+                before
+                    .groups
+                    .get(key)
+                    .and_then(|modules| modules.get(module))
+                    .copied()
+                    .unwrap_or_default()
             });
             let name = if module.is_empty() { "(outside the layers)" } else { module };
             add(

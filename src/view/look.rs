@@ -26,7 +26,12 @@ impl Look {
         if !self.ascii || text.is_ascii() {
             return text.into();
         }
-        let stand_in = |c| STAND_INS.iter().find(|(own, _)| own.contains(c)).map_or(c, |own| own.1);
+        let stand_in = |c| {
+            STAND_INS
+                .iter()
+                .find(|(originals, _)| originals.contains(c))
+                .map_or(c, |stand_in| stand_in.1)
+        };
         text.chars().map(stand_in).collect()
     }
 }

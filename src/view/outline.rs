@@ -66,8 +66,8 @@ impl Outline {
         }
         let mut run: Option<(ExprId, u64)> = None;
         for (id, _) in graph.exprs().filter(|(_, expr)| expr.is_layer()) {
-            let own = outline.signature(plan, id);
-            run = run.filter(|&(_, signature)| signature == own).or(Some((id, own)));
+            let of_layer = outline.signature(plan, id);
+            run = run.filter(|&(_, signature)| signature == of_layer).or(Some((id, of_layer)));
             outline.repeats.insert(id, 0);
             outline
                 .repeats
@@ -135,7 +135,9 @@ impl Outline {
         let [layout, mut mark] =
             entry.tensor(plan).as_deref().map_or_else(Default::default, tensor::badge);
         let kind = match entry.step.map(|step| plan.flow.step(step)) {
-            Some(step) if step.as_move().is_some_and(|own| own.exchange.is_collective()) => {
+            Some(step)
+                if step.as_move().is_some_and(|movement| movement.exchange.is_collective()) =>
+            {
                 format!("{}/rank", words::bytes(plan.move_bytes(step)))
             }
             Some(_) => "free".to_owned(),
@@ -182,7 +184,7 @@ impl Outline {
                 plan.flow
                     .step(step)
                     .as_move()
-                    .map(|own| (own.exchange, own.axis))
+                    .map(|movement| (movement.exchange, movement.axis))
                     .hash(&mut hasher);
             }
             plan.annotated_op(id).map(|op| op.entry).hash(&mut hasher);
@@ -192,7 +194,7 @@ impl Outline {
 }
 
 fn is_transfer(plan: &Plan, step: StepId) -> bool {
-    plan.flow.step(step).as_move().is_some_and(|own| own.exchange == Exchange::SendRecv)
+    plan.flow.step(step).as_move().is_some_and(|movement| movement.exchange == Exchange::SendRecv)
 }
 
 impl Entry {
@@ -219,12 +221,12 @@ impl Entry {
 pub fn label(plan: &Plan, entry: Entry, terse: bool, flat: bool) -> Vec<Span> {
     let (graph, expr) = (&plan.graph, plan.graph.expr(entry.expr));
     if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
-        let is_free = step.as_move().is_none_or(|own| !own.exchange.is_collective());
+        let is_free = step.as_move().is_none_or(|movement| !movement.exchange.is_collective());
         let times =
             if entry.repeats > 1 { format!(" (×{})", entry.repeats) } else { String::new() };
         let note = match step.as_move() {
-            Some(own) if own.is_inferred() => "  inferred",
-            Some(own) if own.is_bundled => "  in one with the others",
+            Some(movement) if movement.is_inferred() => "  inferred",
+            Some(movement) if movement.is_bundled => "  in one with the others",
             _ => "",
         };
         let name =

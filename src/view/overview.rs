@@ -12,10 +12,10 @@ pub fn rulers(sharding: &Sharding, position: usize, width: usize) -> Vec<Line> {
         let (ranges, cell) =
             (&shard.ranges[dim], |index: usize| index as f64 * size as f64 / length as f64);
         let is_held = |index| {
-            ranges.iter().any(|own| {
-                !own.is_empty()
-                    && (own.start as f64) < cell(index + 1)
-                    && own.end as f64 > cell(index)
+            ranges.iter().any(|range| {
+                !range.is_empty()
+                    && (range.start as f64) < cell(index + 1)
+                    && range.end as f64 > cell(index)
             })
         };
         let ruler: String =

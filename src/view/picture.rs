@@ -111,8 +111,8 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
             let colour = style::shard(
                 piece(down) * across.map_or(1, |dim| sharding.pieces(dim).min(3)) + piece(across),
             );
-            let own = selected == Some(position);
-            let (mark, style) = match (empty, own) {
+            let is_selected = selected == Some(position);
+            let (mark, style) = match (empty, is_selected) {
                 (true, _) => ("∅", FAINT),
                 (_, true) => ("●", colour.bold()),
                 _ => ("", colour),

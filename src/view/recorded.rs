@@ -26,7 +26,7 @@ pub fn pieces(tensor: &Recorded) -> String {
 
 pub fn badge(tensor: &Recorded) -> [Span; 2] {
     let layout = match (&tensor.sharding, &tensor.values) {
-        (Some(own), _) => own.layout.short(own.grid()),
+        (Some(sharding), _) => sharding.layout.short(sharding.grid()),
         (None, Values::Saved(_)) => "irregular".to_owned(),
         (None, Values::Captured { .. }) => "local".to_owned(),
     };
@@ -50,7 +50,7 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
             let rank = frame.rank.unwrap_or(0);
             let held = match ranks.get(&rank) {
                 _ if ranks.is_empty() => "its placements and sums, not its values".to_owned(),
-                Some(own) => format!("rank {rank} held {}", words::dims(&own.shape)),
+                Some(shard) => format!("rank {rank} held {}", words::dims(&shard.shape)),
                 None => format!("nothing from rank {rank}"),
             };
             lines.extend(pair(&format!("step {step}"), held, PLAIN, frame.width));
@@ -60,14 +60,14 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
     lines.push(Line::default());
     lines.extend(match stored {
         None => Vec::new(),
-        Some(own) if elements(&own.shape) > most => paragraph(
+        Some(stored) if elements(&stored.shape) > most => paragraph(
             "It is too large to read here; `shardscope tensors FILE --show NAME` shows its values.",
             FAINT,
             frame.width,
         ),
-        Some(own) => own
+        Some(stored) => stored
             .read(&tensor.name, &Device::Cpu)
-            .and_then(|own| values::tensor(&own, "", frame.width, VALUES_HEIGHT))
+            .and_then(|read| values::tensor(&read, "", frame.width, VALUES_HEIGHT))
             .unwrap_or_else(|error| paragraph(&error.message, BAD, frame.width)),
     });
     lines
@@ -75,9 +75,9 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
 
 fn chunks(stored: &StoredTensor) -> Vec<Line> {
     let heading = ["chunk at", "shape", "file"].map(|title| span(title, FAINT)).into();
-    let rows = stored.chunks.iter().take(CHUNKS_SHOWN).map(|own| {
-        let file = own.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        [words::dims(&own.offset), words::dims(&own.shape), file]
+    let rows = stored.chunks.iter().take(CHUNKS_SHOWN).map(|chunk| {
+        let file = chunk.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        [words::dims(&chunk.offset), words::dims(&chunk.shape), file]
             .map(|cell| span(cell, PLAIN))
             .into()
     });

@@ -121,7 +121,7 @@ pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
         };
         stages.push([vec![heading], tokens::text(sequence, tokenizer, width)].concat());
     }
-    stages.extend(built.cloze.iter().map(|own| tokens::cloze(own, sequence, tokenizer, width)));
+    stages.extend(built.cloze.iter().map(|cloze| tokens::cloze(cloze, sequence, tokenizer, width)));
     if let Some(formatted) = &built.formatted {
         let parts = formatted[..formatted.floor_char_boundary(MAX_CELLS)].lines();
         let text = parts.flat_map(|part| paragraph(part, PLAIN, width));
@@ -130,7 +130,8 @@ pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
     stages.push([vec![line("In the file", STRONG)], raw].concat());
     if !built.instance.is_empty() {
         let tensors = built.instance.tensors().into_iter();
-        let fields = tensors.flat_map(|(name, own)| pair(&name, own.to_string(), PLAIN, width));
+        let fields =
+            tensors.flat_map(|(name, tensor)| pair(&name, tensor.to_string(), PLAIN, width));
         stages.push([line("Fields, before padding", STRONG)].into_iter().chain(fields).collect());
     }
     stages.retain(|stage| !stage.is_empty());

@@ -135,9 +135,9 @@ pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
         ));
     }
     lines.extend(tensor.tracking.iter().flat_map(|known| pair("held as", known, PLAIN, width)));
-    if let Some(own) = &tensor.sharding {
+    if let Some(placed) = &tensor.sharding {
         lines.push(Line::default());
-        lines.extend(sharding(own, frame));
+        lines.extend(sharding(placed, frame));
     }
     lines.extend([Line::default(), line("Paddle tensor attribute", STRONG)]);
     let (validity, style) = verdict(&attr.validity());

@@ -23,7 +23,10 @@ fn style(mark: Mark) -> Style {
 }
 
 pub fn pieces(ids: &[u32], tokenizer: Option<&Tokenizer>) -> Vec<String> {
-    tokenizer.map_or_else(|| ids.iter().map(|id| format!("{id} ")).collect(), |own| own.pieces(ids))
+    tokenizer.map_or_else(
+        || ids.iter().map(|id| format!("{id} ")).collect(),
+        |tokenizer| tokenizer.pieces(ids),
+    )
 }
 
 /// How many tokens have each mark, each in its own style.
@@ -54,19 +57,19 @@ pub fn text(sequence: &Sequence, tokenizer: Option<&Tokenizer>, width: usize) ->
         sequence.marks.iter().take(MAX_TOKENS).take_while(|&&mark| mark != Mark::Padding).count();
     let (mut lines, mut current) = (Vec::new(), Line::default());
     for (index, piece) in pieces(&sequence.ids[..shown], tokenizer).into_iter().enumerate() {
-        let own = match (
+        let token_style = match (
             style(sequence.marks[index]),
-            tokenizer.is_some_and(|own| own.is_special(sequence.ids[index])),
+            tokenizer.is_some_and(|tokenizer| tokenizer.is_special(sequence.ids[index])),
         ) {
-            (own, true) => own.patch(SPECIAL),
+            (base, true) => base.patch(SPECIAL),
             // Every other trained token has another colour, to show where each ends.
-            (own, false) if index % 2 == 1 && sequence.marks[index] == Mark::Trained => {
-                own.patch(ACCENT)
+            (base, false) if index % 2 == 1 && sequence.marks[index] == Mark::Trained => {
+                base.patch(ACCENT)
             }
-            (own, false) => own,
+            (base, false) => base,
         };
         let boundary = sequence.boundaries.binary_search(&index).ok().map(|_| span("┃", NOTICE));
-        for part in boundary.into_iter().chain([span(&piece, own)]) {
+        for part in boundary.into_iter().chain([span(&piece, token_style)]) {
             if current.width() + part.width() > width {
                 lines.push(std::mem::take(&mut current));
             }
@@ -92,7 +95,7 @@ pub fn cloze(
         sequence.kept().filter(|(_, mark)| *mark != Mark::Padding).map(|(id, _)| id).collect();
     let names = pieces(&ids[..ids.len().min(MAX_CLOZE_TOKENS)], tokenizer);
     let column = |(index, name): (usize, &String)| {
-        let own = if index < cloze.sep { PLAIN } else { GOOD };
+        let colour = if index < cloze.sep { PLAIN } else { GOOD };
         let target = cloze
             .targets
             .get(index)
@@ -103,8 +106,8 @@ pub fn cloze(
         let positions = cloze
             .positions
             .iter()
-            .map(move |row| span(row.get(index).map(u32::to_string).unwrap_or_default(), own));
-        [span(clip(name.trim(), 8), own)]
+            .map(move |row| span(row.get(index).map(u32::to_string).unwrap_or_default(), colour));
+        [span(clip(name.trim(), 8), colour)]
             .into_iter()
             .chain(positions)
             .chain([span(clip(target.trim(), 8), GOOD)])

@@ -16,13 +16,18 @@ const CELL: usize = 11;
 const MAX_TOKENS: usize = 2048;
 
 /// `[2,8,32]  mean 0.01  from -3.2 to 2.9`.
-pub fn summary(own: &Statistics) -> String {
-    let mut parts = vec![words::dims(&own.shape)];
-    parts.extend((own.finite > 0).then(|| {
-        format!("mean {}  {} to {}", number(own.mean()), number(own.min), number(own.max))
+pub fn summary(statistics: &Statistics) -> String {
+    let mut parts = vec![words::dims(&statistics.shape)];
+    parts.extend((statistics.finite > 0).then(|| {
+        format!(
+            "mean {}  {} to {}",
+            number(statistics.mean()),
+            number(statistics.min),
+            number(statistics.max)
+        )
     }));
     parts.extend(
-        [(own.nans, "NaN"), (own.infinities, "Inf")]
+        [(statistics.nans, "NaN"), (statistics.infinities, "Inf")]
             .into_iter()
             .filter(|(n, _)| *n > 0)
             .map(|(n, what)| words::count(n, what)),
@@ -32,20 +37,27 @@ pub fn summary(own: &Statistics) -> String {
 
 /// Fills about `height` lines. The heat map and the values show the plane that `slice` picks.
 pub fn tensor(tensor: &Tensor, slice: &str, width: usize, height: usize) -> Result<Vec<Line>> {
-    let own = Statistics::of(tensor)?;
-    let mut lines =
-        paragraph(&summary(&own), if own.nans + own.infinities > 0 { BAD } else { PLAIN }, width);
-    if own.finite > 0 {
+    let statistics = Statistics::of(tensor)?;
+    let mut lines = paragraph(
+        &summary(&statistics),
+        if statistics.nans + statistics.infinities > 0 { BAD } else { PLAIN },
+        width,
+    );
+    if statistics.finite > 0 {
         lines.extend(paragraph(
-            &format!("std {}  {}", number(own.deviation()), words::count(own.zeros, "zero")),
+            &format!(
+                "std {}  {}",
+                number(statistics.deviation()),
+                words::count(statistics.zeros, "zero")
+            ),
             PLAIN,
             width,
         ));
     }
-    if own.max > own.min {
-        let [low, high] = [own.min, own.max].map(number);
-        let counts =
-            own.histogram(tensor, width.saturating_sub(low.len() + high.len() + 2).clamp(4, 48))?;
+    if statistics.max > statistics.min {
+        let [low, high] = [statistics.min, statistics.max].map(number);
+        let counts = statistics
+            .histogram(tensor, width.saturating_sub(low.len() + high.len() + 2).clamp(4, 48))?;
         // By the square root, so that outliers show beside the bulk.
         let tallest = counts.iter().copied().max().unwrap_or(1) as f64;
         let bars: String = counts
@@ -64,7 +76,7 @@ pub fn tensor(tensor: &Tensor, slice: &str, width: usize, height: usize) -> Resu
     lines.push(Line::default());
     let plane = match Plane::of(
         tensor,
-        &if slice.is_empty() { own.peak_plane() } else { slice.to_owned() },
+        &if slice.is_empty() { statistics.peak_plane() } else { slice.to_owned() },
     ) {
         Ok(plane) => plane,
         Err(_) if tensor.elem_count() == 0 => return Ok(lines),

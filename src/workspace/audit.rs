@@ -103,7 +103,8 @@ impl Snapshot {
 
     pub fn with_first_batch(&self, mut known: Problems) -> Problems {
         let loader = self.loader.as_ref().ok().filter(|loader| loader.steps() > 0);
-        let first = loader.and_then(|own| known.keep(own.batch(Cursor::default(), &Device::cpu())));
+        let first =
+            loader.and_then(|loader| known.keep(loader.batch(Cursor::default(), &Device::cpu())));
         self.with_batch(known, first.iter().flat_map(|batch| &*batch.problems))
     }
 
@@ -115,8 +116,8 @@ impl Snapshot {
     ) -> Problems {
         for problem in batch.into_iter().filter(|problem| !self.explains(problem)) {
             let about_rows = matches!(problem.subject, Some(Subject::Row { .. }));
-            if !known.iter().any(|own| {
-                own.code == problem.code && (about_rows || own.subject == problem.subject)
+            if !known.iter().any(|other| {
+                other.code == problem.code && (about_rows || other.subject == problem.subject)
             }) {
                 known.push(problem.clone());
             }

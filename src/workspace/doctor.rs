@@ -32,8 +32,9 @@ pub fn compare(device: &Device, seed: u32, cases: usize) -> Result<usize> {
 }
 
 fn compare_batch(device: &Device, rows: &[Instance]) -> Result<usize> {
-    let (own, reference) = (Instance::stack(rows, device)?, Instance::stack(rows, &Device::cpu())?);
-    for ((name, got), (_, want)) in own.tensors().into_iter().zip(reference.tensors()) {
+    let (tested, reference) =
+        (Instance::stack(rows, device)?, Instance::stack(rows, &Device::cpu())?);
+    for ((name, got), (_, want)) in tested.tensors().into_iter().zip(reference.tensors()) {
         let differs = if got.shape() != want.shape()
             || got.bytes(0..got.len())? != want.bytes(0..want.len())?
         {
@@ -47,7 +48,7 @@ fn compare_batch(device: &Device, rows: &[Instance]) -> Result<usize> {
             format!("the {differs} of {name} ({}) on {device} differ from the CPU's", want.dtype());
         return Err(mismatch(message));
     }
-    Ok(own.len())
+    Ok(tested.len())
 }
 
 /// Runs the demo's model on its first batch on both, and gives the logits' relative difference.

@@ -14,8 +14,8 @@ use crate::models::{self, LABELS};
 
 /// Labels serve the loss that is shown, whether or not the graph has one.
 fn names(graph: &Graph) -> Vec<&str> {
-    let own = graph.inputs().map(|(name, _)| name).filter(|&name| name != LABELS);
-    own.chain([LABELS]).collect()
+    let inputs = graph.inputs().map(|(name, _)| name).filter(|&name| name != LABELS);
+    inputs.chain([LABELS]).collect()
 }
 
 pub fn read_inputs(path: &Path, graph: &Graph) -> Result<HashMap<String, Tensor>> {
@@ -57,7 +57,7 @@ pub fn model_inputs(
         .into_iter()
         .filter_map(|name| Some((name.to_owned(), field(name)?.tensor.clone())));
     Some(found.collect::<HashMap<_, _>>())
-        .filter(|own| own.keys().any(|name| name != LABELS))
+        .filter(|found| found.keys().any(|name| name != LABELS))
         .unwrap_or_default()
 }
 
@@ -76,8 +76,10 @@ pub fn joined(
     device: &Device,
 ) -> Result<HashMap<String, Computed>> {
     let join = |name: &String| {
-        let parts =
-            ranks.iter().map(|own| own[name].to_computed(device)).collect::<Result<Vec<_>>>()?;
+        let parts = ranks
+            .iter()
+            .map(|fields| fields[name].to_computed(device))
+            .collect::<Result<Vec<_>>>()?;
         Ok((name.clone(), Computed::cat(&parts, 0).map_err(failed)?))
     };
     ranks.iter().take(1).flat_map(HashMap::keys).map(join).collect()
@@ -95,19 +97,19 @@ pub fn completed(
         let Some(fact) = graph.fact(node) else { continue };
         let (shape, dtype) = (&fact.shape[..], fact.dtype.computed());
         let tensor = match (given.get(name), name) {
-            (Some(own), _)
-                if own.dims() != shape || (own.dtype().is_float() && !dtype.is_float()) =>
+            (Some(given), _)
+                if given.dims() != shape || (given.dtype().is_float() && !dtype.is_float()) =>
             {
                 let message = format!(
                     "`{name}` is {}{}, but the model takes {fact}",
-                    own.dtype().as_str(),
-                    words::dims(own.dims())
+                    given.dtype().as_str(),
+                    words::dims(given.dims())
                 );
                 let help = "a graph's sizes are fixed, so pad each batch to them; \
                             the inputs of one batch must agree";
                 return Err(Diagnostic::new(Code::BadArgument, message).help(help));
             }
-            (Some(own), _) => own.to_dtype(dtype),
+            (Some(given), _) => given.to_dtype(dtype),
             (None, "attention_mask") => Computed::ones(shape, dtype, device),
             (None, "token_type_ids") => Computed::zeros(shape, dtype, device),
             (None, LABELS) if let Some(ids) = given.get("input_ids") => Ok(ids.clone()),

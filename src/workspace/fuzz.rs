@@ -53,8 +53,8 @@ fn a_damaged_checkpoint_never_panics() {
     for target in [".metadata", "__0_0.distcp"] {
         fuzz("fsdp-checkpoint", target, |path| {
             let (tensors, _) = open_checkpoint(path, &Plan::default(), &Touched::default())?;
-            tensors.iter().try_for_each(|own| match &own.values {
-                Values::Saved(stored) => stored.with_bytes(&own.name, |_, _| ()),
+            tensors.iter().try_for_each(|tensor| match &tensor.values {
+                Values::Saved(stored) => stored.with_bytes(&tensor.name, |_, _| ()),
                 Values::Captured { .. } => unreachable!(),
             })
         });

@@ -31,7 +31,7 @@ impl<K: PartialEq, V> Memo<K, V> {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = slots
             .remove(&slot)
-            .filter(|(own, cell)| *own == key && !matches!(cell.get(), Some(Err(_))));
+            .filter(|(kept_key, cell)| *kept_key == key && !matches!(cell.get(), Some(Err(_))));
         let cell = kept.map(|(_, cell)| cell).unwrap_or_default();
         slots.insert(slot, (key, cell.clone()));
         drop(slots);

@@ -262,10 +262,12 @@ impl Snapshot {
 
     /// The line that sets `key`, or else the nearest table around it.
     pub fn line_of(&self, key: &str) -> Option<&Location> {
-        let is_around = |own: &&Setting| {
-            key.strip_prefix(&own.key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        let is_around = |setting: &&Setting| {
+            key.strip_prefix(&setting.key)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
-        let written = self.settings.iter().filter(is_around).filter_map(|own| own.at.as_ref());
+        let written =
+            self.settings.iter().filter(is_around).filter_map(|setting| setting.at.as_ref());
         written.rev().find(|at| at.line.is_some())
     }
 

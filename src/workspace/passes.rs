@@ -56,23 +56,23 @@ impl Snapshot {
                 fields: vec![feed::read_inputs(path, &self.plan.graph)?],
             }]);
         }
-        let (own, count) = (mesh.coord_on(cursor.rank, DP), mesh.size_of(DP));
+        let (chosen_replica, count) = (mesh.coord_on(cursor.rank, DP), mesh.size_of(DP));
         let loader = self.loader.as_ref().map_err(Clone::clone)?;
         if loader.tasks.is_empty() {
             return Ok(vec![Share {
-                replica: (count > MAX_REPLICAS).then_some(own),
+                replica: (count > MAX_REPLICAS).then_some(chosen_replica),
                 fields: Vec::new(),
             }]);
         }
-        let others = (0..count).filter(|&other| other != own).take(MAX_REPLICAS - 1);
+        let others = (0..count).filter(|&other| other != chosen_replica).take(MAX_REPLICAS - 1);
         let (chosen, mut shares) = (self.choose_device().insist()?, Vec::new());
-        for replica in [own].into_iter().chain(others) {
+        for replica in [chosen_replica].into_iter().chain(others) {
             let rank = mesh.find(DP).map_or(cursor.rank, |dp| mesh.moved(cursor.rank, dp, replica));
             let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
             let fields = feed::model_inputs(&batch, &self.planner.inputs, &self.plan.graph, notes);
             match batch.problems.first_error() {
                 Some(error) if fields.is_empty() => return Err(error.clone()),
-                _ if batch.slots.is_empty() && replica != own => {}
+                _ if batch.slots.is_empty() && replica != chosen_replica => {}
                 _ if fields.is_empty() => return Err(feed::no_inputs(&self.plan.graph)),
                 _ => shares.push(Share { replica: Some(replica), fields: vec![fields] }),
             }
@@ -80,7 +80,7 @@ impl Snapshot {
         let shapes = |share: &Share| {
             share.fields[0]
                 .iter()
-                .map(|(name, own)| (name.clone(), own.shape().to_vec()))
+                .map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()))
                 .collect::<HashMap<_, _>>()
         };
         let are_alike = shares.iter().all(|share| shapes(share) == shapes(&shares[0]));
@@ -121,16 +121,17 @@ impl Snapshot {
 
         let device = self.choose_device().insist()?.device.for_models()?;
         let given = feed::joined(&share.fields, &device)?;
-        let own_mesh = if share.replica.is_some() { mesh.with_size(DP, 1) } else { mesh.clone() };
-        let rows = planner.feed.batch / mesh.size_of(DP) * own_mesh.size_of(DP);
+        let pass_mesh = if share.replica.is_some() { mesh.with_size(DP, 1) } else { mesh.clone() };
+        let rows = planner.feed.batch / mesh.size_of(DP) * pass_mesh.size_of(DP);
         let (batch, length) = given
             .get("input_ids")
             .and_then(|ids| ids.dims2().ok())
             .unwrap_or((rows, planner.feed.length));
-        let shapes = given.iter().map(|(name, own)| (name.clone(), own.dims().to_vec())).collect();
+        let shapes =
+            given.iter().map(|(name, tensor)| (name.clone(), tensor.dims().to_vec())).collect();
         let graph = model.trace(Feed { batch, length, ..planner.feed }, &shapes)?;
         // The plan's own faults have been reported, for the config's shape.
-        let topology = Topology { mesh: own_mesh, ..self.plan.topology.clone() };
+        let topology = Topology { mesh: pass_mesh, ..self.plan.topology.clone() };
         let plan = Arc::new(planner.plan(graph.clone(), &topology, &mut Problems::default()));
         let spare = exec::check_fits(
             &plan,
@@ -171,12 +172,12 @@ impl Snapshot {
     ) -> Result<Arc<Weights>> {
         let (run, touched) = (&self.planner.run, Touched::default());
         let source = run.weights.as_ref().unwrap_or(&settings.path);
-        let (is_random, own) = (
+        let (is_random, embedded) = (
             run.shrink || source.value == models::RANDOM,
-            model.stored().filter(|own| !own.tensors.is_empty()),
+            model.stored().filter(|stored| !stored.tensors.is_empty()),
         );
         let path = resolve_path(&self.planner.folder, source);
-        let files = match own {
+        let files = match embedded {
             _ if is_random => Ok(Vec::new()),
             Some(_) if run.weights.is_none() => Ok(Vec::new()),
             _ if run.weights.is_some() && Checkpoint::is_one(&path) => {
@@ -185,9 +186,9 @@ impl Snapshot {
             _ => Repo::find(&self.planner.folder, source, &touched)
                 .and_then(|repo| weight_files(&repo, graph, run.weights.is_some())),
         };
-        let (files, own) =
-            (files.map_err(|error| error.at(&source.at))?, own.filter(|_| !is_random));
-        if files.is_empty() && own.is_none() && !graph.weights.is_empty() {
+        let (files, embedded) =
+            (files.map_err(|error| error.at(&source.at))?, embedded.filter(|_| !is_random));
+        if files.is_empty() && embedded.is_none() && !graph.weights.is_empty() {
             let note = Diagnostic::new(
                 Code::RandomWeights,
                 format!("the weights are random, from seed {}", run.seed),
@@ -200,7 +201,7 @@ impl Snapshot {
             notes.push(if is_random { note.clone() } else { lacking() });
         }
         let model_file =
-            own.map(|_| Stamp::of(&resolve_path(&self.planner.folder, &settings.path)));
+            embedded.map(|_| Stamp::of(&resolve_path(&self.planner.folder, &settings.path)));
         let weights = self.weights.get(
             0,
             ([&files[..], model_file.as_slice()].concat(), run.seed, device.is_cpu()),
@@ -212,24 +213,29 @@ impl Snapshot {
                         || graph
                             .find(name)
                             .and_then(|id| graph.weight(graph.expr(id).outputs[0]))
-                            .is_some_and(|own| own.is_buffer)
+                            .is_some_and(|weight| weight.is_buffer)
                 };
-                for (name, tensor) in
-                    own.iter().flat_map(|own| &own.tensors).filter(|(name, _)| is_wanted(name))
+                for (name, tensor) in embedded
+                    .iter()
+                    .flat_map(|stored| &stored.tensors)
+                    .filter(|(name, _)| is_wanted(name))
                 {
                     if !checkpoint.tensors.contains_key(&format!("model.{name}")) {
                         checkpoint.tensors.entry(name.clone()).or_insert_with(|| tensor.clone());
                     }
                 }
                 Ok(Weights::new(
-                    (!files.is_empty() || own.is_some()).then_some(checkpoint),
+                    (!files.is_empty() || embedded.is_some()).then_some(checkpoint),
                     run.seed,
                     device.clone(),
                 ))
             },
         )?;
         let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
-        weights.checkpoint().and_then(|own| own.misfit(graph, &at)).map_or(Ok(weights.clone()), Err)
+        weights
+            .checkpoint()
+            .and_then(|checkpoint| checkpoint.misfit(graph, &at))
+            .map_or(Ok(weights.clone()), Err)
     }
 }
 

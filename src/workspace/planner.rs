@@ -49,7 +49,7 @@ impl Planner {
     /// Only for a length that the user has chosen.
     pub fn past_positions(&self, settings: &[Setting]) -> Option<Diagnostic> {
         let positions = self.positions().filter(|&positions| positions < self.feed.length)?;
-        let at = settings.iter().find(|own| own.key == "loader.max_length")?.at.as_ref()?;
+        let at = settings.iter().find(|setting| setting.key == "loader.max_length")?.at.as_ref()?;
         let message =
             format!("max_length is more than the model's {}", words::count(positions, "position"));
         let help = "on a longer row, a table of positions fails, and rotary ones go untrained";
@@ -71,7 +71,7 @@ impl Planner {
                 .plan(topology)
                 .and_then(|plan| plan.uniform(shape).map_err(|error| field.blame(error)));
             (
-                sharding.map(|own| Sharding { shape: shape.to_vec(), ..own }),
+                sharding.map(|sharding| Sharding { shape: shape.to_vec(), ..sharding }),
                 field.stage_at().cloned(),
             )
         };

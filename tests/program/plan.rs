@@ -111,13 +111,13 @@ fn verdicts_parameters_and_collectives_are_pytorchs() {
         if case["status"] == "ok" {
             assert_eq!(report.collectives(), case["forward_collectives"], "{name}");
             for (kind, elements) in case["forward_in_elems"].as_object().unwrap() {
-                let own = report.json["traffic"]
+                let traffic = report.json["traffic"]
                     .as_array()
                     .unwrap()
                     .iter()
                     .filter(|row| row["kind"] == *kind);
                 assert_eq!(
-                    own.map(|row| row["bytes"].as_u64().unwrap() / 4).sum::<u64>(),
+                    traffic.map(|row| row["bytes"].as_u64().unwrap() / 4).sum::<u64>(),
                     *elements,
                     "{name}"
                 );
@@ -134,7 +134,7 @@ fn edited_plans_fail_exactly_where_pytorch_raises_or_goes_wrong() {
             .as_array()
             .unwrap()
             .iter()
-            .filter(|own| own["severity"] == "error");
+            .filter(|diagnostic| diagnostic["severity"] == "error");
         let verdict = match report.status {
             0 => "ok",
             _ if errors.all(|error| error["code"] == "grad-partial") => "wrong_grads",
@@ -464,7 +464,7 @@ fn a_weight_cut_on_its_contracted_dim_is_reduced_unasked_under_oneflow() {
     let moves = |name: &str| report.expr(&format!("model.layers.1.mlp.{name}"))["moves"][0].clone();
     let [slice, reduce] = ["gate_proj.linear", "act_fn.silu"]
         .map(moves)
-        .map(|own| json!([own["kind"], own["inferred"], own["bytes"]]));
+        .map(|movement| json!([movement["kind"], movement["inferred"], movement["bytes"]]));
     assert_eq!(
         (slice, reduce),
         (json!(["slice", true, 16 * 64 * 4]), json!(["all_reduce", true, 16 * 128 * 4]))
@@ -550,7 +550,7 @@ fn keys_that_pytorch_reads_otherwise_are_noted() {
         let report = project.json("plan run.toml");
         let notes = report.json["diagnostics"].as_array().unwrap();
         assert_eq!((report.faults().len(), notes.len()), (0, note.iter().len()), "{notes:?}");
-        assert!(note.is_none_or(|own| notes[0].to_string().contains(own)), "{notes:?}");
+        assert!(note.is_none_or(|text| notes[0].to_string().contains(text)), "{notes:?}");
         assert_eq!(project.json("export run.toml").status, export_status);
     }
 }

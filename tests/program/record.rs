@@ -27,14 +27,14 @@ fn jobs() -> Project {
 impl Project {
     fn replace(&self, name: &str, old: &str, new: &str) {
         let mut bytes = std::fs::read(self.path(name)).unwrap();
-        let at = bytes.windows(old.len()).position(|own| own == old.as_bytes()).unwrap();
+        let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
         bytes.splice(at..at + old.len(), new.bytes());
         self.write(name, bytes);
     }
 
     fn assert_says(&self, line: &str, words: &[&str]) {
         let text = self.text(line).split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(words.iter().all(|own| text.contains(own)), "{line}: {text}");
+        assert!(words.iter().all(|word| text.contains(word)), "{line}: {text}");
     }
 }
 

@@ -42,9 +42,11 @@ pub fn assert_outputs(project: &Project, model: &str, expected: &Value) -> Repor
         "{model}: {}",
         report.json["diagnostics"]
     );
-    let figures = |own: &Value| {
-        let ends = ["first", "last"].into_iter().flat_map(|key| own[key].as_array().unwrap());
-        ends.chain([&own["mean"], &own["absmax"]]).map(|x| x.as_f64().unwrap()).collect::<Vec<_>>()
+    let figures = |output: &Value| {
+        let ends = ["first", "last"].into_iter().flat_map(|key| output[key].as_array().unwrap());
+        ends.chain([&output["mean"], &output["absmax"]])
+            .map(|x| x.as_f64().unwrap())
+            .collect::<Vec<_>>()
     };
     for (name, want) in outputs {
         let got = &report.json["outputs"][name];

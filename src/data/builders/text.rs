@@ -15,10 +15,10 @@ pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
     }
     let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {
         Some(ids) => {
-            let own_labels = inputs
+            let given_labels = inputs
                 .get("labels")
                 .filter(|labels| labels.is_list() && Some(*labels) != inputs.get("text"));
-            let unused = own_labels.map(|_| {
+            let unused = given_labels.map(|_| {
                 Diagnostic::new(Code::LeftOut, "its own `labels` are not used")
                     .help("the `tokens` builder keeps them")
             });

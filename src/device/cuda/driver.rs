@@ -164,7 +164,7 @@ impl Context {
         let module = std::ptr::null_mut();
         let stream = std::ptr::null_mut();
         let kernels = [std::ptr::null_mut(); 2];
-        let mut own = Self {
+        let mut driver = Self {
             ordinal,
             bytes_held: AtomicUsize::new(0),
             card: card.handle,
@@ -173,18 +173,18 @@ impl Context {
             kernels,
             stream,
         };
-        own.bind()?;
-        own.stream = result::stream::create(result::stream::StreamKind::NonBlocking)
+        driver.bind()?;
+        driver.stream = result::stream::create(result::stream::StreamKind::NonBlocking)
             .map_err(failed("make a stream"))?;
         // SAFETY: the PTX ends in a NUL.
-        own.module = unsafe { result::module::load_data(PTX.as_ptr().cast()) }
+        driver.module = unsafe { result::module::load_data(PTX.as_ptr().cast()) }
             .map_err(failed("load the kernels"))?;
-        for (kernel, name) in own.kernels.iter_mut().zip([c"stack", c"summarize"]) {
+        for (kernel, name) in driver.kernels.iter_mut().zip([c"stack", c"summarize"]) {
             // SAFETY: the module stays loaded for as long as `own` lives.
-            *kernel = unsafe { result::module::get_function(own.module, name.into()) }
+            *kernel = unsafe { result::module::get_function(driver.module, name.into()) }
                 .map_err(failed("find a kernel"))?;
         }
-        Ok(own)
+        Ok(driver)
     }
 
     /// Any thread must call this before it uses the context.

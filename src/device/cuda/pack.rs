@@ -96,11 +96,11 @@ impl<'a> Upload<'a> {
                         Some(twin) => (Source::Tokens, upload.rows[twin * rows + slot].values_at),
                         None => upload.place(row)?,
                     };
-                let own = column.extent_of(&row.shape);
+                let extent = column.extent_of(&row.shape);
                 upload.rows.push(Row {
                     values_at,
-                    choices: own.choices as u32,
-                    len: own.len as u32,
+                    choices: extent.choices as u32,
+                    len: extent.len as u32,
                     source: source as u32,
                     unused: 0,
                 });

@@ -55,7 +55,7 @@ impl Graph {
         let (mut class, mut inputs) = ("Graph", Vec::new());
         for line in &lines {
             match &line.statement.value {
-                Value::Input(_, Type::Module(own)) => class = own,
+                Value::Input(_, Type::Module(module_class)) => class = module_class,
                 Value::Input(name, Type::Tensor(fact)) => {
                     inputs.push((&name[..], fact.dtype, &fact.shape[..]))
                 }
@@ -73,7 +73,7 @@ fn body<'a>(
     depth: usize,
     start: &Location,
 ) -> Result<Vec<Line>> {
-    let mut own = Vec::new();
+    let mut parsed_lines = Vec::new();
     while let Some((text, at)) = lines.next() {
         let statement = syntax::parse(text).map_err(|error| error.at(&at))?;
         let is_last = matches!(statement.value, Value::Return);
@@ -88,13 +88,13 @@ fn body<'a>(
             }
             _ => Vec::new(),
         };
-        own.push(Line { at, statement, body: inner });
+        parsed_lines.push(Line { at, statement, body: inner });
         if is_last {
             return match lines.peek().filter(|_| depth == 0) {
                 Some((_, at)) => {
                     Err(bad_graph("this line comes after the model's `return`").at(at))
                 }
-                None => Ok(own),
+                None => Ok(parsed_lines),
             };
         }
     }
@@ -146,7 +146,7 @@ impl Line {
             })
         };
         let tensor = |node: Node| match lookup(node)? {
-            Bound::Tensor(own) => Ok(own),
+            Bound::Tensor(bound) => Ok(bound),
             Bound::Module(..) => {
                 Err(bad_graph(format!("%{} is a module, where a tensor is needed", uses[node.0])))
             }
@@ -155,7 +155,7 @@ impl Line {
             let (mut args, mut outcome) = (args.clone(), Ok(()));
             args.for_each_leaf(&mut |_, leaf| {
                 if let Arg::Node(node) = leaf {
-                    tensor(*node).map_or_else(|error| outcome = Err(error), |own| *node = own);
+                    tensor(*node).map_or_else(|error| outcome = Err(error), |bound| *node = bound);
                 }
             });
             outcome.map(|()| args)

@@ -101,7 +101,7 @@ impl<'a> Parser<'a> {
         let mut stream = serde_json::Deserializer::from_str(text).into_iter::<String>();
         let string = stream
             .next()
-            .and_then(|own| own.ok())
+            .and_then(|parsed| parsed.ok())
             .ok_or_else(|| self.expected("text in double quotes"))?;
         self.rest = &text[stream.byte_offset()..];
         Ok(string)
@@ -152,8 +152,8 @@ impl<'a> Parser<'a> {
             return Ok(Type::Module(name.to_owned()));
         }
         let dtype = DType::parse(name).ok_or_else(|| bad_graph(format!("`{name}` is no dtype")))?;
-        let size = |own: &mut Self| {
-            let word = own.word("a size")?;
+        let size = |parser: &mut Self| {
+            let word = parser.word("a size")?;
             word.parse().map_err(|_| bad_graph(format!("`{word}` is no size")))
         };
         Ok(Type::Tensor(Fact { dtype, shape: self.items("]", size)? }))
@@ -230,7 +230,7 @@ impl<'a> Parser<'a> {
 
     fn constant(&mut self, Fact { dtype, shape }: Fact) -> Result<Tensor> {
         self.expect("[")?;
-        let scalar = |own: &mut Self| match own.arg(MAX_NESTING)? {
+        let scalar = |parser: &mut Self| match parser.arg(MAX_NESTING)? {
             Arg::Bool(flag) => Ok(Scalar::Bool(flag)),
             Arg::Int(n) => Ok(Scalar::Int(n)),
             Arg::Float(x) if dtype.is_float() => Ok(Scalar::Float(x)),
@@ -249,13 +249,13 @@ impl<'a> Parser<'a> {
 
     fn args(&mut self) -> Result<Args> {
         let mut args = Args::default();
-        self.items(")", |own| {
-            let before = own.rest;
-            match own.word("").ok().filter(|_| own.eat("=")) {
-                Some(name) => args.named.push((name.to_owned(), own.arg(0)?)),
+        self.items(")", |parser| {
+            let before = parser.rest;
+            match parser.word("").ok().filter(|_| parser.eat("=")) {
+                Some(name) => args.named.push((name.to_owned(), parser.arg(0)?)),
                 None => {
-                    own.rest = before;
-                    args.positional.push(own.arg(0)?);
+                    parser.rest = before;
+                    args.positional.push(parser.arg(0)?);
                 }
             }
             Ok(())
@@ -270,12 +270,12 @@ impl<'a> Parser<'a> {
         } else if self.starts_with('"') {
             return self.string().map(Arg::Text);
         } else if depth < MAX_NESTING && self.eat("[") {
-            return self.items("]", |own| own.arg(depth + 1)).map(Arg::List);
+            return self.items("]", |parser| parser.arg(depth + 1)).map(Arg::List);
         } else if depth < MAX_NESTING && self.eat("{") {
-            let entry = |own: &mut Self| {
-                let key = own.string()?;
-                own.expect(":")?;
-                Ok((key, own.arg(depth + 1)?))
+            let entry = |parser: &mut Self| {
+                let key = parser.string()?;
+                parser.expect(":")?;
+                Ok((key, parser.arg(depth + 1)?))
             };
             return self.items("}", entry).map(Arg::Dict);
         }

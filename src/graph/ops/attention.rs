@@ -41,10 +41,12 @@ fn attention(call: &Call) -> Result<Rule> {
     if call.flag("is_causal")? && call.get("attn_mask").is_some() {
         return Err(bad_operands("`attn_mask` and `is_causal` cannot both be given"));
     }
-    for own in [key_heads, value_heads] {
-        if own == 0 || if grouped { heads % own != 0 } else { heads != own } {
+    for shared_heads in [key_heads, value_heads] {
+        if shared_heads == 0
+            || if grouped { heads % shared_heads != 0 } else { heads != shared_heads }
+        {
             return Err(bad_operands(format!(
-                "{heads} query heads cannot share {own} key or value heads"
+                "{heads} query heads cannot share {shared_heads} key or value heads"
             )));
         }
     }

@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
     pub fn get(&self, name: &str) -> Option<&Arg> {
         self.bound
             .iter()
-            .find(|(own, arg)| *own == name && !matches!(arg, Arg::None))
+            .find(|(key, arg)| *key == name && !matches!(arg, Arg::None))
             .map(|(_, arg)| arg)
     }
 

@@ -64,9 +64,9 @@ fn cat(call: &Call) -> Result<Rule> {
     let (first, along) = (parts[0].fact, call.dim("dim", &parts[0])?);
     let lengths = parts.iter().map(|part| part.fact.shape.get(along).copied().unwrap_or(0));
     let mut dims = rule.free(&first.shape);
-    let (whole, own) = rule.joined(&lengths.collect::<Vec<_>>());
-    for (part, own) in parts.iter().zip(own) {
-        dims[along] = own;
+    let (whole, pieces) = rule.joined(&lengths.collect::<Vec<_>>());
+    for (part, piece) in parts.iter().zip(pieces) {
+        dims[along] = piece;
         rule.takes(part, &dims, Linearity::Adds)?;
     }
     dims[along] = whole;
@@ -114,16 +114,16 @@ fn split(call: &Call) -> Result<Rule> {
 
 fn take_parts(k: &Kernel) -> Computed {
     let (x, dim, mut start) = (k.shard("input")?, k.input_dim("dim")?, 0);
-    let mut own: Vec<_> = k.site.shapes.iter().map(|shape| shape[dim]).collect();
+    let mut local_lengths: Vec<_> = k.site.shapes.iter().map(|shape| shape[dim]).collect();
     // A shard that is cut across the parts is split as if it held some of each.
-    if own.iter().sum::<usize>() != x.dim(dim)? {
-        own = lengths(k, x.dim(dim)?)?;
+    if local_lengths.iter().sum::<usize>() != x.dim(dim)? {
+        local_lengths = lengths(k, x.dim(dim)?)?;
     }
     let take = |len| {
         start += len;
         Ok(x.narrow(dim, start - len, len)?)
     };
-    own.into_iter().map(take).collect()
+    local_lengths.into_iter().map(take).collect()
 }
 
 /// Start, end and step, clamped as Python clamps them.

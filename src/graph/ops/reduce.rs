@@ -60,7 +60,7 @@ fn reduction(call: &Call, reduce: Reduce, is_mean: bool) -> Result<Rule> {
     let left =
         |(index, dim)| if reduced.contains(&index) { keep.then(Dim::default) } else { Some(dim) };
     let dtype = match input.fact.dtype {
-        own if own.is_float() || reduce == Reduce::Max => own,
+        dtype if dtype.is_float() || reduce == Reduce::Max => dtype,
         _ if is_mean => DType::F32,
         _ => DType::I64,
     };

@@ -46,8 +46,8 @@ fn rotate_rule(call: &Call) -> Result<Rule> {
         .map(|(size, kind)| rule.dim(size, kind));
     rule.takes(&input, &dims, Linearity::Scales)?;
     for table in ["cos", "sin"] {
-        let own = [&dims[0], &dims[2], &dims[3]].map(Dim::clone);
-        rule.broadcasts(&call.tensor(table)?, &own, Linearity::None)?;
+        let table_dims = [&dims[0], &dims[2], &dims[3]].map(Dim::clone);
+        rule.broadcasts(&call.tensor(table)?, &table_dims, Linearity::None)?;
     }
     Ok(rule.gives(input.fact.dtype, &dims))
 }
@@ -55,7 +55,7 @@ fn rotate_rule(call: &Call) -> Result<Rule> {
 /// How much slower than unscaled a pair of channels turns, given its wavelength.
 fn slowdown(scaling: Option<&Arg>, wavelength: f64) -> Outcome<f64> {
     let Some(Arg::Dict(entries)) = scaling else { return Ok(1.0) };
-    let get = |key: &str| entries.iter().find(|(own, _)| own == key).map(|(_, value)| value);
+    let get = |key: &str| entries.iter().find(|(name, _)| name == key).map(|(_, value)| value);
     let number = |key: &str| match get(key) {
         Some(&Arg::Float(x)) => Ok(x),
         Some(&Arg::Int(n)) => Ok(n as f64),

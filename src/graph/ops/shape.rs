@@ -75,12 +75,12 @@ fn common_factors(rule: &mut Rule, shapes: [&[usize]; 2]) -> [Vec<Dim>; 2] {
 
 /// Sizes as written are those of the whole tensor, so a rank uses its own. A -1 stays open.
 fn view(k: &Kernel) -> Computed {
-    let (x, own) = (k.shard("input")?, &k.site.shapes[0]);
-    if own.iter().product::<usize>() == x.elem_count() {
-        return Ok(vec![x.reshape(&own[..])?]);
+    let (x, local_shape) = (k.shard("input")?, &k.site.shapes[0]);
+    if local_shape.iter().product::<usize>() == x.elem_count() {
+        return Ok(vec![x.reshape(&local_shape[..])?]);
     }
-    let sizes = k.ints("shape")?.into_iter().zip(own);
-    let written: Vec<_> = sizes.map(|(n, &own)| if n == -1 { n } else { own as i64 }).collect();
+    let sizes = k.ints("shape")?.into_iter().zip(local_shape);
+    let written: Vec<_> = sizes.map(|(n, &size)| if n == -1 { n } else { size as i64 }).collect();
     let shape = infer_shape(&written, x.elem_count()).ok_or_else(|| {
         format!(
             "a shard of {} cannot be viewed as {}",

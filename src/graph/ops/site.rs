@@ -49,7 +49,7 @@ impl Site<'_> {
             (op.run)(&kernel)
         };
         let reason = |error: Box<dyn std::error::Error>| match error.downcast::<Diagnostic>() {
-            Ok(own) => own.message,
+            Ok(diagnostic) => diagnostic.message,
             // With RUST_BACKTRACE set, candle's errors go on for pages.
             Err(other) => other.to_string().lines().next().unwrap_or_default().to_owned(),
         };

@@ -108,12 +108,12 @@ fn conv2d(call: &Call) -> Result<Rule> {
     let (batch, outputs) =
         (rule.dim(batch, Free), rule.dim(outputs, if groups == 1 { Free } else { Whole }));
     let channels = rule.dim(channels, if groups == 1 { Reduced(Reduce::Sum) } else { Whole });
-    let [height, width, own, rows, columns, down, across] =
+    let [height, width, each_group, rows, columns, down, across] =
         [height, width, each, rows, columns, down, across].map(|size| rule.dim(size, Whole));
     rule.takes(&input, &[batch.clone(), channels.clone(), height, width], Linearity::Scales)?;
     rule.takes(
         &weight,
-        &[outputs.clone(), if groups == 1 { channels } else { own }, rows, columns],
+        &[outputs.clone(), if groups == 1 { channels } else { each_group }, rows, columns],
         Linearity::Scales,
     )?;
     Ok(rule.gives(input.fact.dtype, &[batch, outputs, down, across]))
@@ -133,26 +133,27 @@ fn index(call: &Call) -> Result<Rule> {
     let indexed: Vec<_> = (call.dim("dim", &input)?..).take(indices.len()).collect();
     let is_index = |dtype: DType| !dtype.is_float() && dtype != DType::Bool;
     if indexed[0] + indices.len() > input.fact.shape.len()
-        || !indices.iter().all(|own| is_index(own.fact.dtype))
+        || !indices.iter().all(|index| is_index(index.fact.dtype))
     {
         return Err(bad_operands("`indices` must be integer tensors, at most one for each dim"));
     }
     let mut dims = rule.free_except(&input.fact.shape, &indexed, Whole);
-    let picked: Vec<Dim> = rule
-        .free(&indices.iter().fold(Vec::new(), |shape, own| broadcast(&shape, &own.fact.shape)));
+    let picked: Vec<Dim> = rule.free(
+        &indices.iter().fold(Vec::new(), |shape, index| broadcast(&shape, &index.fact.shape)),
+    );
     rule.takes(&input, &dims, Linearity::Scales)?;
-    indices.iter().try_for_each(|own| rule.broadcasts(own, &picked, Linearity::None))?;
+    indices.iter().try_for_each(|index| rule.broadcasts(index, &picked, Linearity::None))?;
     dims.splice(indexed[0]..indexed[0] + indices.len(), picked);
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
 fn look_up(k: &Kernel) -> Computed {
     let (x, first, indices) = (k.shard("input")?, k.input_dim("dim")?, &k.site.operands[1..]);
-    let shape = indices.iter().fold(Vec::new(), |shape, own| broadcast(&shape, own.dims()));
+    let shape = indices.iter().fold(Vec::new(), |shape, index| broadcast(&shape, index.dims()));
     let mut flat = vec![0u32; shape.iter().product()];
-    for (own, &len) in indices.iter().zip(&x.dims()[first..]) {
-        let own = own.broadcast_as(&shape[..])?.flatten_all()?.to_vec1::<i64>()?;
-        for (place, index) in flat.iter_mut().zip(own) {
+    for (index, &len) in indices.iter().zip(&x.dims()[first..]) {
+        let positions = index.broadcast_as(&shape[..])?.flatten_all()?.to_vec1::<i64>()?;
+        for (place, index) in flat.iter_mut().zip(positions) {
             let outside = || format!("index {index} lies outside a dim of {len}");
             *place = *place * len as u32 + python_index(index, len).ok_or_else(outside)? as u32;
         }

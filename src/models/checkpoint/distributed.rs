@@ -74,22 +74,23 @@ fn tensor(
     let shape = entry.field("size").and_then(Item::sizes).ok_or(DAMAGED)?;
     let dtype = entry
         .field("properties")
-        .and_then(|own| own.state()?.items()?.next()?.global())
+        .and_then(|properties| properties.state()?.items()?.next()?.global())
         .ok_or(DAMAGED)?;
-    let chunk = |own: Item| {
-        let [offset, sizes] = ["offsets", "sizes"]
-            .map(|key| own.field(key).and_then(Item::sizes).filter(|own| own.len() == shape.len()));
+    let chunk = |saved_chunk: Item| {
+        let [offset, sizes] = ["offsets", "sizes"].map(|key| {
+            saved_chunk.field(key).and_then(Item::sizes).filter(|sizes| sizes.len() == shape.len())
+        });
         let (offset, sizes) = offset.zip(sizes).ok_or(DAMAGED)?;
         let place = places.get(&(name, offset.clone())).ok_or("a chunk of it is stored nowhere")?;
         let file = place.field("relative_path").and_then(Item::text).ok_or(DAMAGED)?;
-        if Path::new(file).file_name().is_none_or(|own| own != file) {
+        if Path::new(file).file_name().is_none_or(|name| name != file) {
             return Err(format!(
                 "a chunk is said to be in `{file}`, which is no file in the checkpoint's folder"
             ));
         } else if place
             .field("transform_descriptors")
             .and_then(Item::items)
-            .is_some_and(|mut own| own.next().is_some())
+            .is_some_and(|mut transforms| transforms.next().is_some())
         {
             return Err(
                 "it is compressed or otherwise transformed, which is not supported".to_owned()

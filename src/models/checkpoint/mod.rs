@@ -164,7 +164,7 @@ impl StoredTensor {
     /// What is wrong with how the chunks cover the tensor.
     pub fn cover_fault(&self) -> Option<String> {
         let mut filled: Vec<_> =
-            self.chunks.iter().filter(|own| elements(&own.shape) > 0).collect();
+            self.chunks.iter().filter(|chunk| elements(&chunk.shape) > 0).collect();
         let is_outside = |chunk: &&&Chunk| {
             self.shape.iter().enumerate().any(|(dim, &size)| chunk.reach(dim) > size)
         };

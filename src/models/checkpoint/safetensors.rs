@@ -25,7 +25,7 @@ pub fn files_in_index(index: &Path, wanted: impl Fn(&str) -> bool) -> Result<BTr
     let entries =
         map.ok_or_else(|| bad_weights(index, "the index has no `weight_map`".to_owned()))?.iter();
     let file = |(name, file): (&String, &serde_json::Value)| match file.as_str() {
-        Some(file) if Path::new(file).file_name().is_some_and(|own| own == file) => {
+        Some(file) if Path::new(file).file_name().is_some_and(|name| name == file) => {
             Ok(file.to_owned())
         }
         _ => Err(bad_weights(
@@ -62,7 +62,8 @@ impl Checkpoint {
     pub fn add_safetensors(&mut self, path: &Path) -> Result<()> {
         let file = Arc::new(Opened::new(path)?);
         let (start, metadata) = header(&file)?;
-        let sharding = metadata.metadata().as_ref().and_then(|own| own.get("DCP_SHARDING_INFO"));
+        let sharding =
+            metadata.metadata().as_ref().and_then(|entries| entries.get("DCP_SHARDING_INFO"));
         let sharding: serde_json::Value =
             sharding.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         for name in metadata.offset_keys() {

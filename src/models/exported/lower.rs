@@ -152,7 +152,8 @@ impl Lowering<'_> {
                 continue;
             }
             state.builder.t.source = source_line(&operator.metadata.stack_trace);
-            let subgraph = operator.inputs.iter().position(|own| own.arg.get("as_graph").is_some());
+            let subgraph =
+                operator.inputs.iter().position(|input| input.arg.get("as_graph").is_some());
             let is_block = operator.target.contains(".wrap_with_") && depth < MAX_SUBGRAPH_DEPTH;
             let made = match subgraph.filter(|_| is_block) {
                 Some(at) => self.inline(operator, at, names, state, depth),
@@ -177,14 +178,14 @@ impl Lowering<'_> {
         let inner = Body::deserialize(&operator.inputs[at].arg["as_graph"]["graph"])
             .map_err(|error| bad_export(error.to_string()))?;
         let passed =
-            inner.inputs.iter().zip(&operator.inputs[at + 1..]).flat_map(|(own, given)| {
-                tensor_names(own).into_iter().zip(tensor_names(&given.arg))
+            inner.inputs.iter().zip(&operator.inputs[at + 1..]).flat_map(|(input, given)| {
+                tensor_names(input).into_iter().zip(tensor_names(&given.arg))
             });
-        let mut own = passed
-            .map(|(own, given)| Ok((own.to_owned(), slot(names, given)?)))
+        let mut inner_names = passed
+            .map(|(inner_name, given)| Ok((inner_name.to_owned(), slot(names, given)?)))
             .collect::<Result<Names>>()?;
-        self.body(&inner, &mut own, state, depth + 1)?;
-        inner.outputs.iter().flat_map(tensor_names).map(|name| slot(&own, name)).collect()
+        self.body(&inner, &mut inner_names, state, depth + 1)?;
+        inner.outputs.iter().flat_map(tensor_names).map(|name| slot(&inner_names, name)).collect()
     }
 
     fn operator(
@@ -249,8 +250,8 @@ impl Lowering<'_> {
         state: &mut State,
     ) -> Result<Arg> {
         let (kind, inner) = tagged(value);
-        let number = |own: &Value| {
-            own.as_f64().or_else(|| own.as_str()?.parse().ok()).map_or(Arg::None, Arg::Float)
+        let number = |json: &Value| {
+            json.as_f64().or_else(|| json.as_str()?.parse().ok()).map_or(Arg::None, Arg::Float)
         };
         let list = || inner.as_array().into_iter().flatten();
         Ok(match kind {
@@ -299,32 +300,33 @@ impl State<'_> {
 
     /// The slots from `slot` to its storage's.
     fn lineage(&self, slot: usize) -> Vec<usize> {
-        std::iter::successors(Some(slot), |&own| {
-            self.slots[own].view.as_ref().map(|(base, ..)| *base)
+        std::iter::successors(Some(slot), |&member| {
+            self.slots[member].view.as_ref().map(|(base, ..)| *base)
         })
         .collect()
     }
 
     /// A view is taken again if its storage has been written to since.
     fn current(&mut self, slot: usize) -> Result<Node> {
-        for own in self.lineage(slot).into_iter().rev() {
-            let Some((base, call, index)) = self.slots[own].view.clone() else { continue };
-            if self.slots[own].writes != self.slots[base].writes {
+        for member in self.lineage(slot).into_iter().rev() {
+            let Some((base, call, index)) = self.slots[member].view.clone() else { continue };
+            if self.slots[member].writes != self.slots[base].writes {
                 let nodes = self.builder.lower(&call.on(self.slots[base].node));
                 let node = nodes
                     .and_then(|nodes| nodes.get(index).copied())
                     .ok_or_else(|| bad_export("a view cannot be taken again"))?;
-                (self.slots[own].node, self.slots[own].writes) = (node, self.slots[base].writes);
+                (self.slots[member].node, self.slots[member].writes) =
+                    (node, self.slots[base].writes);
             }
         }
         Ok(self.slots[slot].node)
     }
 
     fn write(&mut self, slot: usize, mut value: Node, target: &str) -> Result<()> {
-        for own in self.lineage(slot) {
-            let Some((base, call, index)) = self.slots[own].view.clone() else {
-                (self.slots[own].node, self.slots[own].writes) =
-                    (value, self.slots[own].writes + 1);
+        for member in self.lineage(slot) {
+            let Some((base, call, index)) = self.slots[member].view.clone() else {
+                (self.slots[member].node, self.slots[member].writes) =
+                    (value, self.slots[member].writes + 1);
                 break;
             };
             value = self

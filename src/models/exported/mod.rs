@@ -50,11 +50,11 @@ impl Exported {
         let text = archive.read("models/model.json").map_err(foreign)?;
         // A newer schema may not parse at all, so its version is read on its own.
         let program = serde_json::from_slice::<Program>(&text);
-        let version = program.as_ref().map(|own| own.schema_version.major).ok();
+        let version = program.as_ref().map(|program| program.schema_version.major).ok();
         let version = version.or_else(|| {
             serde_json::from_slice::<schema::Versioned>(&text)
                 .ok()
-                .map(|own| own.schema_version.major)
+                .map(|program| program.schema_version.major)
         });
         if let Some(other) = version.filter(|&major| major != SCHEMA) {
             let message = format!("this program reads exports of schema {SCHEMA}, not {other}");

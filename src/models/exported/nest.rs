@@ -154,7 +154,7 @@ impl Module for Scope<'_> {
                 Some(frame) => {
                     let rest = all.ops[next..self.ops.end].iter();
                     let count =
-                        rest.take_while(|(_, own)| own.get(self.depth) == Some(frame)).count();
+                        rest.take_while(|(_, stack)| stack.get(self.depth) == Some(frame)).count();
                     let inner = self.inner(*frame, next..next + count);
                     next += count;
                     (inner.outputs.clone(), self.call(t, &mut known, &inner)?)
@@ -255,13 +255,13 @@ impl<'a> Scope<'a> {
     /// A value of the flat graph, as this module knows it.
     fn fetch(&self, t: &mut Tracer, known: &mut Known, node: Node) -> Result<Node> {
         let (all, graph) = (self.all, self.all.graph);
-        let own = match (
+        let nested = match (
             known.get(&node),
             &graph.producer(node).kind,
             all.name_in(node, self.frame.path),
             graph.fact(node),
         ) {
-            (Some(&own), ..) => own,
+            (Some(&nested), ..) => nested,
             (_, ExprKind::Constant { value: Some(tensor) }, ..) => t.constant(tensor.clone()),
             (_, _, Some(name), Some(fact)) if all.weights[&node].is_buffer => {
                 t.buffer(name, fact.dtype, &fact.shape)?
@@ -284,7 +284,7 @@ impl<'a> Scope<'a> {
                 )));
             }
         };
-        known.insert(node, own);
-        Ok(own)
+        known.insert(node, nested);
+        Ok(nested)
     }
 }

@@ -128,7 +128,7 @@ pub fn dtype(number: u64) -> Result<DType, String> {
     ];
     known
         .into_iter()
-        .find(|(own, _)| *own == number)
+        .find(|(code, _)| *code == number)
         .map(|(_, dtype)| dtype)
         .ok_or(format!("of scalar type {number}"))
 }
@@ -137,8 +137,8 @@ impl Program {
     /// The names of the tensors that the caller passes.
     pub fn user_inputs(&self) -> Vec<&str> {
         let specs = self.graph_module.signature.input_specs.iter().map(tagged);
-        let own = specs.filter(|(kind, _)| *kind == "user_input");
-        own.flat_map(|(_, spec)| tensor_names(&spec["arg"])).collect()
+        let user_inputs = specs.filter(|(kind, _)| *kind == "user_input");
+        user_inputs.flat_map(|(_, spec)| tensor_names(&spec["arg"])).collect()
     }
 }
 
@@ -152,7 +152,7 @@ impl TensorMeta {
 pub fn tagged(object: &Value) -> (&str, &Value) {
     object
         .as_object()
-        .and_then(|own| own.iter().next())
+        .and_then(|entries| entries.iter().next())
         .map_or(("", &Value::Null), |(key, value)| (key, value))
 }
 
@@ -161,7 +161,7 @@ pub fn tensor_names(value: &Value) -> Vec<&str> {
     match tagged(value) {
         ("as_tensor", one) => one["name"].as_str().into_iter().collect(),
         ("as_tensors", Value::Array(all)) => {
-            all.iter().filter_map(|own| own["name"].as_str()).collect()
+            all.iter().filter_map(|tensor| tensor["name"].as_str()).collect()
         }
         ("as_optional_tensors", Value::Array(all)) => all.iter().flat_map(tensor_names).collect(),
         _ => Vec::new(),

@@ -25,13 +25,13 @@ fn lowered(target: &str, args: Value, result: Meta) -> String {
         inputs.extend(named.map(|(name, arg)| json!({"name": name, "arg": arg})));
         json!({"target": format!("aten.{target}"), "inputs": inputs, "outputs": [tensor(to)]})
     };
-    let (none, own) = (Value::Null, meta((F32, &[4, 6], &[8, 1])));
+    let (none, contiguous) = (Value::Null, meta((F32, &[4, 6], &[8, 1])));
     let nodes = [
         node("clone", "x", &none, "y"),
         node(target, "y", &args, "z"),
         node("exp_", "y", &none, "w"),
     ];
-    let values = json!({"x": own, "y": own, "w": own, "z": meta(result)});
+    let values = json!({"x": contiguous, "y": contiguous, "w": contiguous, "z": meta(result)});
     let program = json!({
         "schema_version": {"major": SCHEMA},
         "graph_module": {

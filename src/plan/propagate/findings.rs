@@ -29,11 +29,11 @@ impl Walk<'_> {
 
     pub(super) fn blamed_on(&self, finding: Diagnostic, inputs: &[ValueId]) -> Diagnostic {
         // The user's own line is likelier to be at fault than a standard plan.
-        let is_own = |&&input: &&ValueId| {
+        let has_users_line = |&&input: &&ValueId| {
             self.value(input).cause.as_ref().is_some_and(|at| !self.plan.is_preset(at))
         };
-        let own: Vec<_> = inputs.iter().filter(is_own).copied().collect();
-        self.cause(&own).or_else(|| self.cause(inputs)).iter().fold(finding, Diagnostic::at)
+        let suspects: Vec<_> = inputs.iter().filter(has_users_line).copied().collect();
+        self.cause(&suspects).or_else(|| self.cause(inputs)).iter().fold(finding, Diagnostic::at)
     }
 
     pub(super) fn doubt(&self, id: ValueId) -> Option<ValueId> {

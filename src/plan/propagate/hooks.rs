@@ -33,7 +33,7 @@ impl Walk<'_> {
     pub(super) fn leave(&mut self, call: ExprId, node: Node, mut value: ValueId) -> ValueId {
         let (plan, place) = (self.plan, Place::after(call));
         if let Some((styled, hook)) =
-            plan.styled.get(&call).and_then(|own| Some((own, own.style.output_hook()?)))
+            plan.styled.get(&call).and_then(|styled| Some((styled, styled.style.output_hook()?)))
         {
             value = self.hook(styled, hook, value, place);
         }

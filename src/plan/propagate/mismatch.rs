@@ -92,7 +92,7 @@ impl Walk<'_> {
             .iter()
             .position(|&input| self.value(input).tracking == Tracking::DTensor)
             .unwrap_or(0);
-        let (own, other) = (self.operand_name(id, plain), self.operand_name(id, tracked));
+        let (plain_name, other) = (self.operand_name(id, plain), self.operand_name(id, tracked));
         let help = match self.is_weight(inputs[plain]) {
             true => format!(
                 "give \"{}\" a style, or set local_output = true on the module before it",
@@ -103,7 +103,7 @@ impl Walk<'_> {
             }
         };
         let message = format!(
-            "`{other}` is a DTensor but `{own}` is a plain tensor, and PyTorch refuses to mix them"
+            "`{other}` is a DTensor but `{plain_name}` is a plain tensor, and PyTorch refuses to mix them"
         );
         self.blamed_on(mismatch(message, help), &[inputs[tracked]])
     }
@@ -205,7 +205,9 @@ impl Walk<'_> {
                 format!(
                     "cut both or neither; the replicated one comes from \"{}\"{}",
                     self.module_of(weight),
-                    entry.map(|own| format!(", set at {}", own.at().short())).unwrap_or_default()
+                    entry
+                        .map(|entry| format!(", set at {}", entry.at().short()))
+                        .unwrap_or_default()
                 )
             }
             None => "give the modules that make the two the same `output`".to_owned(),

@@ -56,14 +56,14 @@ impl Walk<'_> {
     /// A gather or an all_to_all that no line of the config asks for.
     fn judge_cost(&mut self, from: ValueId, to: ValueId, first_step: usize, id: ExprId) {
         let steps = &self.flow.steps[first_step..];
-        let is_costly = |own: &Move| {
-            matches!(own.exchange, Exchange::AllGather | Exchange::AllToAll)
-                && own.is_inferred()
-                && (!self.is_weight(from) || own.axis == self.tp)
+        let is_costly = |movement: &Move| {
+            matches!(movement.exchange, Exchange::AllGather | Exchange::AllToAll)
+                && movement.is_inferred()
+                && (!self.is_weight(from) || movement.axis == self.tp)
         };
         let Some((step, costly)) = steps
             .iter()
-            .find_map(|step| Some((step, step.as_move().filter(|own| is_costly(own))?)))
+            .find_map(|step| Some((step, step.as_move().filter(|movement| is_costly(movement))?)))
         else {
             return;
         };

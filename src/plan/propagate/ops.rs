@@ -71,10 +71,10 @@ impl Walk<'_> {
     fn unknown(&mut self, id: ExprId, inputs: Vec<ValueId>, stage: usize) {
         let (expr, dp) = (self.graph.expr(id), self.grid.find(DP));
         let given = || inputs.iter().map(|&input| self.value(input));
-        let is_cut = given().any(|own| {
+        let is_cut = given().any(|input| {
             self.grid
                 .axes()
-                .any(|axis| Some(axis) != dp && own.layout.role(axis) != Role::Replicate)
+                .any(|axis| Some(axis) != dp && input.layout.role(axis) != Role::Replicate)
         });
         let name = expr
             .args
@@ -92,9 +92,9 @@ impl Walk<'_> {
             step: StepId(0),
             layout: Layout::replicated(self.graph.shape(node).len()),
             stage,
-            tracking: given().map(|own| own.tracking).max().unwrap_or(Tracking::Global),
+            tracking: given().map(|input| input.tracking).max().unwrap_or(Tracking::Global),
             doubt: Some(self.next_value()),
-            is_trained: given().any(|own| own.is_trained),
+            is_trained: given().any(|input| input.is_trained),
             feeds_back: None,
             cause: None,
         };
@@ -131,10 +131,10 @@ impl Walk<'_> {
             Standing::Activation => None,
         };
         let layout = |&input: &ValueId| {
-            let own = self.value(input).layout.clone();
+            let held = self.value(input).layout.clone();
             ignored(input)
                 .into_iter()
-                .fold(own, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
+                .fold(held, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
         };
         let layouts: Vec<Layout> = inputs.iter().map(layout).collect();
         let held = inputs

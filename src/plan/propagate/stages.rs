@@ -61,13 +61,13 @@ impl Walk<'_> {
 
     fn report_stages(&mut self, id: ExprId, operand: ValueId, stage: usize) {
         let value = self.value(operand);
-        let (name, own) = (&self.graph.producer(value.node).name, value.stage);
+        let (name, held_stage) = (&self.graph.producer(value.node).name, value.stage);
         let help = match self.is_weight(operand) {
             true => "move whole layers with `stages` under [pipeline]",
             false => "set placement_idx = -1 for that field",
         };
         let message = format!(
-            "it runs on stage {stage}, but {name} lives on stage {own}, and nothing sends it"
+            "it runs on stage {stage}, but {name} lives on stage {held_stage}, and nothing sends it"
         );
         let lines = [
             self.plan.placed_at(value.node),
@@ -78,11 +78,11 @@ impl Walk<'_> {
     }
 
     pub(super) fn report_foreign_ranks(&mut self, id: ExprId, node: Node, placement: &Placement) {
-        let own = self.plan.placement(self.graph.expr(id).layer);
+        let expected = self.plan.placement(self.graph.expr(id).layer);
         let message = format!(
-            "it lives on {placement} as {}, but its ops run on {own} as {}",
+            "it lives on {placement} as {}, but its ops run on {expected} as {}",
             words::dims(placement.grid().shape()),
-            words::dims(own.grid().shape())
+            words::dims(expected.grid().shape())
         );
         let finding = Diagnostic::new(Code::StageMismatch, message)
             .help("list all the ranks of one stage, nested as the mesh is");

@@ -88,7 +88,7 @@ impl App {
 }
 
 fn toggle<T: PartialEq>(all: &mut Vec<T>, item: T) -> bool {
-    let found = all.iter().position(|own| *own == item);
+    let found = all.iter().position(|other| *other == item);
     match found {
         Some(index) => drop(all.remove(index)),
         None => all.push(item),
@@ -191,8 +191,8 @@ pub fn receive(app: &mut App, page: Page) {
 
 /// Says what it did.
 pub fn toggle_breakpoint(app: &mut App, text: &str) -> Result<String, String> {
-    let own = breakpoint(app, text)?;
-    let now = if toggle(&mut app.debugger.breakpoints, own) { "set" } else { "removed" };
+    let parsed = breakpoint(app, text)?;
+    let now = if toggle(&mut app.debugger.breakpoints, parsed) { "set" } else { "removed" };
     app.pane = Pane::Graph;
     Ok(format!("the breakpoint on {text} is {now}"))
 }
@@ -205,8 +205,8 @@ fn breakpoint(app: &App, text: &str) -> Result<Breakpoint, String> {
         _ => {
             let glob = Glob::new(text.to_owned(), &Location::file(app.origin.path()))
                 .map_err(|error| error.message)?;
-            let matches = app.snapshot().is_some_and(|own| {
-                own.plan.graph.exprs().any(|(_, expr)| glob.matches(&expr.name))
+            let matches = app.snapshot().is_some_and(|snapshot| {
+                snapshot.plan.graph.exprs().any(|(_, expr)| glob.matches(&expr.name))
             });
             matches.then_some(Breakpoint::Glob(glob)).ok_or(format!(
                 "`{text}` matches no module or expr, nor is it collective, nan or divergence"

@@ -101,7 +101,13 @@ impl Runner {
         let key = (query.generation, Cursor { rank: 0, ..query.cursor });
         let replica = snapshot.plan.topology.mesh.coord_on(query.cursor.rank, DP);
         let suits = |kept: &Kept| {
-            kept.key == key && kept.session.run.pass.replica.is_none_or(|own| own == replica)
+            kept.key == key
+                && kept
+                    .session
+                    .run
+                    .pass
+                    .replica
+                    .is_none_or(|other_replica| other_replica == replica)
         };
         if let Some(kept) = self.0.take().filter(suits) {
             return Ok(self.0.insert(kept));
@@ -142,7 +148,7 @@ impl Kept {
             .collect();
         let stop = self.session.go(from, until, &query.breakpoints, progress);
         let (mut problems, divergence) = (self.notes.clone(), self.session.run.divergence.clone());
-        problems.extend(divergence.iter().map(|own| own.diagnostic(&pass)));
+        problems.extend(divergence.iter().map(|divergence| divergence.diagnostic(&pass)));
         problems.extend(if let Reason::Failed(failure) = &stop.reason {
             Some(failure.clone())
         } else {
@@ -198,10 +204,10 @@ impl Kept {
                 (_, None) => Vec::new(),
             },
             saved: query.save_to.as_ref().map(|path| save(path).unwrap_or_else(|reason| reason)),
-            departs: divergence.map(|own| {
+            departs: divergence.map(|divergence| {
                 (
-                    own.ranks.clone(),
-                    if own.difference().is_some() { View::Difference } else { View::Shard },
+                    divergence.ranks.clone(),
+                    if divergence.difference().is_some() { View::Difference } else { View::Shard },
                 )
             }),
             stop,

@@ -36,8 +36,8 @@ impl Place {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        let stops = |(scenario, own): (usize, &Scenario)| {
-            (0..own.stops.len()).map(move |stop| Self { scenario, stop })
+        let stops = |(scenario, details): (usize, &Scenario)| {
+            (0..details.stops.len()).map(move |stop| Self { scenario, stop })
         };
         SCENARIOS.iter().enumerate().flat_map(stops)
     }
@@ -112,5 +112,5 @@ pub fn is_changed(app: &App) -> bool {
     snapshot
         .settings
         .iter()
-        .any(|own| own.key == change.key && own.value.as_deref() == Some(change.value))
+        .any(|setting| setting.key == change.key && setting.value.as_deref() == Some(change.value))
 }

@@ -20,7 +20,7 @@ pub fn height(app: &App) -> u16 {
 
 pub fn lines(app: &App, problems: &Problems) -> Vec<Line> {
     let last = match (&app.overlay, &app.notice) {
-        (Overlay::Prompt(own), _) => prompt(own, app.pane, width(app)),
+        (Overlay::Prompt(open_prompt), _) => prompt(open_prompt, app.pane, width(app)),
         (_, Some(notice)) => line(clip(notice, width(app)), NOTICE),
         _ => keys(app),
     };
@@ -51,7 +51,7 @@ fn hint(app: &App) -> Option<Vec<Line>> {
         .as_ref()
         .filter(|tour| !tour.hides_hints && !matches!(app.overlay, Overlay::Menu(_)))?
         .at;
-    let (number, all) = (Place::all().position(|own| own == place)? + 1, Place::all().count());
+    let (number, all) = (Place::all().position(|other| other == place)? + 1, Place::all().count());
     let (label, change) = (format!("{:>5} ", format!("{number}/{all}")), &place.scenario().change);
     let mut lines = hanging(span(label, SPECIAL), place.stop().hint, PLAIN, width(app));
     if let Some(at) = demo::line_to_change(app).filter(|_| app.what_ifs.is_empty()) {

@@ -36,7 +36,9 @@ fn centre(canvas: &mut Canvas, width: usize, height: usize) -> Rect {
 fn help(app: &App, canvas: &mut Canvas, shown: Group) {
     let page = |group: Group| {
         let keys = group.bindings().iter();
-        let rows = keys.map(|own| vec![span(fit(own.shown, 16), ACCENT), span(own.meaning, PLAIN)]);
+        let rows = keys.map(|binding| {
+            vec![span(fit(binding.shown, 16), ACCENT), span(binding.meaning, PLAIN)]
+        });
         [vec![line(group.title(), STRONG)], table(rows.collect()), vec![Line::default()]].concat()
     };
     let all: Vec<_> = Group::of(app).into_iter().flat_map(page).collect();
@@ -68,8 +70,8 @@ fn menu(canvas: &mut Canvas, selected: usize) {
         canvas,
         list,
         |index| {
-            let own = &SCENARIOS[index];
-            (vec![span(fit(own.title, 52), PLAIN), span(own.file, FAINT)].into(), false)
+            let scenario = &SCENARIOS[index];
+            (vec![span(fit(scenario.title, 52), PLAIN), span(scenario.file, FAINT)].into(), false)
         },
     );
 }
@@ -83,16 +85,17 @@ fn candidates(prompt: &Prompt, canvas: &mut Canvas, body: Rect, footer: Rect) {
         return;
     }
     canvas.render(Clear, area);
-    let widest = prompt.candidates.iter().take(100).map(|own| own.text.len()).max().unwrap_or(0);
-    let is_bare = prompt.candidates.iter().all(|own| own.about.is_empty());
+    let widest =
+        prompt.candidates.iter().take(100).map(|candidate| candidate.text.len()).max().unwrap_or(0);
+    let is_bare = prompt.candidates.iter().all(|candidate| candidate.about.is_empty());
     let room = List::width(area) / if is_bare { 1 } else { 2 };
     let title = words::count(count, "completion");
     List::new(&title, count, prompt.chosen).draw(canvas, area, |index| {
-        let own = &prompt.candidates[index];
+        let candidate = &prompt.candidates[index];
         let text = fit(
-            &clip_start(&own.text, List::width(area)),
-            own.text.len().max(widest.min(room).min(24)),
+            &clip_start(&candidate.text, List::width(area)),
+            candidate.text.len().max(widest.min(room).min(24)),
         );
-        (vec![span(text, PLAIN), span(format!("  {}", own.about), FAINT)].into(), false)
+        (vec![span(text, PLAIN), span(format!("  {}", candidate.about), FAINT)].into(), false)
     });
 }

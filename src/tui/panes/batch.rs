@@ -72,7 +72,7 @@ pub fn draw(app: &App, canvas: &mut Canvas) {
     let values_height =
         if text_height > 0 { values_height.min(batch.slots.len() + 3) } else { values_height };
     let [fields_height, values_height] =
-        [listed + 3, values_height].map(|own| Constraint::Length(own as u16));
+        [listed + 3, values_height].map(|height| Constraint::Length(height as u16));
     let [top, middle, text, times] = Layout::vertical([
         fields_height,
         values_height,
@@ -140,8 +140,9 @@ fn draw_values(app: &App, page: &BatchPage, batch: &Batch, canvas: &mut Canvas, 
             let file_line = file.and_then(|file| file.line(rows[0])).map(|line| line.to_string());
             let row = format!("{}{}", rows[0], if rows.len() > 1 { "+" } else { "" });
             let label = slot_label(app, [&slot, &row, &file_line.unwrap_or_default()]);
-            let own = slot.checked_sub(page.slots.start).and_then(|offset| values.get(offset + 1));
-            (with_values(label, own), false)
+            let slot_values =
+                slot.checked_sub(page.slots.start).and_then(|offset| values.get(offset + 1));
+            (with_values(label, slot_values), false)
         });
 }
 
@@ -161,9 +162,9 @@ pub(super) fn source(app: &App) -> Option<Location> {
 
 pub(super) fn field_source(app: &App, name: &str) -> Option<Location> {
     let snapshot = app.snapshot()?;
-    let own = format!("fields.{}", key_part(name));
-    let has_table = snapshot.settings.iter().any(|setting| setting.key == own);
-    snapshot.line_of(if has_table { &own } else { "loader" }).cloned()
+    let table_key = format!("fields.{}", key_part(name));
+    let has_table = snapshot.settings.iter().any(|setting| setting.key == table_key);
+    snapshot.line_of(if has_table { &table_key } else { "loader" }).cloned()
 }
 
 pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
@@ -179,7 +180,7 @@ pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
             (selection.field, selection.slot) = (batch.fields.get(index)?.name.clone(), None);
             selection.subject = Some(Subject::Field(selection.field.clone()));
         }
-        (Action::Slot(slot), own) if own == Some(slot) => return act(app, Action::Open),
+        (Action::Slot(slot), selected) if selected == Some(slot) => return act(app, Action::Open),
         (Action::Slot(slot), _) => selection.slot = Some(slot),
         (Action::Sideways(by), _) => {
             selection.column = moved(

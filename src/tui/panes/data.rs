@@ -51,7 +51,7 @@ pub fn listed(app: &App) -> Option<Listed<'_>> {
     let (task, row) = (task(app)?, app.selection.row);
     let only = found(app).filter(|_| !matches!(app.selection.pick, Some(Pick::Search(_))));
     let (count, index) = only.map_or((task.file.len(), row), |rows| {
-        (rows.len(), rows.partition_point(|&own| (own as usize) < row))
+        (rows.len(), rows.partition_point(|&listed_row| (listed_row as usize) < row))
     });
     Some(Listed { task, only, count, selected: moved(index, 0, count) })
 }
@@ -156,17 +156,17 @@ pub(super) fn source(app: &App) -> Option<Location> {
 
 /// The row's line, or where it has none, the task's.
 pub(super) fn row_source(task: &Task, row: usize) -> Location {
-    let own = (row < task.file.len()).then(|| task.file.location(row));
-    own.filter(|at| at.line.is_some()).unwrap_or_else(|| task.config.path.at.clone())
+    let location = (row < task.file.len()).then(|| task.file.location(row));
+    location.filter(|at| at.line.is_some()).unwrap_or_else(|| task.config.path.at.clone())
 }
 
 /// The next or previous row that was found, going round at the ends. With 0, the selected one counts.
 pub fn next_match(app: &App, by: isize) -> Option<usize> {
-    let (rows, own) = (found(app)?, app.selection.row);
+    let (rows, current) = (found(app)?, app.selection.row);
     let row = match by {
-        ..0 => rows[..rows.partition_point(|&row| (row as usize) < own)].last().or(rows.last()),
+        ..0 => rows[..rows.partition_point(|&row| (row as usize) < current)].last().or(rows.last()),
         _ => rows
-            .get(rows.partition_point(|&row| (row as usize) < own + by as usize))
+            .get(rows.partition_point(|&row| (row as usize) < current + by as usize))
             .or(rows.first()),
     };
     row.map(|&row| row as usize)

@@ -137,9 +137,9 @@ fn items(app: &App) -> Option<(Vec<Item<'_>>, usize)> {
     {
         selected = items.iter().position(|item| item.name() == name && item.subject() == *subject);
         if let Some(tensor) = selected.is_none().then(|| plan.tensor_named(name)).flatten() {
-            selected = items
-                .iter()
-                .position(|item| matches!(item, Item::Tensor(own) if Arc::ptr_eq(own, &tensor)));
+            selected = items.iter().position(
+                |item| matches!(item, Item::Tensor(shown) if Arc::ptr_eq(shown, &tensor)),
+            );
             items.splice(0..0, selected.is_none().then_some(Item::Tensor(tensor)));
         }
     }
@@ -189,7 +189,7 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
             let mut lines = tensor::findings(&memory.verdict(), width);
             lines.extend(costs::memory(
                 memory,
-                before.map(|own| &own.0),
+                before.map(|costs| &costs.0),
                 app.cursor().rank,
                 width,
                 usize::MAX,
@@ -199,7 +199,8 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
             return Some(Detail { area, title: "memory".to_owned(), lines });
         }
         Item::Collectives(plan) => {
-            let lines = costs::traffic(&plan.traffic, before.map(|own| &own.1), width, usize::MAX);
+            let lines =
+                costs::traffic(&plan.traffic, before.map(|costs| &costs.1), width, usize::MAX);
             return Some(Detail { area, title: "collectives".to_owned(), lines });
         }
         Item::Field(batch, field) => {
@@ -209,9 +210,9 @@ pub(super) fn detail(app: &App) -> Option<Detail> {
                 batch::field_layout(batch, field, frame),
             )
         }
-        Item::Tensor(own) => (own.type_text(), tensor::tensor(own, frame)),
-        Item::Recorded(own) => {
-            (recorded::type_text(own), recorded::detail(own, frame, VALUES_READ))
+        Item::Tensor(tensor) => (tensor.type_text(), tensor::tensor(tensor, frame)),
+        Item::Recorded(recorded) => {
+            (recorded::type_text(recorded), recorded::detail(recorded, frame, VALUES_READ))
         }
         Item::Op(op) => (
             op.attr.op_type.clone(),
@@ -243,10 +244,10 @@ pub(super) fn source(app: &App) -> Option<Location> {
         Item::Field(_, field) => return super::batch::field_source(app, &field.name),
         Item::Memory(_) => first_of(&["memory", "parallel", "mesh"]),
         Item::Collectives(_) => first_of(&["plan", "parallel", "mesh"]),
-        Item::Tensor(own) if own.kind == TensorKind::Input && own.written.is_none() => {
-            return super::batch::field_source(app, &own.attr.name);
+        Item::Tensor(tensor) if tensor.kind == TensorKind::Input && tensor.written.is_none() => {
+            return super::batch::field_source(app, &tensor.attr.name);
         }
-        Item::Tensor(own) => snapshot.plan.line_of(&own.attr.name).or(first_of(&["plan"])),
+        Item::Tensor(tensor) => snapshot.plan.line_of(&tensor.attr.name).or(first_of(&["plan"])),
         Item::Op(op) => first_of(&[&format!("ops.{}", crate::config::key_part(&op.name))]),
         Item::Recorded(_) => first_of(&["job"]),
     }

@@ -205,7 +205,7 @@ pub fn jump(app: &mut App, subject: Subject) {
         Subject::Op(name) | Subject::Tensor(name)
             if app.snapshot().is_some_and(|Snapshot { plan, .. }| {
                 plan.graph.find(name).is_some()
-                    && plan.tensors.iter().all(|own| own.attr.name != *name)
+                    && plan.tensors.iter().all(|tensor| tensor.attr.name != *name)
             }) =>
         {
             Pane::Graph

@@ -52,7 +52,8 @@ pub fn run(app: &mut App, text: &str) -> Reply {
         ("q" | "quit", _) => app.effects.push(Effect::Exit(Ok(0))),
         _ => {
             let known = words::nearest(word, COMMANDS.map(|(word, _)| word));
-            let help = known.map_or("a what-if is KEY=VALUE".into(), |own| format!("try `{own}`"));
+            let help =
+                known.map_or("a what-if is KEY=VALUE".into(), |word| format!("try `{word}`"));
             return Err(format!("`{word}` is no command; {help}"));
         }
     }

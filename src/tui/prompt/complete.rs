@@ -26,7 +26,7 @@ pub fn candidates(app: &App, text: &str) -> Vec<Candidate> {
             commands.into_iter().chain(keys(app)).collect()
         }
         "set" => keys(app),
-        "unset" => app.what_ifs.iter().map(|own| bare(&own.key())).collect(),
+        "unset" => app.what_ifs.iter().map(|what_if| bare(&what_if.key())).collect(),
         "module" => panes::graph::names(app).into_iter().map(bare).collect(),
         "break" => {
             let events = ["collective", "nan", "divergence"].map(str::to_owned);

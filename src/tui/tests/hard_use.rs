@@ -76,7 +76,8 @@ fn is_up_to_date(app: &app::App, truth: Truth) -> bool {
 /// `SHARDSCOPE_FUZZ_ROUNDS` makes it longer.
 #[test]
 fn nothing_panics_hangs_or_passes_for_current_when_it_is_not() {
-    let rounds = std::env::var("SHARDSCOPE_FUZZ_ROUNDS").map_or(40, |own| own.parse().unwrap());
+    let rounds =
+        std::env::var("SHARDSCOPE_FUZZ_ROUNDS").map_or(40, |rounds| rounds.parse().unwrap());
     let (mut app, mut random) = (Harness::demo(80, 24), Rng::with_seed(4));
     let originals = ["run.toml", "harbour.jsonl"].map(|name| app.read(name));
     let mut truth = Truth { rows: 48, dp: 2, batch_size: 4, is_broken: false };
@@ -97,7 +98,7 @@ fn nothing_panics_hangs_or_passes_for_current_when_it_is_not() {
                 state.rows.as_ref().map(|page| page.query.generation),
                 state.batch.as_ref().map(|page| page.query.generation),
             ];
-            let is_old = pages.into_iter().flatten().any(|own| own != state.wanted);
+            let is_old = pages.into_iter().flatten().any(|page| page != state.wanted);
             if is_old && fits && matches!(state.overlay, Overlay::None) {
                 let is_marked = ["run.toml…", " stale"].iter().any(|mark| screen.contains(mark));
                 assert!(is_marked, "{screen}");

@@ -14,7 +14,11 @@ impl Harness {
     /// The codes of the errors and warnings.
     fn faults(&self) -> Vec<&'static str> {
         let problems = self.runtime.app.problems();
-        problems.iter().filter(|own| own.severity != Severity::Note).map(|own| own.code()).collect()
+        problems
+            .iter()
+            .filter(|problem| problem.severity != Severity::Note)
+            .map(|problem| problem.code())
+            .collect()
     }
 }
 

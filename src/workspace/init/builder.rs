@@ -43,8 +43,11 @@ fn is_text(value: &Datum) -> bool {
 pub fn choose(rows: &[Row]) -> Option<Choice> {
     let cells = || rows.iter().flatten();
     let column = |name: Option<&str>, holds: fn(&Datum) -> bool| {
-        let is_named = |own: &str| name.is_none_or(|name| own.eq_ignore_ascii_case(name));
-        cells().find(|(own, value)| is_named(own) && holds(value)).map(|(own, _)| own.clone())
+        let is_named =
+            |column_name: &str| name.is_none_or(|name| column_name.eq_ignore_ascii_case(name));
+        cells()
+            .find(|(column_name, value)| is_named(column_name) && holds(value))
+            .map(|(column_name, _)| column_name.clone())
     };
     let by_form = FORMS.iter().find_map(|&(builder, names, holds)| {
         let found: Option<Vec<_>> = names.iter().map(|name| column(Some(name), holds)).collect();

@@ -37,7 +37,7 @@ impl Draft {
         let choice = choose_builder(&data)?;
         let workspace = Workspace::new(Origin::Model(model.clone()), Vec::new(), None);
         let judge = |settings: &[String]| -> std::result::Result<Snapshot, Problems> {
-            let more: Vec<Override> = settings.iter().flat_map(|own| own.parse()).collect();
+            let more: Vec<Override> = settings.iter().flat_map(|setting| setting.parse()).collect();
             let snapshot = workspace.load_variant(&workspace.origin, &more, Needs::Plan).outcome?;
             snapshot.problems.first_error().cloned().map_or(Ok(snapshot), |error| Err(error.into()))
         };
@@ -49,7 +49,9 @@ impl Draft {
         };
         let tp = (1..=MOST_TP).rev().find(is_sound);
         let mesh = match mesh {
-            Some(own) => own.axes().map(|axis| (own.name(axis).into(), own.size(axis))).collect(),
+            Some(given) => {
+                given.axes().map(|axis| (given.name(axis).into(), given.size(axis))).collect()
+            }
             None => vec![("dp".to_owned(), 2), ("tp".to_owned(), tp.unwrap_or(1))],
         };
         let has_plan = tp.is_some() && mesh.iter().any(|(name, _)| name == "tp");

@@ -9,7 +9,7 @@ pub fn collate(instances: &mut [Instance]) -> Result<()> {
     let counts = |instances: &[Instance], name| {
         instances
             .iter()
-            .map(|own| shape_of(own, name)?.first().copied())
+            .map(|instance| shape_of(instance, name)?.first().copied())
             .collect::<Option<Vec<_>>>()
     };
     let mut at_least = 0;

@@ -141,12 +141,12 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
                 inputs.require("answer").err().unwrap_or(bad_row("it has no answer".to_owned()))
             })
         };
-        let own_answer = answer.filter(|_| options.form != Form::Decoder);
+        let inline_answer = answer.filter(|_| options.form != Form::Decoder);
         let text_a = match &options.patterns {
             Some(patterns) => {
-                let extra = layout::special_count(text_b.as_deref(), own_answer, options)
+                let extra = layout::special_count(text_b.as_deref(), inline_answer, options)
                     + text_b.iter().flatten().count()
-                    + own_answer.map_or(0, <[_]>::len);
+                    + inline_answer.map_or(0, <[_]>::len);
                 let filled = patterns.fill(
                     inputs,
                     recipe.max_length.saturating_sub(extra),
@@ -170,7 +170,7 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
             _ => laid.push(layout::encoder(
                 &text_a,
                 text_b.as_deref(),
-                own_answer,
+                inline_answer,
                 recipe.max_length,
                 options,
                 &specials,
@@ -199,13 +199,21 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
             .findings
             .push(Diagnostic::new(Code::Truncated, message).help("raise max_length to keep them"));
     }
-    let own = laid.get(shown).unwrap_or(&laid[0]);
-    let targets =
-        own.target.iter().zip(&own.loss).map(|(&target, &loss)| (loss == 1).then_some(target));
-    built.cloze =
-        Some(Cloze { positions: own.positions.clone(), sep: own.sep, targets: targets.collect() });
-    (built.sequence, built.length, built.class) = (sequence(own), own.ids.len(), Some(class));
-    built.labels = decoded.get(shown).unwrap_or(own).loss.iter().filter(|&&loss| loss == 1).count();
+    let shown_choice = laid.get(shown).unwrap_or(&laid[0]);
+    let targets = shown_choice
+        .target
+        .iter()
+        .zip(&shown_choice.loss)
+        .map(|(&target, &loss)| (loss == 1).then_some(target));
+    built.cloze = Some(Cloze {
+        positions: shown_choice.positions.clone(),
+        sep: shown_choice.sep,
+        targets: targets.collect(),
+    });
+    (built.sequence, built.length, built.class) =
+        (sequence(shown_choice), shown_choice.ids.len(), Some(class));
+    built.labels =
+        decoded.get(shown).unwrap_or(shown_choice).loss.iter().filter(|&&loss| loss == 1).count();
     Ok(built)
 }
 
@@ -242,8 +250,8 @@ fn tensor(
     squeeze: bool,
 ) -> Tensor {
     let longest = |length: &dyn Fn(&Laid) -> usize| laid.iter().map(length).max().unwrap_or(0);
-    let len = longest(&|own| lines(own)[0].len());
-    let width = longest(&|own| lines(own)[0].len() + own.padding);
+    let len = longest(&|choice| lines(choice)[0].len());
+    let width = longest(&|choice| lines(choice)[0].len() + choice.padding);
     // A tensor is rectangular, so shorter choices are brought up to the longest here.
     let values = laid
         .iter()
@@ -260,41 +268,41 @@ fn tensor(
 }
 
 fn list(laid: &[Laid], by_choice: bool, filler: u32, line: fn(&Laid) -> &Vec<u32>) -> Tensor {
-    tensor(laid, by_choice, filler, |own| std::slice::from_ref(line(own)), true)
+    tensor(laid, by_choice, filler, |choice| std::slice::from_ref(line(choice)), true)
 }
 
 fn positions(laid: &[Laid], by_choice: bool) -> Tensor {
-    tensor(laid, by_choice, 0, |own| &own.positions, laid[0].positions.len() == 1)
+    tensor(laid, by_choice, 0, |choice| &choice.positions, laid[0].positions.len() == 1)
 }
 
 /// GLM's `build_sample`.
 fn sample(laid: &[Laid], by_choice: bool, class: i64, inputs: &Inputs) -> Result<Instance> {
     let (mut instance, eos) = (Instance::new(), laid[0].eos);
-    instance.set("text", list(laid, by_choice, eos, |own| &own.ids));
+    instance.set("text", list(laid, by_choice, eos, |choice| &choice.ids));
     instance.set("label", Tensor::new(&[], &[class])?);
     if !laid[0].is_uni {
-        instance.set("types", list(laid, by_choice, eos, |own| &own.types));
-        instance.set("padding_mask", list(laid, by_choice, 0, |own| &own.real));
+        instance.set("types", list(laid, by_choice, eos, |choice| &choice.types));
+        instance.set("padding_mask", list(laid, by_choice, 0, |choice| &choice.real));
     }
     instance.set("position", positions(laid, by_choice));
-    let seps: Vec<_> = laid.iter().map(|own| own.sep as i64).collect();
+    let seps: Vec<_> = laid.iter().map(|choice| choice.sep as i64).collect();
     instance.set("mask", Tensor::new(by_choice.then_some(laid.len()).as_slice(), &seps)?);
-    instance.set("target", list(laid, by_choice, 0, |own| &own.target));
-    instance.set("logit_mask", list(laid, by_choice, 0, |own| &own.loss));
+    instance.set("target", list(laid, by_choice, 0, |choice| &choice.target));
+    instance.set("logit_mask", list(laid, by_choice, 0, |choice| &choice.loss));
     for name in ["segment_id", "prompt_pos"].into_iter().filter(|name| inputs.get(name).is_some()) {
         let field = super::tensors::field(name, inputs.require(name)?)?;
-        let own = field
+        let tensor = field
             .as_ref()
             .and_then(|field| field.tensor())
             .ok_or_else(|| inputs.wrong_type(name, "a list of numbers"))?;
-        instance.set(name, own.cast(DType::I64)?);
+        instance.set(name, tensor.cast(DType::I64)?);
     }
     Ok(instance)
 }
 
 /// GLM's `build_decoder_sample`. Its mask is always empty, and so numpy makes it float64.
 fn add_decoder_fields(instance: &mut Instance, decoded: &[Laid], by_choice: bool) {
-    instance.set("dec_text", list(decoded, by_choice, decoded[0].eos, |own| &own.ids));
+    instance.set("dec_text", list(decoded, by_choice, decoded[0].eos, |choice| &choice.ids));
     instance.set("dec_position", positions(decoded, by_choice));
     instance.set(
         "dec_mask",
@@ -303,8 +311,8 @@ fn add_decoder_fields(instance: &mut Instance, decoded: &[Laid], by_choice: bool
             by_choice.then_some(decoded.len()).into_iter().chain([0]).collect(),
         ),
     );
-    instance.set("dec_target", list(decoded, by_choice, 0, |own| &own.target));
-    instance.set("dec_logit_mask", list(decoded, by_choice, 0, |own| &own.loss));
+    instance.set("dec_target", list(decoded, by_choice, 0, |choice| &choice.target));
+    instance.set("dec_logit_mask", list(decoded, by_choice, 0, |choice| &choice.loss));
 }
 
 fn sequence(laid: &Laid) -> Sequence {
@@ -326,7 +334,7 @@ fn oddities(
 ) -> Vec<Diagnostic> {
     let odd = |message: &str, help| Diagnostic::new(Code::GlmOddity, message).help(help);
     let all = || laid.iter().chain(decoded);
-    let longest = |of: &[Laid]| of.iter().map(|own| own.ids.len()).max().unwrap_or(0);
+    let longest = |of: &[Laid]| of.iter().map(|choice| choice.ids.len()).max().unwrap_or(0);
     let found = [
         // The choice that is shown is checked as any row is.
         checks::over_length(longest(laid), recipe.max_length, "max_length")
@@ -335,31 +343,33 @@ fn oddities(
         checks::out_of_range(
             all()
                 .skip(1)
-                .flat_map(|own| &own.ids)
-                .chain(all().flat_map(|own| &own.target))
+                .flat_map(|choice| &choice.ids)
+                .chain(all().flat_map(|choice| &choice.target))
                 .map(|&id| id.into()),
             recipe,
         ),
-        laid.iter().any(|own| own.lost_mask).then(layout::mask_cut),
-        all().any(|own| own.target.len() != own.ids.len()).then(|| {
+        laid.iter().any(|choice| choice.lost_mask).then(layout::mask_cut),
+        all().any(|choice| choice.target.len() != choice.ids.len()).then(|| {
             odd(
                 "its answer is empty, so its target is one shorter than its text",
                 "give it an answer",
             )
         }),
-        laid.iter().any(|own| own.trains_on_nothing).then(|| {
+        laid.iter().any(|choice| choice.trains_on_nothing).then(|| {
             odd(
                 "add_piece with no answer puts the loss on token 0",
                 "give it an answer, or ignore its loss",
             )
         }),
-        laid.iter().any(|own| !own.is_uni && own.eos != 0 && own.padding > 0).then(|| {
-            odd(
-                "`types` is padded with the eos id, not with 0",
-                "this matters only if the model embeds `types`",
-            )
-            .severity(crate::diagnostic::Severity::Note)
-        }),
+        laid.iter().any(|choice| !choice.is_uni && choice.eos != 0 && choice.padding > 0).then(
+            || {
+                odd(
+                    "`types` is padded with the eos id, not with 0",
+                    "this matters only if the model embeds `types`",
+                )
+                .severity(crate::diagnostic::Severity::Note)
+            },
+        ),
     ];
     found.into_iter().flatten().collect()
 }

@@ -88,7 +88,7 @@ impl FromValue for Choices {
                 Vec::from_value(value)?
                     .into_iter()
                     .enumerate()
-                    .map(|(index, own)| (index.to_string(), own))
+                    .map(|(index, choice)| (index.to_string(), choice))
                     .collect(),
             )),
         }
@@ -129,9 +129,9 @@ impl Patterns {
             .transpose()?
             .unwrap_or_default();
         let (_, Pattern(parts)) =
-            self.cases.iter().find(|(own, _)| *own == case).ok_or_else(|| {
+            self.cases.iter().find(|(name, _)| *name == case).ok_or_else(|| {
                 bad_row(format!("there is no pattern for `{case}`"))
-                    .help(words::suggest(&case, self.cases.iter().map(|(own, _)| own.as_str())))
+                    .help(words::suggest(&case, self.cases.iter().map(|(name, _)| name.as_str())))
             })?;
         let mut texts = parts.iter().map(|part| part.text(inputs)).collect::<Result<Vec<_>>>()?;
         let text = texts.concat();
@@ -165,7 +165,7 @@ impl Choices {
     }
 
     pub fn position(&self, label: &str) -> Option<i64> {
-        self.0.iter().position(|(own, _)| own == label).map(|index| index as i64)
+        self.0.iter().position(|(name, _)| name == label).map(|index| index as i64)
     }
 
     /// A choice that is one column gives a choice for each item, if that holds a list.

@@ -174,7 +174,7 @@ fn samples_are_collated_as_in_glm() {
                 .unwrap()
                 .iter()
                 .filter(|(name, _)| *name != "uid")
-                .map(|(name, own)| (name.clone(), field(own)))
+                .map(|(name, values)| (name.clone(), field(values)))
                 .collect::<Vec<_>>()
         };
         let instance = |sample| {

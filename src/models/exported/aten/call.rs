@@ -14,13 +14,13 @@ pub struct Call {
 impl Call {
     /// The same call on another first operand.
     pub fn on(&self, node: Node) -> Self {
-        let mut own = self.clone();
-        own.args[0].1 = node.into();
-        own
+        let mut changed = self.clone();
+        changed.args[0].1 = node.into();
+        changed
     }
 
     pub(super) fn get(&self, name: &str) -> Arg {
-        self.args.iter().find(|(own, _)| own == name).map_or(Arg::None, |(_, arg)| arg.clone())
+        self.args.iter().find(|(key, _)| key == name).map_or(Arg::None, |(_, arg)| arg.clone())
     }
 
     pub(super) fn or(&self, name: &str, default: impl Into<Arg>) -> Arg {

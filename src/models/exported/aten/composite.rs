@@ -95,12 +95,12 @@ impl Builder<'_> {
         let skipped = indices.iter().take_while(|index| matches!(index, Arg::None)).count();
         let counted_dim = |(index, &len): (&Arg, &usize)| {
             let Arg::Node(node) = index else { return None };
-            let own = self.t.shape(*node);
+            let index_shape = self.t.shape(*node);
             let is_all = self.counters.contains(node)
-                && own.len() == shape.len()
-                && own.iter().product::<usize>() == len;
+                && index_shape.len() == shape.len()
+                && index_shape.iter().product::<usize>() == len;
             // A counter that is spread over several dims has no place in the order.
-            let dim = own.iter().position(|&size| size == len).filter(|_| is_all)?;
+            let dim = index_shape.iter().position(|&size| size == len).filter(|_| is_all)?;
             Some((len > 1).then_some(dim))
         };
         let dims = indices.iter().zip(self.t.shape(x)).map(counted_dim).collect::<Option<Vec<_>>>();

@@ -42,7 +42,7 @@ impl<'t> Builder<'t> {
         // native_layer_norm's other outputs are for the backward pass.
         let is_complete = made.len() == call.results.len() || call.name.contains("native_");
         let fitted = made.into_iter().zip(&call.results).map(|(node, fact)| {
-            self.cast(node, fact.dtype).filter(|&own| self.t.shape(own) == fact.shape)
+            self.cast(node, fact.dtype).filter(|&cast| self.t.shape(cast) == fact.shape)
         });
         fitted.collect::<Option<_>>().filter(|_| is_complete)
     }

@@ -78,7 +78,7 @@ impl Builder<'_> {
                 let dim =
                     |arg| if let Arg::Int(n) = arg { python_index(n, shape.len()) } else { None };
                 let dims: Vec<_> = call.list("dims").into_iter().map(dim).collect();
-                let place = |dim| dims.iter().position(|own| *own == Some(dim));
+                let place = |dim| dims.iter().position(|other| *other == Some(dim));
                 let inverse: Vec<_> = (0..shape.len()).map(place).collect();
                 return self.op(name, args![value, inverse]);
             }

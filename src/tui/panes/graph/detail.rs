@@ -83,7 +83,7 @@ fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
         .debugger
         .reason
         .as_ref()
-        .filter(|(own, _)| Some(*own) == generation)
+        .filter(|(of_generation, _)| Some(*of_generation) == generation)
         .map(|(_, reason)| reason);
     let error = ran.problems.first_error().map(|error| error.message.clone());
     let (text, style) = match (reason, error) {
@@ -113,10 +113,12 @@ fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
 
 fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
     let (graph, id, width, tensor) = (&plan.graph, entry.expr, frame.width, entry.tensor(plan));
-    let (expr, own) =
+    let (expr, marked) =
         (graph.expr(id), plan.marks().filter(|(at, _)| *at == id).map(|(_, finding)| finding));
     let mut lines = tensor::findings(
-        own.filter(|own| tensor.as_ref().is_none_or(|tensor| !tensor.findings.contains(own))),
+        marked.filter(|finding| {
+            tensor.as_ref().is_none_or(|tensor| !tensor.findings.contains(finding))
+        }),
         width,
     );
     if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
@@ -140,7 +142,7 @@ fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
             expr.op().iter().flat_map(|(_, rule)| pair("factors", rule.to_string(), PLAIN, width)),
         );
     }
-    lines.extend(tensor.iter().flat_map(|own| tensor::tensor(own, frame)));
+    lines.extend(tensor.iter().flat_map(|tensor| tensor::tensor(tensor, frame)));
     if let Some(op) = plan.op(id).filter(|_| entry.step.is_none()) {
         lines.push(Line::default());
         lines.extend(tensor::op(&op, width));

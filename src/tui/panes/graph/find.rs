@@ -35,7 +35,7 @@ fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
             _ if is_plumbing(graph, id) => false,
             _ => {
                 glob.as_ref().is_some_and(|glob| glob.matches(&expr.name))
-                    || [kind, expr.kind.name()].iter().any(|own| own.eq_ignore_ascii_case(text))
+                    || [kind, expr.kind.name()].iter().any(|name| name.eq_ignore_ascii_case(text))
                     || tail.to_lowercase().contains(&lower)
             }
         }
@@ -43,7 +43,7 @@ fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
     let moves = plan
         .flow
         .moves()
-        .filter(|(_, own)| own.exchange.name() == lower)
+        .filter(|(_, movement)| movement.exchange.name() == lower)
         .map(|(id, _)| plan.spot_of(id));
     graph
         .exprs()
@@ -56,8 +56,8 @@ fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
 
 /// Goes round `all`, to the one `by` after `here`, or if `by` is 0 to the first from `here` on.
 fn go_round(app: &mut App, plan: &Plan, all: &[Spot], here: Spot, by: isize, noun: &str) {
-    let next = all.partition_point(|own| own.expr < here.expr);
-    let index = match all.iter().position(|&own| own == here) {
+    let next = all.partition_point(|spot| spot.expr < here.expr);
+    let index = match all.iter().position(|&spot| spot == here) {
         Some(at) => at as isize + by,
         None => next as isize + by.min(0),
     };
@@ -79,11 +79,9 @@ pub fn next_match(app: &mut App, by: isize) -> Option<()> {
 
 /// Pressing the key again goes to the next operand's producer, or the next user.
 pub fn follow(app: &mut App, plan: &Plan, here: Spot, direction: Direction) -> Option<()> {
-    let again = app
-        .selection
-        .followed
-        .take()
-        .filter(|(own, _, reached)| *own == direction && plan.mark(here) == *reached);
+    let again = app.selection.followed.take().filter(|(last_direction, _, reached)| {
+        *last_direction == direction && plan.mark(here) == *reached
+    });
     let origin = again.as_ref().and_then(|(_, origin, _)| plan.spot(origin)).unwrap_or(here);
     let reach = |from| match direction {
         Direction::Producer => {
@@ -99,7 +97,7 @@ pub fn follow(app: &mut App, plan: &Plan, here: Spot, direction: Direction) -> O
         (origin, all)
     };
     let index =
-        all.iter().position(|&own| own == here).filter(|_| origin != here).map_or(0, |at| at + 1);
+        all.iter().position(|&spot| spot == here).filter(|_| origin != here).map_or(0, |at| at + 1);
     let noun = if direction == Direction::Producer { "producer" } else { "user" };
     let from = all.get(index).copied().unwrap_or(here);
     go_round(app, plan, &all, from, 0, noun);

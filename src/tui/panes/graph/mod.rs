@@ -50,8 +50,8 @@ fn set_open(graph: &Graph, selection: &mut Selection, id: ExprId, open: bool) {
 
 /// While a pass is run, its plan is the one shown: it has the batch's own shapes.
 fn shown(app: &App) -> Option<(&Arc<Plan>, &Outline)> {
-    let own = app.shown.as_ref().map(|shown| (&shown.snapshot.plan, &*shown.outline));
-    app.ran().map(|ran| (&ran.plan, &*ran.outline)).or(own)
+    let current = app.shown.as_ref().map(|shown| (&shown.snapshot.plan, &*shown.outline));
+    app.ran().map(|ran| (&ran.plan, &*ran.outline)).or(current)
 }
 
 fn tree(app: &App) -> Option<Tree<'_>> {
@@ -140,8 +140,9 @@ pub fn draw(app: &App, canvas: &mut Canvas) {
             false => "  ",
         };
         let sign = match mark {
-            _ if stop
-                .is_some_and(|stop| matches!(&stop.target, Target::At(own) if *own == mark)) =>
+            _ if stop.is_some_and(
+                |stop| matches!(&stop.target, Target::At(target) if *target == mark),
+            ) =>
             {
                 span("▶", GOOD)
             }
