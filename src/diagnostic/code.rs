@@ -130,6 +130,8 @@ codes! {
     BlankRows "blank-rows" Note,
     ReadAsNull "read-as-null" Note,
     FilesLeftOut "files-left-out" Note,
+    ShardsMissing "shards-missing" Warning,
+    ShardsDiffer "shards-differ" Warning,
     NarrowIds "narrow-ids" Warning,
 
     BadRow "bad-row" Error,

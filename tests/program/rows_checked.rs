@@ -107,3 +107,14 @@ fn a_pipeline_is_warned_of_batches_whose_shapes_vary() {
         assert_eq!(codes.contains(&"varying-shapes".to_owned()), is_warned, "{codes:?}");
     }
 }
+
+#[test]
+fn tokenized_rows_count_positions_within_documents_and_without_padding() {
+    let rows = [
+        json!({"input_ids": [5, 6, 7, 8, 9], "seq_lengths": [3, 2]}),
+        json!({"input_ids": [0, 0, 7, 8, 9], "attention_mask": [0, 0, 1, 1, 1]}),
+    ];
+    let project = project("builder = 'tokens'", "loader.position_ids = true", rows);
+    assert_eq!(data(&project, "position_ids"), json!([[0, 1, 2, 0, 1], [0, 0, 0, 1, 2]]));
+    assert_eq!(data(&project, "labels")[0], json!([-100, 6, 7, -100, 9]));
+}

@@ -69,17 +69,24 @@ fn faults(
 /// Also says whether a part of the text was left unread.
 fn encode(text: &str, recipe: &Recipe) -> Result<(Encoded, bool)> {
     let (tokenizer, enough) = (recipe.tokenizer()?, LONG_TEXT.max(32 * recipe.max_length));
-    if text.len() > enough && recipe.packing != Some(Packing::Wrapped) {
-        let encoded = tokenizer.encode(match (recipe.truncation_side, recipe.packing) {
-            (Side::Left, None) => &text[text.ceil_char_boundary(text.len() - enough)..],
-            _ => &text[..text.floor_char_boundary(enough)],
-        })?;
-        // The tokens near the break may be wrong, so it has to lie far beyond those that are kept.
-        if encoded.ids.len() > 2 * recipe.max_length + 1000 {
-            return Ok((encoded, true));
-        }
+    let part = match (recipe.truncation_side, recipe.packing) {
+        _ if text.len() <= enough => None,
+        (_, Some(Packing::Wrapped)) => None,
+        (Side::Left, None) => from_a_word(&text[text.ceil_char_boundary(text.len() - enough)..]),
+        _ => Some(&text[..text.floor_char_boundary(enough)]),
+    };
+    let encoded = part.map(|part| tokenizer.encode(part)).transpose()?;
+    // The tokens near the break may be wrong, so it has to lie far beyond those that are kept.
+    if let Some(encoded) = encoded.filter(|it| it.ids.len() > 2 * recipe.max_length + 1000) {
+        return Ok((encoded, true));
     }
     Ok((tokenizer.encode(text)?, false))
+}
+
+/// From where its first word ends. Merges run from a word's start, so a part of one is no guide.
+fn from_a_word(tail: &str) -> Option<&str> {
+    let tail = tail.trim_start();
+    Some(&tail[tail.find(char::is_whitespace)?..])
 }
 
 /// As in TRL: eos is added, and the tokens that the prompt alone starts with too are masked.

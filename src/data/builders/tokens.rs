@@ -13,6 +13,7 @@ pub const INPUTS: &[&str] = &[
     "token_type_ids",
     "assistant_masks",
     "completion_mask",
+    "seq_lengths",
 ];
 
 pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
@@ -22,9 +23,12 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     let per_token = |input| per_token(inputs, input, ids.len());
     let (labels, attended) = (per_token("labels")?, per_token("attention_mask")?);
     let masks = [per_token("assistant_masks")?, per_token("completion_mask")?];
+    let in_documents = positions_in_documents(inputs, ids.len())?;
+    let without_padding = attended.as_ref().filter(|_| recipe.position_ids).map(|it| positions(it));
+    let position_ids = per_token("position_ids")?.or(in_documents.clone()).or(without_padding);
     let passed_on = [
         ("attention_mask", attended.clone()),
-        ("position_ids", per_token("position_ids")?),
+        ("position_ids", position_ids),
         ("token_type_ids", per_token("token_type_ids")?),
     ];
     let is_set =
@@ -34,7 +38,8 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
             Some(labels) => labels[index] != IGNORED,
             None => masks.iter().chain([&attended]).all(|mask| is_set(mask, index)),
         };
-        match (is_trained, is_set(&attended, index)) {
+        // Nothing of its document comes before a first token to predict it from.
+        match (is_trained && is_set(&in_documents, index), is_set(&attended, index)) {
             (true, _) => Mark::Trained,
             (false, true) => Mark::Masked,
             (false, false) => Mark::Padding,
@@ -65,6 +70,23 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
         built.instance.set(name, tensor.padded(Pad { value: 0, ..recipe.pad }));
     }
     Ok(built)
+}
+
+/// `seq_lengths` is what TRL's `pack_dataset` leaves: the lengths of a row's documents.
+fn positions_in_documents(inputs: &Inputs, tokens: usize) -> Result<Option<Vec<i64>>> {
+    let Some(lengths) = inputs.ids("seq_lengths")? else { return Ok(None) };
+    let sum: usize = lengths.iter().map(|&length| length as usize).sum();
+    if sum != tokens {
+        let tokens = words::count(tokens, "token");
+        return Err(bad_row(format!("`seq_lengths` adds up to {sum}, for {tokens}")));
+    }
+    Ok(Some(lengths.into_iter().flat_map(|length| 0..i64::from(length)).collect()))
+}
+
+/// They count the tokens that are attended to, and are 0 on the others.
+fn positions(attended: &[i64]) -> Vec<i64> {
+    let mut counted = 0..;
+    attended.iter().map(|&mask| if mask == 0 { 0 } else { counted.next().unwrap_or(0) }).collect()
 }
 
 /// An input with one integer for each token.

@@ -34,6 +34,8 @@ struct Column {
     number_like: usize,
     /// The other cells that are not empty.
     texts: usize,
+    /// Those of `texts` that are `true` or `false`.
+    flags: usize,
     /// The first cell that is not empty and no number, and its line.
     first_text: Option<(String, usize)>,
 }
@@ -65,6 +67,15 @@ fn number(cell: &str) -> Option<Datum> {
     float().map(|float| integer().or_else(wide).unwrap_or(float))
 }
 
+/// In the spellings that pandas takes.
+fn flag(cell: &str) -> Option<bool> {
+    match cell.trim() {
+        "true" | "True" | "TRUE" => Some(true),
+        "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}
+
 impl Column {
     fn named(name: String) -> Self {
         Self { name, ..Self::default() }
@@ -77,6 +88,7 @@ impl Column {
             false => self.texts += 1,
         }
         if !is_number {
+            self.flags += usize::from(flag(cell).is_some());
             self.first_text.get_or_insert_with(|| (cell.chars().take(SENTENCE).collect(), line));
         }
     }
@@ -265,6 +277,10 @@ impl Table for Delimited {
         Some(self.spans.line(index))
     }
 
+    fn column_names(&self) -> Option<Vec<String>> {
+        Some(self.columns.iter().filter(|it| !it.is_unused()).map(|it| it.name.clone()).collect())
+    }
+
     fn row(&self, index: usize, _: &Wanted) -> Result<Row> {
         let text = self.spans.read(index)?;
         let Record { cells, .. } = self.dialect.record(text.as_bytes());
@@ -284,6 +300,9 @@ impl Table for Delimited {
         }
         let value = |column: &Column, cell: Cow<str>| match cell.trim() {
             "" => Datum::Null,
+            _ if !self.all_text && column.flags == column.texts + column.number_like => {
+                Datum::Bool(flag(&cell) == Some(true))
+            }
             _ => number(&cell)
                 .filter(|_| !self.all_text && column.first_text.is_none())
                 .unwrap_or_else(|| Datum::Text(cell.into_owned())),

@@ -1,12 +1,14 @@
 //! A folder's training split, chosen as `datasets.load_dataset` chooses it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
 use super::kind::{Format, Kind};
+use super::manifest;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, Severity, words};
-use crate::formats::{self, MAX_TREE_ENTRIES, Touched};
+use crate::formats::{MAX_TREE_ENTRIES, Touched};
 
 /// What `datasets`, the hub and people put beside the data.
 const NOT_DATA: [&str; 8] = [
@@ -26,7 +28,7 @@ const UNREAD_ENDINGS: [&str; 13] = [
     "hdf5",
 ];
 
-const TRAIN: &str = "train";
+pub const TRAIN: &str = "train";
 const SPLIT_KEYWORDS: [(&str, &[&str]); 3] = [
     (TRAIN, &["train", "training"]),
     ("validation", &["validation", "valid", "dev", "val"]),
@@ -42,7 +44,12 @@ pub fn training_files(folder: &Path, touched: &Touched) -> Result<(Vec<PathBuf>,
         return Err(Diagnostic::new(Code::OverLimit, message).help("name the data with a glob"));
     }
     files.retain(|file| may_hold_rows(file));
-    let (mut files, others) = by_split(folder, files)?;
+    let all = files;
+    let declared = manifest::declared_split(folder, &all, touched)?;
+    let files = declared.map_or_else(|| by_split(folder, all.clone()), Ok)?;
+    let mut files = manifest::follow_saved_lists(files, touched)?;
+    let chosen: HashSet<_> = files.iter().collect();
+    let others: Vec<_> = all.into_iter().filter(|file| !chosen.contains(file)).collect();
     let mut notes = Vec::from_iter(left_out(folder, &others, "not in the training split"));
     if let Some(unread) = files.iter().find(|file| is_unread(file)) {
         let message = format!("{} is in a format that is not read", unread.display());
@@ -53,7 +60,7 @@ pub fn training_files(folder: &Path, touched: &Touched) -> Result<(Vec<PathBuf>,
     let strays = keep_commonest_format(&mut files);
     let strays = left_out(folder, &strays, "in another format than the rest");
     notes.extend(strays.map(|note| note.severity(Severity::Warning)));
-    refuse_subsets(folder, &files)?;
+    notes.extend(manifest::missing_shards(folder, &files));
     Ok((files, notes))
 }
 
@@ -125,9 +132,9 @@ fn named_by_file(file: &Path) -> Vec<Naming> {
     namings_in(&lowercase_name(file))
 }
 
-/// The training files, and the others. The first way of naming splits that any file uses decides.
+/// The training files. The first way of naming splits that any file uses decides.
 /// A folder that has one split gives that, whatever its name.
-fn by_split(folder: &Path, files: Vec<PathBuf>) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+fn by_split(folder: &Path, files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     for way in [named_as_shard, named_by_folders, named_by_file] {
         let namings = |file: &PathBuf| way(file.strip_prefix(folder).unwrap_or(file));
         let mut splits: Vec<_> = files.iter().flat_map(namings).map(|it| it.split).collect();
@@ -137,19 +144,15 @@ fn by_split(folder: &Path, files: Vec<PathBuf>) -> Result<(Vec<PathBuf>, Vec<Pat
             [] => continue,
             _ if splits.iter().any(|split| split == TRAIN) => TRAIN,
             [only] if files.iter().all(|file| !namings(file).is_empty()) => only,
-            _ => {
-                let (folder, splits) = (folder.display(), words::join(&splits, ", "));
-                return Err(ambiguous(format!("{folder} has no training split, only: {splits}")));
-            }
+            _ => return Err(no_training_split(folder, &splits)),
         };
         let first =
             |file: &PathBuf| namings(file).into_iter().filter(|it| it.split == chosen).min();
-        let (mut training, others): (Vec<_>, _) =
-            files.into_iter().partition(|file| first(file).is_some());
+        let mut training: Vec<_> = files.into_iter().filter(|it| first(it).is_some()).collect();
         training.sort_by_cached_key(first);
-        return Ok((training, others));
+        return Ok(training);
     }
-    Ok((files, Vec::new()))
+    Ok(files)
 }
 
 /// Gives the files that it takes out.
@@ -170,23 +173,12 @@ fn keep_commonest_format(files: &mut Vec<PathBuf>) -> Vec<PathBuf> {
     files.extract_if(.., |file| family(file) != commonest).collect()
 }
 
-/// A dataset's card may divide it into subsets, of which a job names one.
-fn refuse_subsets(folder: &Path, files: &[PathBuf]) -> Result<()> {
-    let card = formats::read_text(&folder.join("README.md"), 16).unwrap_or_default();
-    let header = card.strip_prefix("---").and_then(|rest| rest.split("\n---").next());
-    let lines = header.unwrap_or_default().lines();
-    let mut subsets: Vec<_> =
-        lines.filter_map(|line| Some(line.split_once("config_name:")?.1.trim())).collect();
-    subsets.sort_unstable();
-    subsets.dedup();
-    if subsets.len() < 2 || files.len() < 2 {
-        return Ok(());
-    }
-    let subsets = words::join(subsets.iter().take(8), ", ");
-    Err(ambiguous(format!("the README.md of {} lists subsets: {subsets}", folder.display())))
+pub fn no_training_split(folder: &Path, splits: &[impl std::fmt::Display]) -> Diagnostic {
+    let (folder, splits) = (folder.display(), words::join(splits, ", "));
+    ambiguous(format!("{folder} has no training split, only: {splits}"))
 }
 
-fn ambiguous(message: String) -> Diagnostic {
+pub fn ambiguous(message: String) -> Diagnostic {
     Diagnostic::new(Code::UnreadableFile, message)
         .help("name one folder in it, or the files with a glob, such as data/train-*.parquet")
 }

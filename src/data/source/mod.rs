@@ -8,6 +8,7 @@ mod examples;
 mod folder;
 mod kind;
 mod lines;
+mod manifest;
 mod megatron;
 mod not_rows;
 mod separator;
@@ -17,7 +18,7 @@ mod unpack;
 mod wanted;
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -55,6 +56,11 @@ trait Table: Send + Sync {
     /// Whether every row has the keys of all, with nulls for those that it lacks.
     fn has_one_schema(&self) -> bool {
         false
+    }
+
+    /// In a format that has one list of columns.
+    fn column_names(&self) -> Option<Vec<String>> {
+        None
     }
 
     /// In a format that stores token ids in a type of its own.
@@ -234,7 +240,22 @@ impl Dataset {
         let notes = noted.into_values().flat_map(|(first, files)| {
             first.into_iter().map(move |note| note.times(files, "such file"))
         });
-        self.shards.notes.clone().into_iter().chain(errors).chain(notes)
+        self.shards.notes.clone().into_iter().chain(errors).chain(self.other_columns()).chain(notes)
+    }
+
+    /// The first shard that has not the columns of the first.
+    fn other_columns(&self) -> Option<Diagnostic> {
+        let mut shards =
+            self.tables.iter().filter(|(_, table)| table.len() > 0).filter_map(|(path, table)| {
+                Some((path, BTreeSet::from_iter(table.column_names()?)))
+            });
+        let (first, usual) = shards.next()?;
+        let (path, names) = shards.find(|(_, names)| *names != usual)?;
+        let column = names.symmetric_difference(&usual).next()?;
+        let message =
+            format!("the column `{column}` is in only one of this and {}", first.display());
+        let fault = Diagnostic::new(Code::ShardsDiffer, message).at(&Location::file(path));
+        Some(fault.help("`datasets` refuses such shards: give them all the same columns"))
     }
 }
 

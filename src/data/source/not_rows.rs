@@ -36,8 +36,8 @@ pub fn refuse(text: &Text) -> Result<()> {
     if is_comment(first) && lines.any(|(line, _)| line.starts_with('[')) {
         fault("it starts with a comment, which JSON does not allow", "take the comment out")
     } else if spans_lines {
-        let help = "if the rows lie under a key, take them out: jq .KEY";
-        fault("it is one JSON object, not an array of rows", help)
+        let help = "put each object on one line with `jq -c .`, or take rows out with `jq .KEY`";
+        fault("it is one JSON object, or several that span lines, and no array of rows", help)
     } else {
         Ok(())
     }

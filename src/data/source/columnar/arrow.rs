@@ -142,6 +142,10 @@ impl Chunks for Batches {
         self.batches.iter().map(|batch| batch.rows).collect()
     }
 
+    fn schema(&self) -> &arrow_schema::Schema {
+        &self.schema
+    }
+
     fn read_from(&self, file: &File, chunk: usize, wanted: &Wanted) -> Decoded<Reader> {
         let fields = self.schema.fields();
         let columns: Vec<_> = (0..fields.len())

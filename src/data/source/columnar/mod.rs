@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use arrow_array::RecordBatch;
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, Schema};
 
 use super::{Held, Row, Table, Wanted, bad_file, bad_row};
 use crate::diagnostic::{Result, guard};
@@ -28,6 +28,8 @@ type Reader = Box<dyn Iterator<Item = std::result::Result<RecordBatch, ArrowErro
 trait Chunks: Send + Sync {
     /// Each chunk's number of rows.
     fn sizes(&self) -> Vec<usize>;
+
+    fn schema(&self) -> &Schema;
 
     /// Gives the chunk of this number, and perhaps some that follow it.
     fn read_from(&self, file: &File, chunk: usize, wanted: &Wanted) -> Decoded<Reader>;
@@ -135,6 +137,10 @@ impl Table for Columnar {
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         cache.recent.clear();
         cache.readers.clear();
+    }
+
+    fn column_names(&self) -> Option<Vec<String>> {
+        Some(self.chunks.schema().fields().iter().map(|field| field.name().clone()).collect())
     }
 
     fn has_one_schema(&self) -> bool {

@@ -50,6 +50,10 @@ impl Chunks for RowGroups {
         self.chunks.iter().map(|chunk| chunk.rows).collect()
     }
 
+    fn schema(&self) -> &arrow_schema::Schema {
+        self.metadata.schema()
+    }
+
     fn read_from(&self, file: &File, chunk: usize, wanted: &Wanted) -> Decoded<Reader> {
         let (Chunk { group, first_row, rows }, schema) =
             (&self.chunks[chunk], self.metadata.parquet_schema());

@@ -14,6 +14,7 @@ fn a_folder_gives_the_training_split_of_load_dataset() {
         let texts: Vec<_> = names.iter().map(|name| json!({"file": name}).to_string()).collect();
         let files: Vec<_> = names.iter().zip(&texts).map(|(a, b)| (&a[..], &b[..])).collect();
         let folder = folder(&files);
+        std::fs::write(folder.path().join("README.md"), case["card"].as_str().unwrap()).unwrap();
         let read = rows(&open(folder.path(), WHOLE).unwrap());
         let read: Value = read.as_array().unwrap().iter().map(|row| row["file"].clone()).collect();
         assert_eq!(read, case["train"]);
@@ -47,6 +48,35 @@ fn data_that_a_folder_leaves_out_is_named() {
         let data = open(folder.path(), WHOLE).unwrap();
         assert_eq!((data.len(), codes(&data)), (2, vec!["files-left-out"]));
         assert!(data.notes().all(|note| note.message.contains(other.0)));
+    }
+}
+
+#[test]
+fn a_saved_dataset_gives_the_split_and_the_shards_that_it_lists() {
+    const SHARD: &str = "data-00000-of-00001.arrow";
+    let folder = folder(&[("dataset_dict.json", r#"{"splits": ["train", "train_extra"]}"#)]);
+    let [train, extra] = ["train", "train_extra"].map(|split| folder.path().join(split));
+    for split in [&train, &extra] {
+        std::fs::create_dir(split).unwrap();
+        for name in [SHARD, "state.json"] {
+            std::fs::copy(fixture("files/rows").join(name), split.join(name)).unwrap();
+        }
+    }
+    std::fs::copy(train.join(SHARD), train.join("data-00001-of-00003.arrow")).unwrap();
+    assert_eq!(open(folder.path(), WHOLE).unwrap().len(), 1300);
+    std::fs::remove_file(train.join(SHARD)).unwrap();
+    assert!(open(folder.path(), WHOLE).unwrap_err().message.contains(SHARD));
+}
+
+#[test]
+fn shards_that_are_missing_or_have_other_columns_are_noted() {
+    for (second, want) in [
+        (("a-1-of-2.csv", "y,x\n1,2"), &[][..]),
+        (("a-1-of-2.csv", "x,z\n1,2"), &["shards-differ"]),
+        (("b.csv", "x,y\n1,2"), &["shards-missing"]),
+    ] {
+        let folder = folder(&[("a-0-of-2.csv", "x,y\n1,2"), second]);
+        assert_eq!(codes(&open(folder.path(), WHOLE).unwrap()), want);
     }
 }
 

@@ -146,6 +146,7 @@ fn a_valid_table_is_not_taken_for_an_odd_one() {
         ("text,\nfoo,\nbar,", json!([{"text": "foo"}, {"text": "bar"}])),
         ("n,text\r\n1,\"a\r\nb\"\r\n", json!([{"n": 1, "text": "a\r\nb"}])),
         ("n,text\r1,a\r2,b\r", json!([{"n": 1, "text": "a"}, {"n": 2, "text": "b"}])),
+        ("a,b\nTrue,true\nFALSE,no", json!([{"a": true, "b": "true"}, {"a": false, "b": "no"}])),
         ("a,a,a_1\n1,2,3", json!([{"a": 1, "a_1": 2, "a_1_2": 3}])),
         ("x,y,z\n-.5,+1,nan", json!([{"x": -0.5, "y": 1, "z": "nan"}])),
     ] {
