@@ -30,6 +30,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     let capture = Capture::list(&capture, &touched)?;
     let mut numbers: Vec<_> =
         step.map_or_else(|| capture.steps.keys().copied().collect(), |step| vec![step]);
+    let mut planned_mesh = None;
     let compare: Comparison = if expected.is_dir() {
         let other = Capture::list(&expected, &touched)?;
         numbers.retain(|number| other.steps.contains_key(number));
@@ -40,6 +41,7 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     } else {
         let snapshot = context.load(expected, Needs::Both)?;
         answer.problems.extend(snapshot.problems.clone().into_iter().filter(Diagnostic::is_error));
+        planned_mesh = Some(snapshot.plan.topology.mesh.clone());
         Box::new(move |step| snapshot.compare(step, true))
     };
     if numbers.is_empty() {
@@ -49,7 +51,8 @@ pub fn run(Arguments { expected, capture, step }: Arguments, context: &Context) 
     }
     let (mut steps, mut first_difference) = (Vec::new(), None);
     for number in numbers {
-        let step = capture.read(number)?;
+        let mut step = capture.read(number)?;
+        planned_mesh.iter().for_each(|mesh| step.mesh.take_roles_from(mesh));
         let mut findings = [step.faults()?, compare(&step)?].concat();
         let differs = findings.iter().any(Diagnostic::is_error);
         let is_partial = findings.iter().any(|finding| finding.code == Code::NotCompared);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::output::layout_json;
 use super::{Answer, Context, Outcome, parse};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
-use crate::layout::{Framework, Mesh, PP, Sharding, Stages, Syntax, Topology};
+use crate::layout::{AxisRole, Framework, Mesh, Sharding, StageSplit, Stages, Syntax, Topology};
 use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::tensor::{self, Frame};
 use crate::view::text::{Line, line, span, table};
@@ -104,8 +104,12 @@ fn resolve(arguments: &Arguments) -> Result<Sharding> {
     let notation =
         notation.ok_or_else(|| Diagnostic::new(Code::BadArgument, "no layout is given"))??;
     let framework = arguments.framework.unwrap_or(notation.syntax().framework());
-    let stages =
-        Stages::new(arguments.mesh.size_of(PP), arguments.layers, arguments.stages.as_deref())?;
+    let stages = Stages::new(
+        arguments.mesh.size_of(AxisRole::Pipeline),
+        arguments.layers,
+        arguments.stages.as_deref(),
+        StageSplit::Libai,
+    )?;
     let placement = Topology { framework, mesh: arguments.mesh.clone(), stages }
         .placement(arguments.placement_idx)?;
     Sharding::resolve(&arguments.shape.0, placement, &notation, framework)

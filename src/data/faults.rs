@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::{Builder, Loader, Packing, Task};
 use crate::diagnostic::{Code, Diagnostic, Location, words};
-use crate::layout::{DP, PP, TP};
+use crate::layout::AxisRole;
 
 impl Loader {
     pub fn faults(&self) -> Vec<Diagnostic> {
@@ -49,13 +49,14 @@ impl Loader {
 
     fn no_dp_axis(&self) -> Option<Diagnostic> {
         let mesh = &self.topology.mesh;
-        let has_other_axes = mesh.ranks() > mesh.size_of(TP) * mesh.size_of(PP);
-        (mesh.find(DP).is_none() && has_other_axes).then(|| {
+        let has_other_axes =
+            mesh.ranks() > mesh.size_of(AxisRole::Tensor) * mesh.size_of(AxisRole::Pipeline);
+        (mesh.axes_with(AxisRole::Data).next().is_none() && has_other_axes).then(|| {
             let message =
-                format!("the mesh {mesh} has no axis named `dp`, so every rank gets the same rows");
+                format!("the mesh {mesh} has no data axis, so every rank gets the same rows");
             Diagnostic::new(Code::NoDpAxis, message)
                 .at(&self.tasks[0].config.at)
-                .help("name the data-parallel axis `dp`, or add one of size 1")
+                .help("name that axis `dp`, or give it the role under `mesh.roles`")
         })
     }
 

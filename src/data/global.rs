@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use super::{Cursor, FieldConfig, Instance, Loader, Task};
 use crate::device::{Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
-use crate::layout::{DP, Framework, GlobalPlan, Sharding};
+use crate::layout::{AxisRole, Framework, GlobalPlan, Sharding};
 
 /// How many other ranks' batches are built to see whether a broadcast overwrites anything.
 const OVERWRITE_PROBES: usize = 8;
@@ -24,7 +24,7 @@ impl<'a> Peers<'a> {
     }
 
     fn replica(&self, rank: usize) -> usize {
-        self.loader.topology.mesh.coord_on(rank, DP)
+        self.loader.topology.mesh.coord_on(rank, AxisRole::Data)
     }
 
     fn tensor(&mut self, replica: usize, name: &str) -> Result<Option<Tensor>> {

@@ -9,7 +9,7 @@ use super::{
     Packs, Recipe, Task, TaskConfig,
 };
 use crate::diagnostic::{Code, Diagnostic, Located, Result, words};
-use crate::layout::{DP, Topology};
+use crate::layout::{AxisRole, Topology};
 
 #[derive(Debug)]
 pub struct Loader {
@@ -56,7 +56,7 @@ impl Loader {
         pack: impl Fn(&Task, Packing) -> Option<Arc<Packs>>,
     ) -> Self {
         let settings = config.loader.clone();
-        let replicas = if settings.only_rank0 { 1 } else { topology.mesh.size_of(DP) };
+        let replicas = if settings.only_rank0 { 1 } else { topology.mesh.size_of(AxisRole::Data) };
         let task = |(index, (config, file)): (usize, (&TaskConfig, Arc<Dataset>))| {
             let packing =
                 recipe.packing.filter(|_| config.builder.as_ref().is_some_and(Builder::is_causal));
@@ -225,7 +225,8 @@ impl Loader {
 
     /// `None` for a rank that steps through empty batches.
     pub(super) fn replica_of(&self, rank: usize) -> Option<usize> {
-        (rank == 0 || !self.settings.only_rank0).then(|| self.topology.mesh.coord_on(rank, DP))
+        (rank == 0 || !self.settings.only_rank0)
+            .then(|| self.topology.mesh.coord_on(rank, AxisRole::Data))
     }
 
     /// Says which task a finding is about, where there are several.

@@ -4,7 +4,7 @@ use super::stack::disagreement;
 use super::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
 use super::{Builder, FieldConfig, Loader, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
-use crate::layout::{Framework, PP};
+use crate::layout::{AxisRole, Framework};
 
 /// Less padding than this is not worth a note.
 const NOTABLE_PADDING: f64 = 0.05;
@@ -134,7 +134,9 @@ impl Loader {
 
     /// PyTorch's pipeline stages size their buffers by the first batch that they get.
     fn varying_shapes(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
-        if self.topology.mesh.size_of(PP) == 1 || self.topology.framework != Framework::Torch {
+        if self.topology.mesh.size_of(AxisRole::Pipeline) == 1
+            || self.topology.framework != Framework::Torch
+        {
             return None;
         }
         let shape = |batch: &Vec<RowSurvey>| {

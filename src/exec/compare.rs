@@ -10,8 +10,9 @@ use crate::diagnostic::{Code, Diagnostic, Subject, words};
 use crate::layout::Sharding;
 use crate::plan::StepId;
 
-/// The largest difference that counts as rounding, as a share of the whole run's values, both as
-/// root mean squares. `docs/benchmarks.md` has what real models reach.
+/// The largest difference that counts as rounding, as a share of each token's values in the whole
+/// run, and as a root mean square over the tokens.
+/// `docs/benchmarks.md` has what real models reach.
 pub const TOLERANCE: f64 = 1e-3;
 /// A result near zero is judged as if it were this share of its operands, which may have cancelled.
 const CANCELLATION: f64 = 1e-2;
@@ -126,27 +127,55 @@ fn errors_of(actual: &[f32], wanted: &[f32]) -> Errors {
     (largest, errors, squares)
 }
 
+/// A token is one row along the last dim. Each is judged on its own scale, so that a huge
+/// activation in one hides nothing in the others.
 pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
     let (actual, wanted) = rayon::join(|| floats(got), || floats(want));
-    let (actual, wanted) = (actual?, wanted?);
-    let blocks = actual.par_chunks(BLOCK).zip(wanted.par_chunks(BLOCK));
+    let (actual, wanted, width) = (actual?, wanted?, token_width(want));
+    let tokens = actual.par_chunks(width).zip(wanted.par_chunks(width));
     // Collected first, so that the sums do not depend on the threads.
-    let blocks: Vec<_> = blocks.map(|(actual, wanted)| errors_of(actual, wanted)).collect();
-    let (largest, errors, mut squares) =
-        blocks.into_iter().fold((0f32, 0.0, 0.0), |a, b| (a.0.max(b.0), a.1 + b.1, a.2 + b.2));
-    let mut relative = if errors == 0.0 { 0.0 } else { (errors / squares).sqrt() };
-    if !got.dtype().is_float() {
-        relative = if errors == 0.0 { 0.0 } else { relative.max(1.0) };
-    } else if relative > TOLERANCE {
-        for operand in operands.iter().filter(|operand| operand.dtype().is_float()) {
-            let finite = floats(operand)?.into_iter().filter(|x| x.is_finite() && x.abs() < 1e30);
-            let mean = finite.map(|x| f64::from(x).powi(2)).sum::<f64>()
-                / operand.elem_count().max(1) as f64;
-            squares = squares.max(mean * CANCELLATION.powi(2) * actual.len() as f64);
-        }
-        relative = (errors / squares).sqrt();
+    let tokens: Vec<_> = tokens
+        .with_min_len(BLOCK.div_ceil(width))
+        .map(|(actual, wanted)| errors_of(actual, wanted))
+        .collect();
+    let largest = tokens.iter().fold(0f32, |most, token| most.max(token.0)).into();
+    if largest == 0.0 {
+        return Ok(Difference::default());
     }
-    Ok(Difference { largest: largest.into(), relative })
+    // A token that is smaller than `floor` is judged as if it were that large.
+    let relative_to = |floor: f64| {
+        let shares = tokens.iter().map(|(_, errors, squares)| errors / squares.max(floor));
+        (shares.filter(|share| !share.is_nan()).sum::<f64>() / tokens.len() as f64).sqrt()
+    };
+    let mut floor = usual(tokens.iter().map(|token| token.2).collect());
+    if !got.dtype().is_float() {
+        return Ok(Difference { largest, relative: relative_to(floor).max(1.0) });
+    } else if relative_to(floor) > TOLERANCE {
+        for operand in operands.iter().filter(|operand| operand.dtype().is_float()) {
+            floor = floor.max(usual_square(operand)? * CANCELLATION.powi(2) * width as f64);
+        }
+    }
+    Ok(Difference { largest, relative: relative_to(floor) })
+}
+
+fn token_width(tensor: &Tensor) -> usize {
+    tensor.dims().last().map_or(1, |&width| width.max(1))
+}
+
+/// The median of those that are not zero.
+fn usual(mut sizes: Vec<f64>) -> f64 {
+    sizes.retain(|&size| size > 0.0);
+    let middle = sizes.len() / 2;
+    if sizes.is_empty() { 0.0 } else { *sizes.select_nth_unstable_by(middle, f64::total_cmp).1 }
+}
+
+/// The mean square of the usual token's values. A mask's huge values do not count.
+fn usual_square(tensor: &Tensor) -> Result<f64> {
+    let mean_square = |token: &[f32]| {
+        let ordinary = token.iter().filter(|value| value.abs() < 1e30);
+        ordinary.map(|&value| f64::from(value).powi(2)).sum::<f64>() / token.len() as f64
+    };
+    Ok(usual(floats(tensor)?.chunks(token_width(tensor)).map(mean_square).collect()))
 }
 
 impl Divergence {
@@ -204,6 +233,17 @@ impl Divergence {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_huge_token_hides_no_error_in_the_others() {
+        let tokens = |small: f32| {
+            let values = [[1e4, 1e4], [small; 2], [small; 2], [small; 2]];
+            Tensor::new(&values, &candle_core::Device::Cpu).unwrap()
+        };
+        let found = difference(&tokens(1.5), &tokens(1.0), &[tokens(1.0)]).unwrap();
+        // Three tokens of four are off by a half.
+        assert!((found.relative - (0.75f64 * 0.25).sqrt()).abs() < 1e-6, "{found:?}");
+    }
 
     #[test]
     fn the_relative_difference_is_the_same_at_any_scale_and_length() {

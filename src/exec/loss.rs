@@ -6,7 +6,7 @@ use super::Run;
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::IGNORED;
-use crate::layout::DP;
+use crate::layout::AxisRole;
 use crate::models::LABELS;
 
 pub struct TokenLosses {
@@ -26,8 +26,12 @@ impl Run {
     /// Which of the losses' rows is in that slot of the rank's batch.
     pub fn row_in_slot(&self, losses: &TokenLosses, rank: usize, slot: usize) -> usize {
         let (pass, rows) = (&self.pass, losses.rows.len());
-        let each = rows.div_ceil(pass.plan.topology.mesh.size_of(DP));
-        let before = if pass.replica.is_some() { 0 } else { pass.mesh.coord_on(rank, DP) * each };
+        let each = rows.div_ceil(pass.plan.topology.mesh.size_of(AxisRole::Data));
+        let before = if pass.replica.is_some() {
+            0
+        } else {
+            pass.mesh.coord_on(rank, AxisRole::Data) * each
+        };
         (before + slot).min((before + each).min(rows).saturating_sub(1))
     }
 

@@ -21,7 +21,7 @@ pub use mesh::piece;
 pub use run::{Run, Side};
 pub use size::check_fits;
 
-use crate::layout::{DP, Mesh, Placement};
+use crate::layout::{AxisRole, Mesh, Placement};
 use crate::models::Weights;
 use crate::plan::Plan;
 
@@ -46,22 +46,17 @@ impl Pass {
     pub fn rank_at(&self, stage: usize, position: usize) -> usize {
         let plan_mesh = &self.plan.topology.mesh;
         let rank = Placement::of_stage(plan_mesh, stage).rank_at(position);
-        let coord = |axis| {
-            self.replica
-                .filter(|_| plan_mesh.name(axis) == DP)
-                .unwrap_or_else(|| plan_mesh.coord(rank, axis))
-        };
-        plan_mesh.axes().map(|axis| coord(axis) * self.mesh.stride(axis)).sum()
+        let coord = |axis| plan_mesh.coord(rank, axis) * self.mesh.stride(axis);
+        let rank = plan_mesh.axes().map(coord).sum();
+        self.replica.map_or(rank, |replica| self.mesh.moved_on(rank, AxisRole::Data, replica))
     }
 
     /// The position that one of the job's ranks has within its stage.
     pub fn position_of(&self, rank: usize) -> usize {
         let grid = &self.plan.grid;
-        grid.axes()
-            .map(|axis| {
-                self.mesh.coord_on(rank, grid.name(axis)) % grid.size(axis) * grid.stride(axis)
-            })
-            .sum()
+        let coord =
+            |axis| self.mesh.find(grid.name(axis)).map_or(0, |it| self.mesh.coord(rank, it));
+        grid.axes().map(|axis| coord(axis) % grid.size(axis) * grid.stride(axis)).sum()
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Pass, mesh};
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result, Subject, words};
 use crate::graph::{ExprKind, Site};
-use crate::layout::{Role, TP};
+use crate::layout::Role;
 use crate::plan::{Mode, Step, StepKind, Tracking, ValueId};
 
 /// The positions at which a step fails, and why it does at the first.
@@ -92,7 +92,7 @@ impl Pass {
         let plan = &self.plan;
         let ([from, to], tp) = (
             [step.inputs[0], step.outputs[0]].map(|value| plan.flow.value(value)),
-            plan.grid.find(TP)?,
+            plan.grid.tensor_axis()?,
         );
         let (Tracking::Plain, Tracking::DTensor, Role::Shard(dim)) =
             (from.tracking, to.tracking, to.layout.role(tp))
@@ -121,7 +121,7 @@ impl Pass {
         };
         let (inputs, outputs) = (shardings(&step.inputs), shardings(&step.outputs));
         let is_cut = |tp| inputs.iter().any(|sharding| sharding.layout.role(tp) != Role::Replicate);
-        let has_offsets = mode == Mode::Placed || !plan.grid.find(TP).is_some_and(is_cut);
+        let has_offsets = mode == Mode::Placed || !plan.grid.tensor_axis().is_some_and(is_cut);
         // A rank that has the very operands of another, or of the whole run, has its results too.
         let key = |operands: &[Tensor], shapes: &[Vec<usize>], ranges| {
             (operands.iter().map(Tensor::id).collect::<Vec<_>>(), shapes.to_vec(), ranges)

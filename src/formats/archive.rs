@@ -3,6 +3,7 @@
 use std::io::{Read, Seek};
 use std::ops::Range;
 
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive};
 
 const MAX_MEMBER: u64 = 512 << 20;
@@ -15,8 +16,10 @@ pub struct Archive<R> {
 
 impl<R: Read + Seek> Archive<R> {
     pub fn new(reader: R, len: usize) -> Result<Self, String> {
-        let mut zip =
-            ZipArchive::new(reader).map_err(|_| "it is cut short, or is no zip archive")?;
+        // Left to guess where the archive starts, the crate errs if the first name has 30 bytes.
+        let config = Config { archive_offset: ArchiveOffset::Known(0) };
+        let mut zip = ZipArchive::with_config(config, reader)
+            .map_err(|_| "it is cut short, or is no zip archive")?;
         let first = zip
             .by_index_raw(0)
             .ok()

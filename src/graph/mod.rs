@@ -92,6 +92,8 @@ pub(crate) struct Weight {
     pub tied_to: Option<String>,
     /// It is not trained, and is no parameter.
     pub is_buffer: bool,
+    /// It has `requires_grad=False`.
+    pub is_frozen: bool,
 }
 
 #[derive(Debug)]

@@ -195,6 +195,13 @@ impl Tracer {
         Ok(node)
     }
 
+    /// For the weight that has just been read.
+    pub(crate) fn set_frozen(&mut self, node: Node, is_frozen: bool) {
+        if let Some(weight) = self.graph.weights.last_mut().filter(|last| last.node == node) {
+            weight.is_frozen = is_frozen;
+        }
+    }
+
     /// `tied_to` is the path of an earlier weight that this one is.
     pub(crate) fn weight(
         &mut self,
@@ -217,7 +224,7 @@ impl Tracer {
             self.give_name(self.graph.node(node).producer, &path);
             self.weights.insert(path, node);
             let tied_to = tied_to.map(str::to_owned);
-            self.graph.weights.push(Weight { node, tied_to, is_buffer: false });
+            self.graph.weights.push(Weight { node, tied_to, is_buffer: false, is_frozen: false });
         }
         Ok(node)
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::notation::{from_roles, sbp_name};
-use super::{DP, Framework, Mesh, Notation, Placement, RankGrid, Role, Sharding, TP, Topology};
+use super::{AxisRole, Framework, Mesh, Notation, Placement, RankGrid, Role, Sharding, Topology};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
@@ -36,9 +36,9 @@ impl SbpList {
 
     /// One role for each axis of `grid`. As in `get_nd_sbp`, an axis of one rank drops its entry.
     fn roles(&self, grid: &Mesh) -> Vec<Role> {
-        let role = |axis| match grid.name(axis) {
-            DP if grid.size(axis) > 1 => self.0[0],
-            TP if grid.size(axis) > 1 => self.0[1],
+        let role = |axis| match grid.role(axis) {
+            Some(AxisRole::Data) if grid.size(axis) > 1 => self.0[0],
+            Some(AxisRole::Tensor) if grid.size(axis) > 1 => self.0[1],
             _ => Role::Replicate,
         };
         grid.axes().map(role).collect()

@@ -3,14 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::roles::{AxisRole, NamedRole};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
-
-/// The axis that deals out the data.
-pub const DP: &str = "dp";
-/// The tensor-parallel axis.
-pub const TP: &str = "tp";
-/// The axis that holds pipeline stages.
-pub const PP: &str = "pp";
 
 const MAX_RANKS: usize = 1 << 20;
 const MAX_AXES: usize = 16;
@@ -30,7 +24,14 @@ pub struct MeshAxis(pub usize);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mesh {
-    axes: Vec<(String, usize)>,
+    axes: Vec<Axis>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Axis {
+    name: String,
+    size: usize,
+    role: Option<NamedRole>,
 }
 
 impl Mesh {
@@ -46,7 +47,7 @@ impl Mesh {
             if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
                 return bad(format!("`{name}` cannot name an axis"), "use letters, digits and _");
             }
-            if [DP, TP, PP].iter().any(|role| role.eq_ignore_ascii_case(name) && role != name) {
+            if NamedRole::of(name).is_none() && NamedRole::of(&name.to_lowercase()).is_some() {
                 return bad(format!("axis `{name}` would have no role"), "write it in lower case");
             }
             if *size == 0 {
@@ -56,16 +57,28 @@ impl Mesh {
                 return bad(format!("two axes are named `{name}`"), "give each its own name");
             }
         }
-        Ok(Self { axes })
+        let axis = |(name, size): (String, _)| Axis { role: NamedRole::of(&name), name, size };
+        Ok(Self { axes: axes.into_iter().map(axis).collect() })
+    }
+
+    pub(super) fn set_role(&mut self, axis: MeshAxis, role: NamedRole) {
+        self.axes[axis.0].role = Some(role);
+    }
+
+    /// For a mesh that a job has recorded, which has only names and sizes.
+    pub(crate) fn take_roles_from(&mut self, other: &Self) {
+        for axis in &mut self.axes {
+            axis.role = other.find(&axis.name).map_or(axis.role, |same| other.axes[same.0].role);
+        }
     }
 
     /// How many ranks the mesh has.
     pub fn ranks(&self) -> usize {
-        self.axes.iter().map(|(_, size)| size).product()
+        self.axes.iter().map(|axis| axis.size).product()
     }
 
     pub(crate) fn single() -> Self {
-        Self { axes: vec![(DP.to_owned(), 1)] }
+        Self { axes: vec![Axis { name: "dp".to_owned(), size: 1, role: Some(NamedRole::Dp) }] }
     }
 
     pub(crate) fn ndim(&self) -> usize {
@@ -77,37 +90,66 @@ impl Mesh {
     }
 
     pub(crate) fn name(&self, axis: MeshAxis) -> &str {
-        &self.axes[axis.0].0
+        &self.axes[axis.0].name
     }
 
     pub(crate) fn size(&self, axis: MeshAxis) -> usize {
-        self.axes[axis.0].1
+        self.axes[axis.0].size
     }
 
     pub(crate) fn shape(&self) -> Vec<usize> {
-        self.axes.iter().map(|(_, size)| *size).collect()
+        self.axes.iter().map(|axis| axis.size).collect()
     }
 
+    /// For a name that the user or a job has written. Code asks for a role instead.
     pub(crate) fn find(&self, name: &str) -> Option<MeshAxis> {
-        self.axes.iter().position(|(axis_name, _)| axis_name == name).map(MeshAxis)
+        self.axes.iter().position(|axis| axis.name == name).map(MeshAxis)
     }
 
-    /// An absent axis has size 1.
-    pub(crate) fn size_of(&self, name: &str) -> usize {
-        self.find(name).map_or(1, |axis| self.size(axis))
+    pub(crate) fn role(&self, axis: MeshAxis) -> Option<AxisRole> {
+        self.axes[axis.0].role.map(NamedRole::role)
+    }
+
+    /// The outermost first.
+    pub(crate) fn axes_with(
+        &self,
+        role: AxisRole,
+    ) -> impl DoubleEndedIterator<Item = MeshAxis> + Clone {
+        self.axes().filter(move |&axis| self.role(axis) == Some(role))
+    }
+
+    /// The one axis that styles shard over.
+    pub(crate) fn tensor_axis(&self) -> Option<MeshAxis> {
+        self.axes_with(AxisRole::Tensor).next()
+    }
+
+    pub(crate) fn pipeline_axis(&self) -> Option<MeshAxis> {
+        self.axes_with(AxisRole::Pipeline).next()
+    }
+
+    /// The data axes that FSDP shards over unless it is given others.
+    pub(crate) fn usual_fsdp_axes(&self) -> impl Iterator<Item = MeshAxis> {
+        let shards = |axis: &MeshAxis| self.axes[axis.0].role != Some(NamedRole::DpReplicate);
+        self.axes_with(AxisRole::Data).filter(shards)
+    }
+
+    /// Of all the axes with that role together. With none, it is 1.
+    pub(crate) fn size_of(&self, role: AxisRole) -> usize {
+        self.axes_with(role).map(|axis| self.size(axis)).product()
     }
 
     /// How many ranks lie between two neighbours on `axis`.
     pub(crate) fn stride(&self, axis: MeshAxis) -> usize {
-        self.axes[axis.0 + 1..].iter().map(|(_, size)| size).product()
+        self.axes[axis.0 + 1..].iter().map(|axis| axis.size).product()
     }
 
     pub(crate) fn coord(&self, rank: usize, axis: MeshAxis) -> usize {
         rank / self.stride(axis) % self.size(axis)
     }
 
-    pub(crate) fn coord_on(&self, rank: usize, name: &str) -> usize {
-        self.find(name).map_or(0, |axis| self.coord(rank, axis))
+    /// The rank's place on all the axes with that role, counted row-major.
+    pub(crate) fn coord_on(&self, rank: usize, role: AxisRole) -> usize {
+        self.axes_with(role).fold(0, |outer, axis| outer * self.size(axis) + self.coord(rank, axis))
     }
 
     /// The rank that differs from `rank` only by being at `coord` on `axis`.
@@ -115,16 +157,26 @@ impl Mesh {
         rank - self.coord(rank, axis) * self.stride(axis) + coord * self.stride(axis)
     }
 
-    pub(crate) fn with_size(&self, name: &str, size: usize) -> Self {
-        let resized = |(axis_name, old): &(String, usize)| {
-            (axis_name.clone(), if axis_name == name { size } else { *old })
-        };
-        Self { axes: self.axes.iter().map(resized).collect() }
+    /// The same for a place on all the axes with that role.
+    pub(crate) fn moved_on(&self, mut rank: usize, role: AxisRole, mut coord: usize) -> usize {
+        for axis in self.axes_with(role).rev() {
+            rank = self.moved(rank, axis, coord % self.size(axis));
+            coord /= self.size(axis);
+        }
+        rank
+    }
+
+    /// The mesh of one data rank: every data axis has size 1.
+    pub(crate) fn of_one_replica(&self) -> Self {
+        let mut mesh = self.clone();
+        self.axes_with(AxisRole::Data).for_each(|axis| mesh.axes[axis.0].size = 1);
+        mesh
     }
 
     /// One stage's mesh. A pure pipeline keeps an axis of one rank, for notations to address.
     pub(crate) fn without_pp(&self) -> Self {
-        let axes: Vec<_> = self.axes.iter().filter(|(name, _)| name != PP).cloned().collect();
+        let mut axes = self.axes.clone();
+        axes.retain(|axis| axis.role != Some(NamedRole::Pp));
         if axes.is_empty() { Self::single() } else { Self { axes } }
     }
 
@@ -160,6 +212,9 @@ impl FromStr for Mesh {
 
 impl fmt::Display for Mesh {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&words::join(self.axes.iter().map(|(name, n)| format!("{name}={n}")), ","))
+        f.write_str(&words::join(
+            self.axes.iter().map(|axis| format!("{}={}", axis.name, axis.size)),
+            ",",
+        ))
     }
 }

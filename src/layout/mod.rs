@@ -7,6 +7,7 @@ mod mesh;
 mod notation;
 mod placement;
 mod reshard;
+mod roles;
 mod sharding;
 mod stages;
 mod topology;
@@ -14,12 +15,13 @@ mod topology;
 pub use attr::{Marked, OpAttr, OpOperand, TensorAttr, Validity};
 pub use framework::Framework;
 pub use global::{GlobalPlan, SbpList, ToGlobal};
-pub use mesh::{DP, Mesh, MeshAxis, PP, TP};
+pub use mesh::{Mesh, MeshAxis};
 pub use notation::{AxisNotation, DimsMapping, Notation, Printed, Syntax};
 pub use placement::{Placement, RankGrid};
 pub use reshard::Exchange;
+pub use roles::AxisRole;
 pub use sharding::{Shard, Sharding};
-pub use stages::{Stages, python_index};
+pub use stages::{StageSplit, Stages, python_index};
 pub use topology::{Topology, TopologyConfig};
 
 /// For each tensor dim the mesh axes that cut it, and the axes on which the value is partial.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Mesh, PP};
+use super::{AxisRole, Mesh};
 use crate::config::{FromValue, Kind, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
@@ -29,8 +29,8 @@ pub struct RankGrid {
 
 impl Placement {
     pub fn of_stage(mesh: &Mesh, stage: usize) -> Self {
-        let stride = mesh.find(PP).map_or(1, |pp| mesh.stride(pp));
-        let ranks = Ranks::Stage { stage, stages: mesh.size_of(PP), stride };
+        let stride = mesh.pipeline_axis().map_or(1, |pp| mesh.stride(pp));
+        let ranks = Ranks::Stage { stage, stages: mesh.size_of(AxisRole::Pipeline), stride };
         Self { grid: mesh.without_pp(), ranks }
     }
 
@@ -68,7 +68,7 @@ impl Placement {
         if let Ranks::Stage { stage, .. } = self.ranks {
             return Some(stage);
         }
-        let stage = mesh.coord_on(self.rank_at(0), PP);
+        let stage = mesh.coord_on(self.rank_at(0), AxisRole::Pipeline);
         let whole_stage = Self::of_stage(mesh, stage);
         (whole_stage.grid == self.grid && whole_stage.ranks().eq(self.ranks())).then_some(stage)
     }

@@ -1,5 +1,6 @@
-//! Layers to pipeline stages, as LiBai assigns them.
+//! Which pipeline stage holds each layer.
 
+use crate::config::{FromValue, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -7,6 +8,23 @@ pub struct Stages {
     count: usize,
     layers: Option<usize>,
     custom: Option<Vec<usize>>,
+    split: StageSplit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StageSplit {
+    /// Equal runs of layers. The last stages get those that are left over.
+    Even,
+    /// The same, but a deep pipeline's last stage is lightened.
+    Libai,
+    /// The embedding and the head each count as a layer.
+    Balanced,
+}
+
+impl FromValue for StageSplit {
+    fn from_value(value: &Value) -> Result<Self> {
+        value.choice(&[("even", Self::Even), ("libai", Self::Libai), ("balanced", Self::Balanced)])
+    }
 }
 
 fn bad(message: String, help: impl Into<String>) -> Diagnostic {
@@ -16,11 +34,16 @@ fn bad(message: String, help: impl Into<String>) -> Diagnostic {
 impl Stages {
     /// With no layer count, only the first and the last layer can be placed.
     pub fn unknown_layers(count: usize) -> Self {
-        Self { count, layers: None, custom: None }
+        Self { count, layers: None, custom: None, split: StageSplit::Even }
     }
 
     /// `custom` gives each layer's stage. LiBai ignores it when there is one stage.
-    pub fn new(count: usize, layers: Option<usize>, custom: Option<&[i64]>) -> Result<Self> {
+    pub fn new(
+        count: usize,
+        layers: Option<usize>,
+        custom: Option<&[i64]>,
+        split: StageSplit,
+    ) -> Result<Self> {
         let custom = custom.filter(|_| count > 1);
         let Some(layers) = layers.or(custom.map(<[_]>::len)) else {
             return Ok(Self::unknown_layers(count));
@@ -43,7 +66,7 @@ impl Stages {
             })
         };
         let custom = custom.map(|ids| ids.iter().map(stage).collect()).transpose()?;
-        Ok(Self { count, layers: Some(layers), custom })
+        Ok(Self { count, layers: Some(layers), custom, split })
     }
 
     /// `index` counts layers, from the end if negative. It is not a stage number.
@@ -66,15 +89,30 @@ impl Stages {
                 format!("placement_idx counts layers, not stages: use -{layers} to {last}"),
             )
         })?;
-        Ok(self.custom.as_ref().map_or_else(|| self.balanced(layer, layers), |ids| ids[layer]))
+        Ok(self.custom.as_ref().map_or_else(|| self.dealt(layer, layers), |ids| ids[layer]))
     }
 
-    fn balanced(&self, layer: usize, layers: usize) -> usize {
+    pub fn empty_stage(&self) -> Option<Diagnostic> {
+        // A model has at most 1,024 layers, and a longer pipeline has no model to place.
+        let layers = self.layers.filter(|&layers| layers <= 1024)?;
+        let used: Vec<_> = (0..layers).flat_map(|layer| self.of_layer(layer as i64)).collect();
+        let stage = (0..self.count).find(|stage| !used.contains(stage))?;
+        let message = format!("stage {stage} has no layers, so its ranks do nothing");
+        let help = "use a smaller pp, or give each layer's stage as `stages` under [pipeline]";
+        Some(Diagnostic::new(Code::EmptyStage, message).help(help))
+    }
+
+    /// Each rule deals equal runs, of the layers and of some imaginary ones around them.
+    fn dealt(&self, layer: usize, layers: usize) -> usize {
         let stages = self.count;
-        // Deep, even pipelines get imaginary layers at the end, which lightens the last stage.
-        let lighten = stages >= 4 && layers >= 8 && layers.is_multiple_of(stages);
-        let padded =
-            layers.saturating_add(if lighten { (stages - 1).min(layers / stages) } else { 0 });
+        let (before, after) = match self.split {
+            StageSplit::Libai if stages >= 4 && layers >= 8 && layers.is_multiple_of(stages) => {
+                (0, (stages - 1).min(layers / stages))
+            }
+            StageSplit::Libai | StageSplit::Even => (0, 0),
+            StageSplit::Balanced => (1, 1),
+        };
+        let (layer, padded) = (layer.saturating_add(before), layers.saturating_add(before + after));
         let (each, short_stages) = (padded / stages, stages - padded % stages);
         match layer.checked_sub(short_stages * each) {
             Some(beyond) => short_stages + beyond / (each + 1),

@@ -1,6 +1,6 @@
 //! The job's mesh, stages and framework, and the config keys that set them.
 
-use super::{Framework, Mesh, PP, Placement, Stages};
+use super::{AxisRole, Framework, Mesh, Placement, StageSplit, Stages};
 use crate::config::Section;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, words};
 
@@ -25,17 +25,22 @@ pub struct TopologyConfig {
     mesh: Mesh,
     layers: Option<usize>,
     stages: Option<Vec<i64>>,
+    split: StageSplit,
     /// The line to change if layers and stages do not fit.
     blame: Location,
 }
 
 impl TopologyConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
-        let mesh = root.section("mesh", &["names", "shape"], problems)?;
-        let pipeline = root.section("pipeline", &["layers", "stages"], problems)?;
+        let mesh = root.section("mesh", &["names", "shape", "roles"], problems)?;
+        let pipeline = root.section("pipeline", &["layers", "stages", "split"], problems)?;
         let blame = [pipeline.value("stages"), pipeline.value("layers"), mesh.value("shape")];
+        let framework = root.get("framework")?.unwrap_or_default();
+        let usual_split =
+            if framework == Framework::Oneflow { StageSplit::Libai } else { StageSplit::Even };
         Ok(Self {
-            framework: root.get("framework")?.unwrap_or_default(),
+            framework,
+            split: pipeline.get("split")?.unwrap_or(usual_split),
             mesh: if mesh.is_empty() { Mesh::single() } else { read_mesh(&mesh)? },
             layers: pipeline.get("layers")?,
             stages: pipeline.get("stages")?,
@@ -47,8 +52,13 @@ impl TopologyConfig {
         Self { mesh, ..self }
     }
 
+    pub fn with_fsdp_over(mut self, axes: &[String]) -> Self {
+        axes.iter().for_each(|axis| self.mesh.deal_data_on(axis));
+        self
+    }
+
     pub fn resolve(&self, model_layers: Option<usize>, problems: &mut Problems) -> Topology {
-        let count = self.mesh.size_of(PP);
+        let count = self.mesh.size_of(AxisRole::Pipeline);
         let stages = match (self.layers, model_layers) {
             (Some(given), Some(of_model)) if given < of_model => Err(Diagnostic::new(
                 Code::BadStage,
@@ -58,10 +68,13 @@ impl TopologyConfig {
                 ),
             )
             .help("remove `layers`, to use the model's count")),
-            (given, of_model) => Stages::new(count, given.or(of_model), self.stages.as_deref()),
+            (given, of_model) => {
+                Stages::new(count, given.or(of_model), self.stages.as_deref(), self.split)
+            }
         };
         let stages = problems.keep(stages.map_err(|error| error.at(&self.blame)));
         let stages = stages.unwrap_or_else(|| Stages::unknown_layers(count));
+        problems.extend(stages.empty_stage().map(|fault| fault.at(&self.blame)));
         Topology { framework: self.framework, mesh: self.mesh.clone(), stages }
     }
 }
@@ -75,5 +88,8 @@ fn read_mesh(section: &Section) -> Result<Mesh> {
             .at(&shape.at)
             .help("give each axis one name and one size"));
     }
-    Mesh::new(names.into_iter().zip(shape.iter().copied()).collect()).map_err(|e| e.at(&shape.at))
+    let axes = names.into_iter().zip(shape.iter().copied()).collect();
+    let mut mesh = Mesh::new(axes).map_err(|error| error.at(&shape.at))?;
+    section.value("roles").map(|roles| mesh.assign_roles(roles)).transpose()?;
+    Ok(mesh)
 }

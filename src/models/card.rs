@@ -12,6 +12,13 @@ use crate::formats;
 const MAX_SIZE: usize = 1 << 24;
 const MAX_LAYERS: usize = 1024;
 const LAYER_KEYS: [&str; 2] = ["num_hidden_layers", "n_layer"];
+/// In transformers, the usual names win over GPT-2's.
+const GPT2_ALIASES: [(&str, &str); 4] = [
+    ("num_hidden_layers", "n_layer"),
+    ("num_attention_heads", "n_head"),
+    ("hidden_size", "n_embd"),
+    ("max_position_embeddings", "n_positions"),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ModelCard {
@@ -26,6 +33,12 @@ impl ModelCard {
             json.insert("architectures".to_owned(), [class.as_str()].into());
         }
         json.extend(config.dtype.map(|dtype| ("dtype".to_owned(), dtype.to_string().into())));
+        if json.get("model_type").is_some_and(|kind| kind == "gpt2") {
+            for (alias, key) in GPT2_ALIASES {
+                let value = json.get(alias).filter(|value| !value.is_null()).cloned();
+                json.extend(value.map(|value| (key.to_owned(), value)));
+            }
+        }
         Ok(Self { path: path.to_owned(), json })
     }
 
@@ -51,6 +64,13 @@ impl ModelCard {
 
     pub fn pad_token_id(&self) -> Option<u32> {
         self.get("pad_token_id")?.as_u64()?.try_into().ok()
+    }
+
+    pub fn quantization(&self) -> Option<Diagnostic> {
+        const KEY: &str = "quantization_config";
+        let message = "the weights are quantized, which is not modelled";
+        let fault = || Diagnostic::new(Code::Unsupported, message).at(&self.locate(KEY));
+        self.get(KEY).map(|_| fault())
     }
 
     pub(super) fn set(&mut self, key: &str, size: usize) {

@@ -97,6 +97,8 @@ struct Specific {
     windows: Vec<Option<usize>>,
     rope_theta: f64,
     rope_scaling: Option<Arg>,
+    /// Otherwise a token attends to those after it too.
+    is_causal: bool,
     qkv_bias: bool,
     output_bias: bool,
     mlp_bias: bool,
@@ -121,10 +123,15 @@ impl Specific {
             return Err(card.invalid("num_key_value_heads", message));
         }
         // transformers 5 moved `rope_theta` and `rope_scaling` into `rope_parameters`.
-        let rope = card.get("rope_scaling").or(card.get("rope_parameters"));
-        let inner_theta = [rope, card.get("rope_parameters")]
-            .into_iter()
-            .find_map(|rope| rope?.get("rope_theta")?.as_f64());
+        let is_given = |rope: &&Value| rope.as_object().is_some_and(|keys| !keys.is_empty());
+        let rope = card.get("rope_scaling").filter(is_given).or(card.get("rope_parameters"));
+        let inner_theta = rope.and_then(|rope| rope.get("rope_theta")?.as_f64());
+        let usual_positions = match family {
+            Llama => 2048,
+            Mistral => 131_072,
+            Qwen2 | Qwen3 => 32_768,
+        };
+        let positions = card.size("max_position_embeddings", usual_positions)?;
         let attention_bias =
             matches!(family, Llama | Qwen3) && card.flag("attention_bias", false)?;
         let [causal_lm, model, layer, attention, mlp, norm, rotary] = [
@@ -146,7 +153,8 @@ impl Specific {
             },
             windows: windows(card, family, common.layers)?,
             rope_theta: inner_theta.map_or_else(|| card.number("rope_theta", 10000.0), Ok)?,
-            rope_scaling: rope.and_then(scaling),
+            rope_scaling: rope.and_then(|rope| scaling(rope, card, positions)),
+            is_causal: card.flag("is_causal", true)?,
             qkv_bias: attention_bias || family == Qwen2,
             output_bias: attention_bias,
             mlp_bias: family == Llama && card.flag("mlp_bias", false)?,
@@ -170,12 +178,18 @@ fn windows(card: &ModelCard, family: Family, layers: usize) -> Result<Vec<Option
 }
 
 /// The rope's type and its numbers, unless it is the plain one.
-fn scaling(rope: &Value) -> Option<Arg> {
+fn scaling(rope: &Value, card: &ModelCard, positions: usize) -> Option<Arg> {
+    const ORIGINAL: &str = "original_max_position_embeddings";
     let kind =
         rope.get("rope_type").or(rope.get("type"))?.as_str().filter(|&kind| kind != "default")?;
-    let numbers = rope.as_object()?.iter().filter(|(key, _)| *key != "rope_theta");
+    let mut keys = rope.as_object()?.clone();
+    keys.shift_remove("rope_theta");
+    if ["llama3", "yarn", "longrope"].contains(&kind) {
+        keys.extend(card.get(ORIGINAL).map(|outer| (ORIGINAL.to_owned(), outer.clone())));
+        keys.entry(ORIGINAL).or_insert(positions.into());
+    }
     let numbers =
-        numbers.filter_map(|(key, value)| Some((key.clone(), Arg::Float(value.as_f64()?))));
+        keys.into_iter().filter_map(|(key, value)| Some((key, Arg::Float(value.as_f64()?))));
     Some(Arg::Dict([("rope_type".to_owned(), kind.into())].into_iter().chain(numbers).collect()))
 }
 
@@ -209,6 +223,7 @@ impl Module for Model {
         for &window in &c.specific.windows {
             if let Entry::Vacant(slot) = masks.entry(window) {
                 let args = window.map_or(args![padding], |window| args![padding; window = window]);
+                let args = if c.specific.is_causal { args } else { args.named("both_ways", true) };
                 slot.insert(t.function::<1>("causal_mask", args)?[0]);
             }
         }

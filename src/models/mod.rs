@@ -9,6 +9,7 @@ mod exported;
 mod gpt2;
 mod layers;
 mod loss;
+mod matching;
 mod run;
 mod weights;
 
@@ -21,8 +22,9 @@ pub use checkpoint::{Checkpoint, Chunk, INDEX, SINGLE, StoredTensor, elements, f
 use common::{Common, Keys};
 use exported::Exported;
 pub use loss::{LABELS, LOSS, Loss};
+pub use matching::stored_names;
 pub use run::{RANDOM, RunConfig};
-pub use weights::{Weights, stored_names, uniform};
+pub use weights::{Weights, uniform};
 
 use crate::config::Section;
 use crate::device::DType;
@@ -122,6 +124,10 @@ impl Model {
             },
             Self::Graph(graph) | Self::Exported(_, graph) => graph.layers(),
         }
+    }
+
+    pub fn quantization(&self) -> Option<Diagnostic> {
+        self.card()?.quantization()
     }
 
     pub fn vocab_size(&self) -> Option<usize> {

@@ -6,19 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use candle_core::{Device, Tensor};
 use rand_mt::Mt;
 
-use super::checkpoint::{Checkpoint, StoredTensor};
+use super::checkpoint::Checkpoint;
 use crate::device::failed;
-use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::{Graph, Weight};
-
-/// What the class with a head puts before the names of the class without.
-const PREFIXES: [&str; 3] = ["model.", "transformer.", "bert."];
-/// Names in older checkpoints, BERT's above all.
-const ALIASES: [(&str, &str); 3] = [
-    ("LayerNorm.weight", "LayerNorm.gamma"),
-    ("LayerNorm.bias", "LayerNorm.beta"),
-    ("predictions.decoder.bias", "predictions.bias"),
-];
 
 #[derive(Debug)]
 pub struct Weights {
@@ -27,70 +18,6 @@ pub struct Weights {
     seed: u32,
     device: Device,
     loaded: Mutex<HashMap<(String, Vec<usize>), Tensor>>,
-}
-
-/// The names that a checkpoint may have for a weight, the likeliest first.
-pub fn stored_names(graph: &Graph, weight: &Weight) -> Vec<String> {
-    let name = &graph.producer(weight.node).name;
-    let twins = graph
-        .weights
-        .iter()
-        .filter(|other| other.tied_to.as_ref() == Some(name))
-        .map(|other| &graph.producer(other.node).name);
-    let names = weight.tied_to.iter().chain([name]).chain(twins);
-    let spellings = names.flat_map(|name| {
-        let old = ALIASES
-            .iter()
-            .filter_map(|(new, old)| Some(format!("{}{old}", name.strip_suffix(new)?)));
-        [name.clone()].into_iter().chain(old)
-    });
-    let placed = spellings.flat_map(|name| {
-        let moved = PREFIXES.iter().flat_map(|prefix| {
-            [name.strip_prefix(prefix).map(str::to_owned), Some(format!("{prefix}{name}"))]
-        });
-        [name.clone()].into_iter().chain(moved.flatten()).collect::<Vec<_>>()
-    });
-    placed.collect()
-}
-
-impl Checkpoint {
-    pub fn find(&self, graph: &Graph, weight: &Weight) -> Option<(&String, &StoredTensor)> {
-        stored_names(graph, weight).iter().find_map(|name| self.tensors.get_key_value(name))
-    }
-
-    /// The first weight that is missing or has another shape, and how many more there are.
-    pub fn misfit(&self, graph: &Graph, at: &Location) -> Option<Diagnostic> {
-        let fault = |weight: &Weight| {
-            let (name, shape) = (&graph.producer(weight.node).name, graph.shape(weight.node));
-            let (message, help, at) = match self.find(graph, weight) {
-                Some((_, stored)) if stored.shape == shape => return None,
-                Some((stored_name, stored)) => (
-                    format!(
-                        "{stored_name} has shape {}, but the model needs {}",
-                        words::dims(&stored.shape),
-                        words::dims(shape)
-                    ),
-                    "check that config.json and the weights belong together".to_owned(),
-                    Location::file(stored.file()),
-                ),
-                None => {
-                    let nearest =
-                        words::nearest(name, self.tensors.keys().take(2000).map(String::as_str));
-                    let help = nearest.map_or("check `class` under [model]".to_owned(), |name| {
-                        format!("the nearest name there is {name}")
-                    });
-                    (format!("the weights have no {name}"), help, at.clone())
-                }
-            };
-            Some(Diagnostic::new(Code::BadWeights, message).at(&at).help(help))
-        };
-        let first = graph.weights.iter().find_map(fault)?;
-        let fits = |weight: &&Weight| {
-            self.find(graph, weight)
-                .is_some_and(|(_, stored)| stored.shape == graph.shape(weight.node))
-        };
-        Some(first.times(graph.weights.len() - graph.weights.iter().filter(fits).count(), "tensor"))
-    }
 }
 
 impl Weights {
@@ -108,14 +35,16 @@ impl Weights {
     }
 
     pub fn get(&self, graph: &Graph, weight: &Weight) -> Result<Tensor> {
-        let name = weight.tied_to.as_ref().unwrap_or(&graph.producer(weight.node).name);
+        let found = self.checkpoint.as_ref().map(|checkpoint| checkpoint.find(graph, weight));
+        // Tied weights are one tensor, unless a checkpoint has values for each.
+        let tied_name = weight.tied_to.as_ref().unwrap_or(&graph.producer(weight.node).name);
+        let name = found.flatten().map_or(tied_name, |(stored_name, _)| stored_name);
         let key = (name.clone(), graph.shape(weight.node).to_vec());
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(tensor) = loaded.get(&key) {
             return Ok(tensor.clone());
         }
-        let tensor = match self.checkpoint.as_ref().map(|checkpoint| checkpoint.find(graph, weight))
-        {
+        let tensor = match found {
             Some(Some((name, stored))) => stored.read(name, &self.device)?,
             Some(None) => {
                 return Err(Diagnostic::new(

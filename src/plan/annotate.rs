@@ -7,7 +7,7 @@ use super::{InputLayout, Plan, PlanConfig, PlannedTensor, TensorKind};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprKind, Graph, Node};
 use crate::layout::{
-    AxisLayout, DimsMapping, Framework, Marked, Notation, Placement, Role, Sharding, TP,
+    AxisLayout, DimsMapping, Framework, Marked, Notation, Placement, Role, Sharding,
 };
 
 /// What a plan key can name.
@@ -153,7 +153,7 @@ impl Plan {
     /// `cut` is `None` for a style that is at fault.
     fn style_weight(&self, tensor: &mut PlannedTensor, index: usize, cut: Option<&AxisLayout>) {
         let (entry, mut sharding) = (&self.entries[index], self.replicated(tensor));
-        if let Some((tp, cut)) = sharding.grid().find(TP).zip(cut) {
+        if let Some((tp, cut)) = sharding.grid().tensor_axis().zip(cut) {
             sharding.layout = sharding.layout.with(tp, cut.clone());
         }
         let faults = judged(&sharding, sharding.cut_faults().collect());
@@ -197,14 +197,14 @@ impl Plan {
         tensor.placed_at = entry.process_mesh.as_ref().map(|grid| grid.at.clone());
         attr.is_reader = entry.reader;
         attr.is_parameter = entry.parameter.unwrap_or(attr.is_parameter);
-        attr.shard_mask = Marked::given(entry.shard_mask.clone());
-        attr.offload_device = Marked::given(entry.offload_device.clone());
         if let Some(grid) = &entry.process_mesh {
             match Placement::listed(&self.topology.mesh, grid) {
                 Ok(placement) => attr.process_mesh = Marked::new(placement, true),
                 Err(fault) => findings.push(fault.at(&grid.at)),
             }
         }
+        findings.extend(tensor.set_holders(entry));
+        let attr = &mut tensor.attr;
         if let Some(shape) = &entry.shape {
             attr.shape = Marked::new(shape.value.clone(), true);
             if shape.value != tensor.shape {

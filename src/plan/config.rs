@@ -1,6 +1,7 @@
 //! `[plan]` and `[ops]`, beside the other sections that a plan reads.
 
 use super::glob::Glob;
+use super::holders::ShardMask;
 use super::memory::MemoryConfig;
 use super::parallel::ParallelConfig;
 use super::style::{self, Style};
@@ -44,8 +45,8 @@ pub struct TensorEntry {
     /// It is part of a standard plan, which names modules that not every model has.
     pub is_preset: bool,
     pub process_mesh: Option<Located<RankGrid>>,
-    pub shard_mask: Option<Vec<i64>>,
-    pub offload_device: Option<String>,
+    pub shard_mask: Option<Located<ShardMask>>,
+    pub offload_device: Option<Located<String>>,
     pub shape: Option<Located<Vec<i64>>>,
     pub parameter: Option<bool>,
     pub reader: bool,
@@ -90,6 +91,10 @@ impl PlanConfig {
 
     pub fn is_empty(&self) -> bool {
         self.tensors.is_empty() && self.ops.is_empty() && self.parallel.preset.is_none()
+    }
+
+    pub fn named_fsdp_axes(&self) -> &[String] {
+        self.parallel.named_fsdp_axes()
     }
 
     pub fn loss(&self) -> Option<Loss> {

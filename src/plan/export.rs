@@ -6,7 +6,7 @@ use super::style::{Style, StyleKind};
 use super::{Plan, TensorKind};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::Action;
-use crate::layout::{AxisNotation, DP, Framework, PP, TP};
+use crate::layout::{AxisNotation, AxisRole, Framework, MeshAxis};
 
 const TEMPLATE: &str = include_str!("../../assets/python/plan_template.py");
 const MARKS: [&str; 2] = ["# The plan.\n", "# End of the plan.\n"];
@@ -81,15 +81,26 @@ impl Plan {
         let layers: IndexMap<_, _> = calls
             .map(|(id, expr)| (graph.module_path(id), self.stage_of_layer(expr.layer).to_string()))
             .collect();
-        let sharded = self.fsdp.iter().map(|&axis| self.grid.name(axis));
-        let replicated =
-            sharded.clone().any(|name| name != DP).then_some(DP).filter(|_| mesh.size_of(DP) > 1);
-        let fsdp: String =
-            replicated.into_iter().chain(sharded).map(|name| quoted(name) + ",").collect();
+        let replicated = self.replicating_axes().filter(|_| !self.fsdp.is_empty());
+        let fsdp = replicated.chain(self.fsdp.iter().copied());
+        let fsdp: String = fsdp.map(|axis| quoted(self.grid.name(axis)) + ",").collect();
+        // The code below the constants asks for axes by these names.
+        let name = |axis| match mesh.role(axis) {
+            Some(AxisRole::Tensor) => "tp",
+            Some(AxisRole::Pipeline) => "pp",
+            Some(AxisRole::Data)
+                if self.fsdp.is_empty()
+                    && mesh.size(axis) == mesh.size_of(AxisRole::Data)
+                    && mesh.size(axis) > 1 =>
+            {
+                "dp"
+            }
+            _ => mesh.name(axis),
+        };
         let constants = [
             dict(
                 "MESH: dict[str, int]",
-                mesh.axes().map(|axis| (mesh.name(axis), mesh.size(axis).to_string())),
+                mesh.axes().map(|axis| (name(axis), mesh.size(axis).to_string())),
             ),
             dict("PLAN: dict[str, tp.ParallelStyle]", self.python_styles()),
             dict("TIES: dict[str, str]", ties),
@@ -101,9 +112,15 @@ impl Plan {
         Ok([head, &constants.concat(), tail].concat())
     }
 
+    /// The data axes over which every rank keeps the same weights.
+    fn replicating_axes(&self) -> impl Iterator<Item = MeshAxis> {
+        let axes = self.grid.axes_with(AxisRole::Data);
+        axes.filter(|axis| self.grid.size(*axis) > 1 && !self.fsdp.contains(axis))
+    }
+
     /// Each styled module's path, or one glob where all layers are alike, with its style.
     fn python_styles(&self) -> Vec<(String, String)> {
-        let has_tp = self.grid.find(TP).is_some();
+        let has_tp = self.grid.tensor_axis().is_some();
         let mut families = IndexMap::<_, IndexMap<_, _>>::new();
         for (id, expr) in self.graph.exprs() {
             if let Action::Module { path, .. } = &expr.action {
@@ -142,11 +159,7 @@ impl Plan {
             .iter()
             .filter(|(_, styled)| !styled.segments.is_empty())
             .min_by_key(|(id, _)| **id);
-        let is_idle = |&axis: &_| {
-            self.grid.size(axis) > 1
-                && ![DP, TP, PP].contains(&self.grid.name(axis))
-                && !self.fsdp.contains(&axis)
-        };
+        let is_idle = |&axis: &_| self.grid.size(axis) > 1 && self.grid.role(axis).is_none();
         if self.topology.framework != Framework::Torch {
             Err(refused(
                 format!(
@@ -176,6 +189,11 @@ impl Plan {
             Err(refused(
                 "fully_shard cuts weights over one axis",
                 "merge the axes of `fsdp` into one",
+            ))
+        } else if self.replicating_axes().count() > 1 {
+            Err(refused(
+                "the exported code averages gradients over one axis",
+                "merge the data axes that FSDP does not shard over into one",
             ))
         } else if let Some(axis) = self.grid.axes().find(is_idle) {
             Err(refused(

@@ -44,6 +44,10 @@ pub struct Value {
     pub doubt: Option<ValueId>,
     /// Whether it is a weight, or computed from one.
     pub is_trained: bool,
+    /// It is computed from a parameter, trained or frozen, so no other stage can compute it.
+    pub follows_weight: bool,
+    /// It is made of one weight alone, whose gradient the job sums over tp.
+    pub summed_weight: Option<Node>,
     /// The nearest weight whose gradient flows through it, and is not summed over tp by a hook.
     pub(super) feeds_back: Option<Node>,
     /// The config line that last decided its layout on tp.

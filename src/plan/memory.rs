@@ -9,7 +9,7 @@ use super::{Plan, PlanConfig};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity, Subject, words};
 use crate::graph::{ATTENTION, ExprId, Linearity};
-use crate::layout::{DP, Mesh, PP, Placement, Role, Sharding};
+use crate::layout::{AxisRole, Mesh, Placement, Role, Sharding};
 
 /// `[memory]`.
 #[derive(Clone, Debug, Default)]
@@ -33,8 +33,11 @@ pub struct Memory {
     pub config: MemoryConfig,
     mesh: Mesh,
     /// Tensors that are cut alike are one entry, with what one element of each takes in all.
-    held: IndexMap<Sharding, Usage>,
+    held: IndexMap<Held, Usage>,
 }
+
+/// With whether each position holds its shard, if not all do.
+type Held = (Sharding, Option<Vec<bool>>);
 
 /// In bytes, but for `params`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -138,39 +141,40 @@ impl Memory {
     }
 
     fn add_weights(&mut self, plan: &Plan) {
-        let dp = plan.grid.find(DP).filter(|_| self.config.shards_optimizer);
+        let shards_optimizer = self.config.shards_optimizer;
         for weight in plan.graph.weights.iter().filter(|weight| !weight.is_buffer) {
             let Some(tensor) = plan.annotated_tensor(weight.node) else { continue };
-            let placement = &tensor.attr.process_mesh.value;
-            // A tied weight is held once, unless it is on another stage, which needs a copy.
-            let twin = weight.tied_to.as_ref().and_then(|name| plan.tensor_named(name));
-            let is_tied = |twin: &super::PlannedTensor| {
-                plan.reties || !(plan.is_untied_by_style(tensor) || plan.is_untied_by_style(twin))
-            };
-            if twin.is_some_and(|twin| twin.attr.process_mesh.value == *placement && is_tied(&twin))
-            {
+            if plan.is_held_with_twin(weight) {
                 continue;
             }
             let sharding = tensor.sharding.clone().unwrap_or_else(|| plan.replicated(tensor));
             let bytes = tensor.dtype.map_or(0, |dtype| dtype.size());
             let mut state = sharding.clone();
-            let can_shard = |&dp: &_| {
-                state.grid() == &plan.grid
-                    && state.layout.role(dp) == Role::Replicate
-                    && !state.shape.is_empty()
-            };
-            if let Some(dp) = dp.filter(can_shard) {
-                state.layout.dims[0].axes.push(dp);
+            if shards_optimizer && state.grid() == &plan.grid && !state.shape.is_empty() {
+                let unused = |&axis: &_| sharding.layout.role(axis) == Role::Replicate;
+                state.layout.dims[0]
+                    .axes
+                    .extend(plan.grid.axes_with(AxisRole::Data).filter(unused));
             }
-            let optimizer = self.config.optimizer.bytes_for(bytes);
-            self.held.entry(state).or_default().add(&Usage { optimizer, ..Usage::default() }, 1);
-            let each = Usage { params: 1, weights: bytes, gradients: bytes, ..Usage::default() };
-            self.held.entry(sharding).or_default().add(&each, 1);
+            let if_trained = |bytes| if weight.is_frozen { 0 } else { bytes };
+            let optimizer = if_trained(self.config.optimizer.bytes_for(bytes));
+            self.held
+                .entry((state, tensor.holders()))
+                .or_default()
+                .add(&Usage { optimizer, ..Usage::default() }, 1);
+            let each = Usage {
+                params: 1,
+                weights: if tensor.is_offloaded() { 0 } else { bytes },
+                gradients: if_trained(bytes),
+                ..Usage::default()
+            };
+            self.held.entry((sharding, tensor.holders())).or_default().add(&each, 1);
         }
     }
 
     fn add_activations(&mut self, plan: &Plan, micro_batches: usize) {
-        let (graph, flow, stages) = (&plan.graph, &plan.flow, self.mesh.size_of(PP));
+        let (graph, flow, stages) =
+            (&plan.graph, &plan.flow, self.mesh.size_of(AxisRole::Pipeline));
         // Under a 1F1B schedule, an earlier stage has more batches under way.
         let in_flight = |stage: usize| micro_batches.clamp(1, stages - stage);
         let mut first_layers: HashMap<usize, ExprId> = HashMap::new();
@@ -235,7 +239,7 @@ impl Memory {
             let sharding =
                 Sharding { shape: shape.to_vec(), layout: layout.clone(), placement, framework };
             self.held
-                .entry(sharding)
+                .entry((sharding, None))
                 .or_default()
                 .add(&Usage { activations, ..Usage::default() }, 1);
         }
@@ -243,19 +247,25 @@ impl Memory {
 
     pub fn of_rank(&self, rank: usize) -> Usage {
         let mut usage = Usage::default();
-        for (sharding, each) in &self.held {
-            if let Some(position) = sharding.placement.position_of(rank) {
+        for ((sharding, holders), each) in &self.held {
+            let holds = |&position: &usize| holders.as_ref().is_none_or(|it| it[position]);
+            if let Some(position) = sharding.placement.position_of(rank).filter(holds) {
                 usage.add(each, sharding.elements_at(position));
             }
         }
         usage
     }
 
-    /// Each stage's first rank, which holds the most, and what it holds.
+    /// Each stage's fullest rank, and what it holds. Without a mask, that is its first.
     pub fn of_stages(&self) -> Vec<(usize, Usage)> {
-        let first_ranks = (0..self.mesh.size_of(PP))
-            .map(|stage| Placement::of_stage(&self.mesh, stage).rank_at(0));
-        first_ranks.map(|rank| (rank, self.of_rank(rank))).collect()
+        let has_masks = self.held.keys().any(|(_, holders)| holders.is_some());
+        let fullest = |stage| {
+            let ranks = Placement::of_stage(&self.mesh, stage);
+            let candidates = ranks.ranks().take(if has_masks { usize::MAX } else { 1 });
+            let usages = candidates.map(|rank| (rank, self.of_rank(rank)));
+            usages.min_by_key(|(_, usage)| std::cmp::Reverse(usage.total()))
+        };
+        (0..self.mesh.size_of(AxisRole::Pipeline)).filter_map(fullest).collect()
     }
 
     pub fn fullest(&self) -> (usize, Usage) {
@@ -269,9 +279,10 @@ impl Memory {
     /// The weights' elements on each rank.
     pub fn rank_params(&self) -> Vec<usize> {
         let mut all = vec![0usize; self.mesh.ranks()];
-        for (sharding, each) in self.held.iter().filter(|(_, each)| each.params > 0) {
+        for ((sharding, holders), each) in self.held.iter().filter(|(_, each)| each.params > 0) {
             let even = sharding.uneven_dim().is_none().then(|| sharding.elements_at(0));
-            for (position, rank) in sharding.placement.ranks().enumerate() {
+            let holds = |(at, _): &(usize, usize)| holders.as_ref().is_none_or(|it| it[*at]);
+            for (position, rank) in sharding.placement.ranks().enumerate().filter(holds) {
                 let elements = even.unwrap_or_else(|| sharding.elements_at(position));
                 all[rank] = all[rank].saturating_add(elements.saturating_mul(each.params));
             }

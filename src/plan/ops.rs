@@ -6,7 +6,7 @@ use super::config::{OpEntry, OperandEntry};
 use super::{Plan, PlanConfig};
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprId, Node};
-use crate::layout::{DimsMapping, Layout, Marked, OpAttr, OpOperand, PP, Placement};
+use crate::layout::{AxisRole, DimsMapping, Layout, Marked, OpAttr, OpOperand, Placement};
 
 #[derive(Clone, Debug)]
 pub struct PlannedOp {
@@ -137,11 +137,14 @@ impl Plan {
         attr.impl_idx = entry.impl_idx;
         if let Some(stage) = &entry.pipeline_stage {
             attr.pipeline_stage = Some(stage.value);
-            if stage.value < mesh.size_of(PP) {
+            if stage.value < mesh.size_of(AxisRole::Pipeline) {
                 attr.process_mesh.value = Placement::of_stage(mesh, stage.value);
             } else if entry.process_mesh.is_none() {
-                let message =
-                    format!("there is no stage {} among {}", stage.value, mesh.size_of(PP));
+                let message = format!(
+                    "there is no stage {} among {}",
+                    stage.value,
+                    mesh.size_of(AxisRole::Pipeline)
+                );
                 findings.push(
                     Diagnostic::new(Code::BadStage, message)
                         .at(&stage.at)

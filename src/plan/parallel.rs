@@ -6,7 +6,7 @@ use super::style::{Segments, Style, StyleKind};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
 use crate::layout::AxisNotation::{Replicate, Shard};
-use crate::layout::{DP, Mesh, MeshAxis, TP};
+use crate::layout::{AxisRole, Mesh, MeshAxis};
 use crate::models::{Loss, Roles};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,11 +22,31 @@ impl FromValue for Preset {
     }
 }
 
+/// The axes over which weights are sharded between uses.
+#[derive(Clone, Debug)]
+pub enum FsdpAxes {
+    /// Those that deal out data, but for `dp_replicate`.
+    Usual,
+    Named(Vec<String>),
+}
+
+impl FromValue for FsdpAxes {
+    fn from_value(value: &Value) -> Result<Self> {
+        match &value.kind {
+            Kind::Bool(true) => Ok(Self::Usual),
+            Kind::Bool(false) => Ok(Self::Named(Vec::new())),
+            Kind::Text(name) => Ok(Self::Named(vec![name.clone()])),
+            _ => Vec::from_value(value)
+                .map(Self::Named)
+                .map_err(|_| value.expected("true, or the axes to shard over")),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ParallelConfig {
     pub preset: Option<Located<Preset>>,
-    /// The axes over which weights are sharded between uses.
-    pub fsdp: Option<Located<Vec<String>>>,
+    pub fsdp: Option<Located<FsdpAxes>>,
     pub loss: Option<Located<Loss>>,
     /// False for a job that does not tie its weights again after `parallelize_module`.
     pub retie: Option<Located<bool>>,
@@ -35,38 +55,38 @@ pub struct ParallelConfig {
 impl ParallelConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
         let section = root.section("parallel", &["plan", "fsdp", "loss", "retie"], problems)?;
-        let axes = |value: &Value| {
-            let names = match &value.kind {
-                Kind::Bool(on) => on.then(|| DP.to_owned()).into_iter().collect(),
-                Kind::Text(name) => vec![name.clone()],
-                _ => Vec::from_value(value)
-                    .map_err(|_| value.expected("true, or the axes to shard over"))?,
-            };
-            Ok(Located::new(names, &value.at))
-        };
         Ok(Self {
             preset: section.get("plan")?,
-            fsdp: section.value("fsdp").map(axes).transpose()?,
+            fsdp: section.get("fsdp")?,
             loss: section.get("loss")?,
             retie: section.get("retie")?,
         })
     }
 
+    pub fn named_fsdp_axes(&self) -> &[String] {
+        if let Some(FsdpAxes::Named(names)) = self.fsdp.as_deref() { names } else { &[] }
+    }
+
     pub(super) fn fsdp_axes(&self, grid: &Mesh) -> Result<Vec<MeshAxis>> {
-        let Some(names) = &self.fsdp else { return Ok(Vec::new()) };
-        let usable = grid.axes().map(|axis| grid.name(axis)).filter(|&name| name != TP);
-        let find = |name: &String| {
-            grid.find(name).filter(|_| name != TP).ok_or_else(|| {
-                let help = match words::join(usable.clone(), ", ") {
-                    none if none.is_empty() => "add a dp axis to the mesh".to_owned(),
-                    some => format!("this mesh allows: {some}"),
-                };
-                Diagnostic::new(Code::BadMesh, format!("FSDP cannot shard weights over `{name}`"))
-                    .at(&names.at)
-                    .help(help)
-            })
+        let Some(fsdp) = &self.fsdp else { return Ok(Vec::new()) };
+        let usable = || grid.axes().filter(|&axis| grid.role(axis) != Some(AxisRole::Tensor));
+        let refusal = |message: String| {
+            let help = match words::join(usable().map(|axis| grid.name(axis)), ", ") {
+                none if none.is_empty() => "add a dp axis to the mesh".to_owned(),
+                some => format!("this mesh allows: {some}"),
+            };
+            Diagnostic::new(Code::BadMesh, message).at(&fsdp.at).help(help)
         };
-        names.iter().map(find).collect()
+        let find = |name: &String| {
+            let axis = usable().find(|&axis| grid.name(axis) == name);
+            axis.ok_or_else(|| refusal(format!("FSDP cannot shard weights over `{name}`")))
+        };
+        match &fsdp.value {
+            FsdpAxes::Named(names) => names.iter().map(find).collect(),
+            FsdpAxes::Usual => Some(Vec::from_iter(grid.usual_fsdp_axes()))
+                .filter(|axes| !axes.is_empty())
+                .ok_or_else(|| refusal("FSDP has no `dp` or `dp_shard` to shard over".to_owned())),
+        }
     }
 
     /// The entries that the standard plan stands for.

@@ -4,7 +4,7 @@ use super::Plan;
 use super::flow::{Flow, Step, StepKind, Tracking, ValueId, Why};
 use super::solve::Obstacle;
 use crate::diagnostic::words;
-use crate::layout::{PP, Role};
+use crate::layout::Role;
 
 /// `cut on dim 2 over tp`.
 pub fn on_axis(role: Role, axis: &str) -> String {
@@ -17,7 +17,11 @@ pub fn on_axis(role: Role, axis: &str) -> String {
 
 impl Plan {
     pub fn axis_name(&self, step: &Step) -> &str {
-        step.as_move().and_then(|movement| movement.axis).map_or(PP, |axis| self.grid.name(axis))
+        let mesh = &self.topology.mesh;
+        match step.as_move().and_then(|movement| movement.axis) {
+            Some(axis) => self.grid.name(axis),
+            None => mesh.pipeline_axis().map_or("pp", |axis| mesh.name(axis)),
+        }
     }
 
     /// `all_reduce(tp)`.

@@ -6,7 +6,7 @@ use super::Plan;
 use super::style::{Style, StyleKind};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject, grouped};
 use crate::graph::{Action, ExprId, FactorKind, Graph, Node, Rule};
-use crate::layout::{AxisLayout, Framework, Role, TP};
+use crate::layout::{AxisLayout, Framework, Role};
 
 #[derive(Clone, Debug)]
 pub struct StyledModule {
@@ -32,7 +32,7 @@ impl Plan {
         let Some(first) = self.entries.iter().find_map(|entry| entry.style.as_ref()) else {
             return weights;
         };
-        if self.grid.find(TP).is_none() {
+        if self.grid.tensor_axis().is_none() {
             let finding = Diagnostic::new(
                 Code::NoMatch,
                 "styles cut over `tp`, and the mesh has no such axis, so they have no effect",
@@ -68,7 +68,7 @@ impl Plan {
         }
         problems.extend(grouped(faults.iter().map(|(_, fault)| fault.clone()), "module"));
         self.bad_styles = faults;
-        if self.topology.framework == Framework::Torch && self.grid.find(TP).is_some() {
+        if self.topology.framework == Framework::Torch && self.grid.tensor_axis().is_some() {
             problems.extend(self.pytorch_differences());
         }
         weights

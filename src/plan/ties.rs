@@ -12,6 +12,16 @@ impl Plan {
         has_style && self.topology.framework == Framework::Torch
     }
 
+    /// A tied weight is held once, unless it is on another stage, which needs a copy.
+    pub(super) fn is_held_with_twin(&self, weight: &Weight) -> bool {
+        let twin = weight.tied_to.as_ref().and_then(|name| self.tensor_named(name));
+        twin.zip(self.annotated_tensor(weight.node)).is_some_and(|(twin, tensor)| {
+            let is_untied = self.is_untied_by_style(tensor) || self.is_untied_by_style(&twin);
+            twin.attr.process_mesh.value == tensor.attr.process_mesh.value
+                && (self.reties || !is_untied)
+        })
+    }
+
     /// Each tied weight, with the one that it is tied to.
     pub(super) fn ties(&self) -> Vec<(Node, Node)> {
         let graph = &self.graph;

@@ -42,8 +42,12 @@ impl Traffic {
             let count = usize::from(!movement.is_bundled);
             let inferred = usize::from(movement.is_inferred());
             let tally = modules.entry(words::unnumbered(module)).or_default();
-            *tally =
-                [*tally, Tally { count, bytes: plan.move_bytes(step), inferred }].into_iter().sum();
+            // A tied weight is gathered once with the rest of its group.
+            let weight = graph.weight(plan.flow.value(step.inputs[0]).node);
+            let is_twin =
+                movement.is_bundled && weight.is_some_and(|it| plan.is_held_with_twin(it));
+            let bytes = if is_twin { 0 } else { plan.move_bytes(step) };
+            *tally = [*tally, Tally { count, bytes, inferred }].into_iter().sum();
         }
         traffic.groups.sort_keys();
         traffic

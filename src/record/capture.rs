@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Recorded, Values};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, Subject, words};
 use crate::formats::{self, Touched};
-use crate::layout::{Framework, Mesh, Notation, PP, Placement, Sharding};
+use crate::layout::{AxisRole, Framework, Mesh, Notation, Placement, Sharding};
 use crate::models::Checkpoint;
 
 pub const CAPTURE_HELPER: &str = include_str!("../../assets/python/shardscope_capture.py");
@@ -143,8 +143,31 @@ impl Rank {
         })?;
         match rank.tensors.keys().find(|key| !rank.values.tensors.contains_key(*key)) {
             Some(key) => Err(bad(&data, format!("this capture is half written: it lacks {key}"))),
-            None => Ok(Self { file: file.to_owned(), ..rank }),
+            None => Ok(Self { file: file.to_owned(), ..rank }.unwrapped()),
         }
+    }
+
+    /// DistributedDataParallel and `torch.compile` each put a name before all of the model's.
+    fn unwrapped(mut self) -> Self {
+        fn renamed<T>(names: &mut IndexMap<String, T>, start: &str, wrapper: &str) {
+            let inner = |name: &str| {
+                let rest = name.strip_prefix(start)?.strip_prefix(wrapper)?;
+                Some(format!(
+                    "{start}{}",
+                    rest.strip_prefix('.').or(rest.is_empty().then_some(""))?
+                ))
+            };
+            *names = names.drain(..).map(|(name, it)| (inner(&name).unwrap_or(name), it)).collect();
+        }
+        while let Some(wrapper) = ["module", "_orig_mod"].into_iter().find(|wrapper| {
+            let is_inside = |name: &String| name.split_once('.').is_some_and(|it| it.0 == *wrapper);
+            !self.parameters.is_empty() && self.parameters.keys().all(is_inside)
+        }) {
+            renamed(&mut self.parameters, "", wrapper);
+            renamed(&mut self.tensors, OUTPUT, wrapper);
+            renamed(&mut self.values.tensors, OUTPUT, wrapper);
+        }
+        self
     }
 
     /// The keys that start with `prefix`, each beside the rest of it.
@@ -173,7 +196,8 @@ impl Rank {
 impl Step {
     /// A plain tensor counts as replicated.
     pub(super) fn sharding(&self, rank: &Rank, name: &str, tensor: &Described) -> Result<Sharding> {
-        let placement = Placement::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, PP));
+        let placement =
+            Placement::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, AxisRole::Pipeline));
         let (grid, given) = (placement.grid(), tensor.placements.iter().flatten());
         if let Some((axis, _)) =
             given.clone().find(|(axis, role)| grid.find(axis).is_none() && *role != "R")

@@ -78,7 +78,9 @@ pub fn open_checkpoint(
             .map(|part| (part.parse::<usize>().ok(), part.to_owned()))
             .collect::<Vec<_>>()
     });
-    Ok((tensors, checkpoint.misfit(graph, at).into_iter().collect()))
+    let found =
+        [checkpoint.misfit(graph, at), checkpoint.unused(graph), checkpoint.broken_tie(graph)];
+    Ok((tensors, found.into_iter().flatten().collect()))
 }
 
 fn faults<'a>(

@@ -9,7 +9,7 @@ use super::capture::{BATCH, Described, OUTPUT, Rank};
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
 use crate::exec::{self, Run, Side, Statistics};
-use crate::layout::{DP, Mesh, Sharding};
+use crate::layout::{AxisRole, Mesh, Sharding};
 use crate::plan::Plan;
 
 /// What counts as rounding where either side computed in 16 bits.
@@ -286,7 +286,7 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
     let modules =
         || step.ranks.values().flat_map(|rank| rank.named(OUTPUT)).map(|(_, module)| module);
     for (&number, rank) in &step.ranks {
-        let replica = step.mesh.coord_on(number, DP);
+        let replica = step.mesh.coord_on(number, AxisRole::Data);
         let mut run = last
             .take()
             .filter(|run| run.pass.replica.is_none_or(|other_replica| other_replica == replica))
@@ -346,16 +346,18 @@ fn has_weight(
 pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
     const SOURCE: &str = "in the first capture";
     let is_alike = is_same_mesh(&step.mesh, &other.mesh);
-    if step.mesh.size_of(DP) != other.mesh.size_of(DP) {
+    if step.mesh.size_of(AxisRole::Data) != other.mesh.size_of(AxisRole::Data) {
         return Ok(vec![step.other_mesh(&other.mesh, SOURCE)]);
     }
     let twin = |number: usize, key: &str| {
         if is_alike {
             return other.ranks.get(&number);
         }
-        let replica = step.mesh.coord_on(number, DP);
-        let peers =
-            other.ranks.iter().filter(|(peer, _)| other.mesh.coord_on(**peer, DP) == replica);
+        let replica = step.mesh.coord_on(number, AxisRole::Data);
+        let peers = other
+            .ranks
+            .iter()
+            .filter(|(peer, _)| other.mesh.coord_on(**peer, AxisRole::Data) == replica);
         peers.map(|(_, rank)| rank).find(|rank| rank.tensors.contains_key(key))
     };
     let value = |number, key: String| twin(number, &key).map_or(Ok(None), |rank| rank.value(&key));

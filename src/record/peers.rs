@@ -6,7 +6,7 @@ use super::Step;
 use super::capture::{BATCH, Described, Rank};
 use super::diff::first_difference;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
-use crate::layout::{DP, PP, Role, TP};
+use crate::layout::{AxisRole, MeshAxis, Role};
 
 /// Replicas are equal to the bit, but their sums may be taken in another order.
 const SUMMING: f64 = 1e-10;
@@ -44,10 +44,8 @@ impl Step {
     }
 
     /// Each rank, beside the first rank that differs from it on `axis` alone.
-    fn peers(&self, axis: &str) -> Vec<(&Rank, &Rank, [usize; 2])> {
-        let (Some(axis), mut firsts) = (self.mesh.find(axis), HashMap::new()) else {
-            return Vec::new();
-        };
+    fn peers(&self, axis: MeshAxis) -> Vec<(&Rank, &Rank, [usize; 2])> {
+        let mut firsts = HashMap::new();
         let pair = |(&number, rank)| {
             let (first, leader) =
                 *firsts.entry(self.mesh.moved(number, axis, 0)).or_insert((number, rank));
@@ -57,7 +55,9 @@ impl Step {
     }
 
     fn unequal_tp_batches(&self) -> Result<Option<Diagnostic>> {
-        for (first, rank, [one, other]) in self.peers(TP) {
+        for (first, rank, [one, other]) in
+            self.mesh.axes_with(AxisRole::Tensor).flat_map(|axis| self.peers(axis))
+        {
             for (key, name) in
                 rank.named(BATCH).filter(|(key, _)| rank.tensors[*key].placements.is_none())
             {
@@ -78,11 +78,12 @@ impl Step {
     }
 
     fn equal_dp_batches(&self) -> Result<Option<Diagnostic>> {
-        let (Some(dp), mut seen) = (self.mesh.find(DP), HashMap::new()) else { return Ok(None) };
+        let mut seen = HashMap::new();
         for (&number, rank) in &self.ranks {
             let Some((key, _)) = rank.named(BATCH).next() else { continue };
-            let same =
-                *seen.entry((self.mesh.moved(number, dp, 0), rank.batch_hash()?)).or_insert(number);
+            let same = *seen
+                .entry((self.mesh.moved_on(number, AxisRole::Data, 0), rank.batch_hash()?))
+                .or_insert(number);
             if same != number {
                 let message = format!(
                     "ranks {same} and {number} are different dp ranks, but got the same batch"
@@ -98,10 +99,13 @@ impl Step {
 
     fn drift(&self) -> Result<Option<Diagnostic>> {
         let mut drifted = indexmap::IndexMap::new();
-        for axis in self.mesh.axes().map(|axis| self.mesh.name(axis)).filter(|&name| name != PP) {
-            for (first, rank, [one, other]) in self.peers(axis) {
+        for place in
+            self.mesh.axes().filter(|&axis| self.mesh.role(axis) != Some(AxisRole::Pipeline))
+        {
+            let axis = self.mesh.name(place);
+            for (first, rank, [one, other]) in self.peers(place) {
                 // A job with no DTensor on this axis may have cut its plain tensors by hand.
-                let is_described = axis == DP
+                let is_described = self.mesh.role(place) == Some(AxisRole::Data)
                     || rank.parameters.values().any(|parameter| {
                         parameter
                             .placements

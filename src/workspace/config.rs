@@ -145,12 +145,14 @@ impl Config {
             Origin::Config(path) => path.parent().unwrap_or(path).to_owned(),
             _ => PathBuf::new(),
         };
+        let topology = TopologyConfig::read(&root, problems)?;
+        let plan = PlanConfig::read(&root, problems)?;
         Ok(Self {
             device: root.get("device")?.unwrap_or_default(),
-            topology: TopologyConfig::read(&root, problems)?,
+            topology: topology.with_fsdp_over(plan.named_fsdp_axes()),
             model: ModelConfig::read(&root, problems)?,
             data: DataConfig::read(&root, &folder, problems)?,
-            plan: PlanConfig::read(&root, problems)?,
+            plan,
             run: RunConfig::read(&root, problems)?,
             records: RecordConfig::read(&root, problems)?,
             folder,

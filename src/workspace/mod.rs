@@ -209,7 +209,7 @@ impl Workspace {
             Some(graph) => planner.plan(graph, &topology, &mut problems),
             None => Plan::empty(topology),
         };
-        problems.extend(planner.past_positions(&settings));
+        problems.extend(planner.misfits(&plan.graph, &settings));
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
         let mut snapshot = Snapshot {
             loader,

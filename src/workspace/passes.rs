@@ -13,7 +13,7 @@ use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
 use crate::exec::{self, Pass};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
-use crate::layout::{DP, Framework, TP, Topology};
+use crate::layout::{AxisRole, Framework, Topology};
 use crate::models::{self, Checkpoint, Feed, Model, ModelConfig, Weights};
 
 /// How many dp ranks are run, at most.
@@ -56,7 +56,8 @@ impl Snapshot {
                 fields: vec![feed::read_inputs(path, &self.plan.graph)?],
             }]);
         }
-        let (chosen_replica, count) = (mesh.coord_on(cursor.rank, DP), mesh.size_of(DP));
+        let (chosen_replica, count) =
+            (mesh.coord_on(cursor.rank, AxisRole::Data), mesh.size_of(AxisRole::Data));
         let loader = self.loader.as_ref().map_err(Clone::clone)?;
         if loader.tasks.is_empty() {
             return Ok(vec![Share {
@@ -67,7 +68,7 @@ impl Snapshot {
         let others = (0..count).filter(|&other| other != chosen_replica).take(MAX_REPLICAS - 1);
         let (chosen, mut shares) = (self.choose_device().insist()?, Vec::new());
         for replica in [chosen_replica].into_iter().chain(others) {
-            let rank = mesh.find(DP).map_or(cursor.rank, |dp| mesh.moved(cursor.rank, dp, replica));
+            let rank = mesh.moved_on(cursor.rank, AxisRole::Data, replica);
             let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
             let fields = feed::model_inputs(&batch, &self.planner.inputs, &self.plan.graph, notes);
             match batch.problems.first_error() {
@@ -115,14 +116,15 @@ impl Snapshot {
                 },
             )?;
         let mesh = self.plan.topology.mesh.clone();
-        let reduced = full.reduced(&planner.run, mesh.size_of(TP))?;
+        let reduced = full.reduced(&planner.run, mesh.size_of(AxisRole::Tensor))?;
         notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
         let model = reduced.as_ref().map_or(&**full, |(model, _)| model);
 
         let device = self.choose_device().insist()?.device.for_models()?;
         let given = feed::joined(&share.fields, &device)?;
-        let pass_mesh = if share.replica.is_some() { mesh.with_size(DP, 1) } else { mesh.clone() };
-        let rows = planner.feed.batch / mesh.size_of(DP) * pass_mesh.size_of(DP);
+        let pass_mesh = if share.replica.is_some() { mesh.of_one_replica() } else { mesh.clone() };
+        let rows =
+            planner.feed.batch / mesh.size_of(AxisRole::Data) * pass_mesh.size_of(AxisRole::Data);
         let (batch, length) = given
             .get("input_ids")
             .and_then(|ids| ids.dims2().ok())
@@ -188,6 +190,11 @@ impl Snapshot {
         };
         let (files, embedded) =
             (files.map_err(|error| error.at(&source.at))?, embedded.filter(|_| !is_random));
+        if let Some(fault) =
+            model.quantization().filter(|_| !files.is_empty() && run.weights.is_none())
+        {
+            return Err(fault.help("name unquantized `weights` under [run], or \"random\""));
+        }
         if files.is_empty() && embedded.is_none() && !graph.weights.is_empty() {
             let note = Diagnostic::new(
                 Code::RandomWeights,

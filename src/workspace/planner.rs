@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::config::Config;
 use crate::config::Setting;
 use crate::data::{FieldsConfig, InputsConfig};
-use crate::diagnostic::{Code, Diagnostic, Problems, words};
+use crate::diagnostic::{Code, Diagnostic, Problems, Severity, words};
 use crate::graph::Graph;
-use crate::layout::{DP, Sharding, Topology};
+use crate::layout::{AxisRole, Sharding, Topology};
 use crate::models::{Feed, Model, ModelConfig, RunConfig};
 use crate::plan::{Job, Plan, PlanConfig};
 
@@ -30,7 +30,7 @@ impl Planner {
     pub fn new(config: Config, model: Option<Arc<Model>>, topology: &Topology) -> Self {
         let loader = &config.data.loader;
         let feed = Feed {
-            batch: loader.batch_size * topology.mesh.size_of(DP),
+            batch: loader.batch_size * topology.mesh.size_of(AxisRole::Data),
             length: loader.max_length,
             loss: config.plan.loss(),
         };
@@ -46,8 +46,40 @@ impl Planner {
         }
     }
 
+    /// Where the model is not what the config takes it for.
+    pub fn misfits(&self, graph: &Graph, settings: &[Setting]) -> Vec<Diagnostic> {
+        let quantization = self.model.as_ref().and_then(|(model, _)| model.quantization());
+        let quantization = quantization.filter(|_| !graph.weights.is_empty()).map(|fault| {
+            fault.severity(Severity::Warning).help("the figures are those of the unquantized model")
+        });
+        let found =
+            [self.past_positions(settings), self.fixed_sizes(graph, settings), quantization];
+        found.into_iter().flatten().collect()
+    }
+
+    /// An export refuses tokens of any other shape than it was made for.
+    fn fixed_sizes(&self, graph: &Graph, settings: &[Setting]) -> Option<Diagnostic> {
+        self.model.as_ref().filter(|(model, _)| matches!(**model, Model::Exported(..)))?;
+        let facts = graph.inputs().filter_map(|(name, node)| Some((name, graph.fact(node)?)));
+        let mut tokens = facts.filter(|(_, fact)| fact.shape.len() == 2 && !fact.dtype.is_float());
+        let (name, fact) = tokens.next()?;
+        let wanted =
+            [("loader.batch_size", self.feed.batch), ("loader.max_length", self.feed.length)];
+        wanted.into_iter().zip(&fact.shape).enumerate().find_map(|(dim, ((key, size), &fixed))| {
+            let setting = settings.iter().find(|setting| setting.key == key);
+            let at = setting.filter(|_| size != fixed)?.at.as_ref()?;
+            let message = format!(
+                "dim {dim} of `{name}` is fixed at {fixed} in the export, and the costs are for \
+                 that, not for the {size} that `{key}` gives"
+            );
+            let fault = Diagnostic::new(Code::FixedSizes, message);
+            let help = "export with `dynamic_shapes`, or with the job's own sizes";
+            Some(fault.at(at).help(help))
+        })
+    }
+
     /// Only for a length that the user has chosen.
-    pub fn past_positions(&self, settings: &[Setting]) -> Option<Diagnostic> {
+    fn past_positions(&self, settings: &[Setting]) -> Option<Diagnostic> {
         let positions = self.positions().filter(|&positions| positions < self.feed.length)?;
         let at = settings.iter().find(|setting| setting.key == "loader.max_length")?.at.as_ref()?;
         let message =

@@ -35,7 +35,8 @@ impl Snapshot {
         touched: &Touched,
     ) {
         let mut problems = std::mem::take(&mut self.problems);
-        if let Some(step) = step {
+        if let Some(mut step) = step {
+            step.mesh.take_roles_from(&self.plan.topology.mesh);
             let mut findings = problems.keep(step.faults()).unwrap_or_default();
             if !self.tasks().is_empty() || !self.plan.graph.class.is_empty() {
                 findings.extend(problems.keep(self.compare(&step, false)).unwrap_or_default());

@@ -10,6 +10,7 @@ mod hub;
 mod init;
 mod layout;
 mod limits;
+mod mesh;
 mod plan;
 mod record;
 mod rows_checked;
@@ -18,6 +19,7 @@ mod shell;
 mod tasks;
 mod terminal;
 mod trace;
+mod training;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

@@ -316,7 +316,7 @@ fn reported_faults_are_each_one_finding_that_names_its_cause() {
         "tp=2",
         &format!("{standard}plan.'**.c_attn' = 'colwise'"),
         "layout-mismatch run.toml:5",
-        "segments = [768, 768, 768]",
+        "segments = [64, 64, 64]",
     );
     check(
         json!({}),
@@ -548,7 +548,8 @@ fn keys_that_pytorch_reads_otherwise_are_noted() {
     ] {
         let project = project(model, "tp=2", config);
         let report = project.json("plan run.toml");
-        let notes = report.json["diagnostics"].as_array().unwrap();
+        let notes = report.json["diagnostics"].as_array().unwrap().iter();
+        let notes: Vec<_> = notes.filter(|note| note["code"] == "pytorch-differs").collect();
         assert_eq!((report.faults().len(), notes.len()), (0, note.iter().len()), "{notes:?}");
         assert!(note.is_none_or(|text| notes[0].to_string().contains(text)), "{notes:?}");
         assert_eq!(project.json("export run.toml").status, export_status);

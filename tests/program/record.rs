@@ -233,3 +233,18 @@ fn export_writes_the_plan_and_refuses_what_pytorch_cannot_run() {
     assert_eq!(project.json("export fsdp.toml --save taken.py").status, 2);
     assert_eq!(std::fs::read(project.path("taken.py")).unwrap(), b"mine");
 }
+
+#[test]
+fn a_wrappers_name_before_every_parameter_changes_no_comparison() {
+    let project = jobs();
+    for rank in 0..4 {
+        let name = format!("standard/step0/rank{rank}.json");
+        let mut capture: Value =
+            serde_json::from_slice(&std::fs::read(project.path(&name)).unwrap()).unwrap();
+        let parameters = capture["parameters"].as_object().unwrap().clone().into_iter();
+        capture["parameters"] =
+            parameters.map(|(name, it)| (format!("module.{name}"), it)).collect();
+        project.write(&name, capture.to_string());
+    }
+    assert!(!project.text("diff standard.toml standard").contains("not-compared"));
+}

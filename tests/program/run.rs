@@ -6,7 +6,7 @@ use super::*;
 
 const MODELS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/models");
 const IDEA: &str = include_str!("../../demo_data/idea.graph");
-const ARCHITECTURES: [&str; 10] = [
+const ARCHITECTURES: [&str; 14] = [
     "llama",
     "qwen2",
     "qwen3",
@@ -17,6 +17,10 @@ const ARCHITECTURES: [&str; 10] = [
     "qwen2_sliding",
     "gpt2_scaled",
     "bert_masked",
+    "both_ways",
+    "two_ropes",
+    "tied_but_saved",
+    "gpt2_aliases",
 ];
 
 /// A project with the inputs that go with a folder's `expected.json`, and that.

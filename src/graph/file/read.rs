@@ -164,7 +164,7 @@ impl Line {
             Value::Input(_, Type::Module(class)) | Value::Class(class) => {
                 return Ok(vec![Bound::Module(None, class)]);
             }
-            Value::GetAttr(name, Type::Module(class), _) => {
+            Value::GetAttr { name, kind: Type::Module(class), .. } => {
                 return Ok(vec![Bound::Module(Some(name), class)]);
             }
             Value::Input(..) => vec![
@@ -172,8 +172,10 @@ impl Line {
                     .next()
                     .ok_or_else(|| bad_graph("the call has no argument left for this input"))?,
             ],
-            Value::GetAttr(name, Type::Tensor(fact), tied_to) => {
-                vec![t.weight(name, fact.dtype, &fact.shape, tied_to.as_deref())?]
+            Value::GetAttr { name, kind: Type::Tensor(fact), tied_to, is_frozen } => {
+                let node = t.weight(name, fact.dtype, &fact.shape, tied_to.as_deref())?;
+                t.set_frozen(node, *is_frozen);
+                vec![node]
             }
             Value::Buffer(name, fact) => vec![t.buffer(name, fact.dtype, &fact.shape)?],
             Value::Constant(tensor) => vec![t.constant(tensor.clone())],

@@ -18,7 +18,12 @@ pub struct Statement {
 #[derive(Debug)]
 pub enum Value {
     Input(String, Type),
-    GetAttr(String, Type, Option<String>),
+    GetAttr {
+        name: String,
+        kind: Type,
+        tied_to: Option<String>,
+        is_frozen: bool,
+    },
     Buffer(String, Fact),
     Constant(Tensor),
     /// A module that is no attribute.
@@ -194,7 +199,8 @@ impl<'a> Parser<'a> {
                     kind => kind,
                 };
                 let tied_to = self.eat("tied").then(|| self.string()).transpose()?;
-                self.end().map(|()| Value::GetAttr(name, kind, tied_to))
+                let is_frozen = self.eat("frozen");
+                self.end().map(|()| Value::GetAttr { name, kind, tied_to, is_frozen })
             }
             "Constant" => match self.kind()? {
                 Type::Module(class) => Ok(Value::Class(class)),

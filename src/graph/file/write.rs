@@ -38,7 +38,9 @@ impl Graph {
                         Some(Weight { is_buffer: true, .. }) => " buffer".to_owned(),
                         _ => String::new(),
                     };
-                    format!("{}  {types}{note}", self.expr_text(id))
+                    let is_frozen = self.weight(expr.outputs[0]).is_some_and(|it| it.is_frozen);
+                    let frozen = if is_frozen { " frozen" } else { "" };
+                    format!("{}  {types}{note}{frozen}", self.expr_text(id))
                 }
                 _ => format!(
                     "{}  {types}{}",

@@ -21,13 +21,19 @@ pub const OPS: &[Op] = &[
     },
     Op {
         name: "causal_mask",
-        parameters: &["attention_mask", "window"],
+        parameters: &["attention_mask", "window", "both_ways"],
         rule: causal_mask,
         run: |k| {
             let real = k.value("attention_mask", Stored::U8)?;
             let (batch, length) = real.dims2()?;
-            let earlier = band(length, length, k.int("window")?, k)?;
-            Ok(vec![real.reshape((batch, 1, 1, length))?.broadcast_minimum(&earlier)?])
+            let window = k.int("window")?.unwrap_or(i64::MAX);
+            let distances = if k.flag("both_ways")? {
+                window.saturating_neg()..window.saturating_add(1)
+            } else {
+                0..window
+            };
+            let seen = band(length, length, distances, k)?;
+            Ok(vec![real.reshape((batch, 1, 1, length))?.broadcast_minimum(&seen)?])
         },
     },
 ];
@@ -77,15 +83,15 @@ fn attention(call: &Call) -> Result<Rule> {
 fn causal_mask(call: &Call) -> Result<Rule> {
     let ((mask, [batch, length]), mut rule) = (call.sized("attention_mask")?, Rule::default());
     call.int("window")?;
+    call.flag("both_ways")?;
     let (batch, queries, keys) =
         (rule.dim(batch, Free), rule.dim(length, Whole), rule.dim(length, Whole));
     rule.takes(&mask, &[batch.clone(), keys.clone()], Linearity::None)?;
     Ok(rule.gives(DType::Bool, &[batch, Dim::default(), queries, keys]))
 }
 
-/// Which keys each query may see: itself, and those before it within `window`.
-fn band(queries: usize, keys: usize, window: Option<i64>, k: &Kernel) -> Outcome<Tensor> {
-    let seen = 0..window.unwrap_or(i64::MAX);
+/// Which keys each query may see: those whose distance before it is in `seen`.
+fn band(queries: usize, keys: usize, seen: std::ops::Range<i64>, k: &Kernel) -> Outcome<Tensor> {
     let cells = (0..queries * keys)
         .map(|n| u8::from(seen.contains(&((n / keys) as i64 - (n % keys) as i64))));
     Ok(Tensor::from_iter(cells, k.site.device)?.reshape((queries, keys))?)
@@ -108,7 +114,7 @@ fn attend(k: &Kernel) -> Computed {
     }
     let scale = k.number("scale")?.unwrap_or((query.dim(3)? as f64).powf(-0.5));
     let mut scores = grouped(&(query.contiguous()? * scale)?, &key.t()?)?;
-    let causal = k.flag("is_causal")?.then(|| band(query.dim(2)?, key.dim(2)?, None, k));
+    let causal = k.flag("is_causal")?.then(|| band(query.dim(2)?, key.dim(2)?, 0..i64::MAX, k));
     let mut sees_any = None;
     if let Some(mask) = causal.transpose()?.or(k.optional("attn_mask").cloned()) {
         let added = match mask.dtype() {

@@ -75,9 +75,19 @@ pub const OPS: &[Op] = &[
             let is_linear = dtype.is_float() && call.tensor("input")?.fact.dtype.is_float();
             each(call, Some(dtype), if is_linear { Linearity::Scales } else { Linearity::None })
         },
-        run: |k| Ok(vec![k.value("input", k.result_type())?]),
+        run: |k| Ok(vec![wrapped(k.value("input", k.result_type())?, k.dtype("dtype")?)?]),
     },
 ];
+
+/// Every integer is computed as i64, but a cast to a narrower type wraps around.
+fn wrapped(x: candle_core::Tensor, dtype: DType) -> candle_core::Result<candle_core::Tensor> {
+    if !matches!(dtype, DType::U8 | DType::I8 | DType::I16 | DType::I32) {
+        return Ok(x);
+    }
+    let wrap = |value: i64| dtype.decode(&value.to_le_bytes()[..dtype.size()]).as_i64();
+    let values = x.flatten_all()?.to_vec1()?.into_iter().map(wrap).collect();
+    candle_core::Tensor::from_vec(values, x.dims(), x.device())
+}
 
 /// The result has the input's dtype, unless another is given.
 fn each(call: &Call, dtype: Option<DType>, linearity: Linearity) -> Result<Rule> {

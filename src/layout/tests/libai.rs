@@ -3,7 +3,7 @@ use crate::diagnostic::{Result, words};
 
 fn topology(sizes: &Value, layers: Option<usize>, custom: Option<&[i64]>) -> Result<Topology> {
     let mesh: Mesh = format!("pp={},dp={},tp={}", sizes["pp"], sizes["dp"], sizes["tp"]).parse()?;
-    let stages = Stages::new(mesh.size_of(PP), layers, custom)?;
+    let stages = Stages::new(mesh.size_of(AxisRole::Pipeline), layers, custom, StageSplit::Libai)?;
     Ok(Topology { framework: Framework::Oneflow, mesh, stages })
 }
 
@@ -35,7 +35,7 @@ fn layers_land_on_libais_ranks() {
             );
         }
         let dp_ranks: Vec<_> =
-            (0..topology.mesh.ranks()).map(|r| topology.mesh.coord_on(r, DP)).collect();
+            (0..topology.mesh.ranks()).map(|r| topology.mesh.coord_on(r, AxisRole::Data)).collect();
         assert_eq!(dp_ranks, flat(&case["dp_rank"]));
     }
 }
@@ -51,7 +51,10 @@ fn stages_that_libai_refuses_are_refused() {
         let custom: Option<Vec<i64>> = typed(&config["custom_pipeline_stage_id"]);
         let count = typed(&config["pipeline_parallel_size"]);
         let layers = typed(&config["pipeline_num_layers"]);
-        assert_eq!(Stages::new(count, layers, custom.as_deref()).unwrap_err().code(), "bad-stage");
+        assert_eq!(
+            Stages::new(count, layers, custom.as_deref(), StageSplit::Libai).unwrap_err().code(),
+            "bad-stage"
+        );
     }
 }
 

@@ -51,7 +51,18 @@ impl Checkpoint {
             let name = name.text().unwrap_or_default();
             let tensor = tensor(path, name, entry, &places)
                 .map_err(|reason| bad_weights(path, format!("{name}: {reason}")))?;
-            self.tensors.insert(name.to_owned(), tensor);
+            match self.tensors.get_mut(name) {
+                // Each rank that holds a copy of a chunk has saved it.
+                Some(known) if known.shape == tensor.shape => {
+                    let saved: BTreeSet<_> =
+                        known.chunks.iter().map(|it| it.offset.clone()).collect();
+                    known
+                        .chunks
+                        .extend(tensor.chunks.into_iter().filter(|it| !saved.contains(&it.offset)));
+                }
+                Some(_) => return Err(broken(format!("another rank gives {name} another shape"))),
+                None => drop(self.tensors.insert(name.to_owned(), tensor)),
+            }
         }
         // Saved as safetensors, each file describes itself, and the places in the metadata mean nothing.
         let first = self.tensors.values().next().map(StoredTensor::file);

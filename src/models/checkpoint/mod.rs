@@ -2,13 +2,14 @@
 //! Opening one reads only its descriptions.
 
 mod distributed;
+mod narrow;
 mod safetensors;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use candle_core::{Device, Tensor};
 use indexmap::IndexMap;
@@ -25,6 +26,8 @@ const MAX_REPEATED: usize = 64 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Checkpoint {
     pub tensors: IndexMap<String, StoredTensor>,
+    /// Worked out when a weight is first looked for.
+    pub(super) scopes: OnceLock<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -89,7 +92,10 @@ impl Checkpoint {
             _ if !path.is_dir() => touched.add(path),
             Some(main) => main,
             None => {
-                let listed = touched.add_listing(&path.join("*.safetensors"));
+                // Saved with no collectives, each rank has metadata of its own.
+                let mut listed = touched.add_listing(&path.join(format!("__*{METADATA}")));
+                let data = if listed.is_empty() { "*.safetensors" } else { "*.distcp" };
+                listed.extend(touched.add_listing(&path.join(data)));
                 let found: Vec<_> = listed.iter().map(|file| touched.add(file)).collect();
                 let absent = || {
                     bad_weights(path, format!("the folder has no {METADATA} and no safetensors"))
@@ -113,12 +119,12 @@ impl Checkpoint {
 
     pub fn open(files: &[Stamp]) -> Result<Self> {
         let mut checkpoint = Self::default();
-        match files.first() {
-            // The metadata names the other files.
-            Some(first) if first.path.ends_with(METADATA) => {
-                checkpoint.add_distributed(&first.path)
-            }
-            _ => files.iter().try_for_each(|file| checkpoint.add_safetensors(&file.path)),
+        let paths = || files.iter().map(|file| &file.path);
+        // The metadata names the other files.
+        let mut metadata = paths().filter(|it| it.to_string_lossy().ends_with(METADATA)).peekable();
+        match metadata.peek() {
+            Some(_) => metadata.try_for_each(|file| checkpoint.add_distributed(file)),
+            None => paths().try_for_each(|file| checkpoint.add_safetensors(file)),
         }?;
         Ok(checkpoint)
     }
@@ -197,6 +203,10 @@ impl StoredTensor {
 
     /// For statistics. As f32, a large f64 would pass for an infinity.
     pub fn read_chunk(&self, name: &str, chunk: &Chunk) -> Result<Tensor> {
+        if let Some(narrow) = self.dtype.as_ref().err().and_then(|it| narrow::Narrow::named(it)) {
+            let values = chunk.with_bytes(name, narrow.size(), |bytes| narrow.decode(bytes))?;
+            return Tensor::from_vec(values, &chunk.shape[..], &Device::Cpu).map_err(failed);
+        }
         let dtype = self.readable(name)?;
         chunk.with_bytes(name, dtype.size(), |bytes| match dtype {
             DType::F64 => {

@@ -88,9 +88,21 @@ impl Module for Lowering<'_> {
             else {
                 continue;
             };
-            let (fact, t) = (self.fact(&module.graph, name)?, &mut *state.builder.t);
+            let is_read = || {
+                let inputs = module.graph.nodes.iter().flat_map(|operator| &operator.inputs);
+                inputs.flat_map(|input| tensor_names(&input.arg)).any(|read| read == name)
+            };
+            let fact = match self.fact(&module.graph, name) {
+                Err(_) if kind != "parameter" && !is_read() => continue,
+                fact => fact?,
+            };
+            let t = &mut *state.builder.t;
             let node = match (kind, self.exported.stored.tensors.get(path)) {
-                ("parameter", _) => t.parameter(path, fact.dtype, &fact.shape)?,
+                ("parameter", _) => {
+                    let node = t.parameter(path, fact.dtype, &fact.shape)?;
+                    t.set_frozen(node, self.exported.frozen.contains(path));
+                    node
+                }
                 ("tensor_constant", Some(stored)) => {
                     t.constant(stored.with_bytes(path, |dtype, bytes| {
                         Tensor::from_bytes(dtype, stored.shape.clone(), bytes)

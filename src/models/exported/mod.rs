@@ -6,7 +6,7 @@ mod nest;
 mod schema;
 mod symbols;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +28,8 @@ pub struct Exported {
     program: Program,
     /// The parameters, buffers and constants that have values. A meta-device export has none.
     pub stored: Checkpoint,
+    /// The tensors that have `requires_grad=False`.
+    frozen: HashSet<String>,
 }
 
 fn bad_export(message: impl Into<String>) -> Diagnostic {
@@ -43,7 +45,7 @@ impl Exported {
     fn read(file: &Arc<Opened>) -> Result<Self> {
         let foreign = |reason: String| {
             bad_export(format!("this is no file from torch.export.save: {reason}"))
-                .help("export it again, with PyTorch 2.8 or newer")
+                .help("export it again, with PyTorch 2.9 or newer")
         };
         let mut archive =
             Archive::new(BufReader::new(file.file()), file.size() as usize).map_err(foreign)?;
@@ -65,6 +67,7 @@ impl Exported {
             program.map_err(|error| foreign(format!("its graph cannot be read: {error}")))?,
             Checkpoint::default(),
         );
+        let mut frozen = HashSet::new();
         for kind in ["weights", "constants"] {
             let text =
                 archive.read(&format!("data/{kind}/model_{kind}_config.json")).map_err(foreign)?;
@@ -79,6 +82,7 @@ impl Exported {
                         )
                         .help("export before parallelizing or quantizing")
                     })?;
+                frozen.extend((meta.requires_grad == Some(false)).then(|| name.clone()));
                 if meta.device.kind != "meta" {
                     let symbols = Symbols::default();
                     let view = View {
@@ -88,6 +92,10 @@ impl Exported {
                     let bytes = archive
                         .place(&format!("data/{kind}/{}", payload.path_name))
                         .map_err(foreign)?;
+                    // Under FakeTensorMode a tensor names a real device, but has no storage.
+                    if bytes.is_empty() && !symbols.sizes(&meta.sizes)?.contains(&0) {
+                        continue;
+                    }
                     stored.tensors.insert(
                         name,
                         StoredTensor::in_storage(
@@ -101,7 +109,7 @@ impl Exported {
                 }
             }
         }
-        Ok(Self { path: file.path().to_owned(), program, stored })
+        Ok(Self { path: file.path().to_owned(), program, stored, frozen })
     }
 
     pub fn is_symbolic(&self) -> bool {

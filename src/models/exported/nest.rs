@@ -270,12 +270,14 @@ impl<'a> Scope<'a> {
                 let path = t.path(name);
                 let first =
                     all.first_names.borrow_mut().entry(node).or_insert(path.clone()).clone();
-                t.weight(
+                let nested = t.weight(
                     name,
                     fact.dtype,
                     &fact.shape,
                     Some(&first[..]).filter(|first| *first != path),
-                )?
+                )?;
+                t.set_frozen(nested, all.weights[&node].is_frozen);
+                nested
             }
             _ => {
                 return Err(bad_export(format!(

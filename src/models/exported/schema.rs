@@ -84,6 +84,7 @@ pub struct TensorMeta {
     pub strides: Vec<Size>,
     pub storage_offset: Size,
     pub device: Device,
+    pub requires_grad: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]

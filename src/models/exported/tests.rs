@@ -43,7 +43,12 @@ fn lowered(target: &str, args: Value, result: Meta) -> String {
         },
     });
     let program = serde_json::from_value(program).unwrap();
-    let exported = Exported { path: PathBuf::new(), program, stored: Checkpoint::default() };
+    let exported = Exported {
+        path: PathBuf::new(),
+        program,
+        frozen: HashSet::new(),
+        stored: Checkpoint::default(),
+    };
     exported.trace(None, &HashMap::new()).unwrap().to_string()
 }
 

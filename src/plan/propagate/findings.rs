@@ -43,7 +43,7 @@ impl Walk<'_> {
     pub(super) fn blame(&mut self, values: &[ValueId]) {
         // A mask or a table of positions goes to every layer, and is not what is wrong.
         let (from, flow) = (self.next_value(), &self.flow);
-        let is_suspect = |&&value: &&ValueId| values.len() == 1 || flow.value(value).is_trained;
+        let is_suspect = |&&value: &&ValueId| values.len() == 1 || flow.value(value).follows_weight;
         self.blamed.extend(values.iter().filter(is_suspect).map(|&value| (value, from)));
     }
 

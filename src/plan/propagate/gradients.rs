@@ -48,14 +48,12 @@ impl Walk<'_> {
     }
 
     fn judge_summed_gradients(&mut self, id: ExprId, inputs: &[ValueId], tp: MeshAxis) {
-        let is_summed = |&&input: &&ValueId| {
-            self.is_weight(input)
-                && self.value(input).is_trained
-                && self.value(input).feeds_back.is_none()
-        };
-        if let Some(&weight) = inputs.iter().find(is_summed).filter(|_| self.grid.size(tp) > 1) {
-            let (name, ranks) =
-                (&self.graph.producer(self.value(weight).node).name, self.grid.size(tp));
+        // What is done to a weight alone, as in `1 + weight`, decides nothing yet.
+        let summed =
+            inputs.iter().find_map(|&input| Some((input, self.value(input).summed_weight?)));
+        if let Some((weight, node)) = summed.filter(|_| self.grid.size(tp) > 1 && inputs.len() > 1)
+        {
+            let (name, ranks) = (&self.graph.producer(node).name, self.grid.size(tp));
             let message = format!(
                 "every rank has all of the gradient of {name}, so summing it over tp makes it \
                  {ranks} times too large"

@@ -18,7 +18,7 @@ use super::flow::{Finding, Flow, Step, StepId, StepKind, Tracking, Value, ValueI
 use super::style::StyleKind;
 use crate::diagnostic::Code;
 use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, Role, TP};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, Role};
 
 /// Where a step goes among the exprs.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Place {
 impl Plan {
     pub(super) fn propagate(&self) -> Flow {
         let (graph, grid) = (&*self.graph, &self.grid);
-        let tp = grid.find(TP);
+        let tp = grid.tensor_axis();
         let forgetful = tp.filter(|_| self.topology.framework == Framework::Torch);
         let flow = Flow { of_node: vec![None; graph.node_count()], ..Flow::default() };
         let (findings, blamed, shared, gathered) = Default::default();
@@ -136,7 +136,8 @@ impl Walk<'_> {
             .map(|sharding| sharding.layout.clone().effective(self.grid));
         let style = entry.and_then(|entry| entry.style());
         let is_hooked = style.is_some_and(|style| style.kind == StyleKind::ReducedGradients);
-        let is_trained = self.graph.is_parameter(node);
+        let is_parameter = self.graph.is_parameter(node);
+        let is_trained = is_parameter && self.graph.weight(node).is_some_and(|it| !it.is_frozen);
         let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
         let value = Value {
             node,
@@ -151,6 +152,8 @@ impl Walk<'_> {
             },
             doubt: is_in_doubt.then_some(self.next_value()),
             is_trained,
+            follows_weight: is_parameter,
+            summed_weight: (is_trained && is_hooked).then_some(node),
             feeds_back: (is_trained && !is_hooked).then_some(node),
             cause: entry.map(|entry| entry.at().clone()),
         };
@@ -158,7 +161,7 @@ impl Walk<'_> {
         if let Some(sharding) = sharding.filter(|_| stage.is_none()) {
             self.report_foreign_ranks(id, node, &sharding.placement);
         }
-        if is_trained {
+        if is_parameter {
             value = self.unshard(id, value);
         }
         self.bind(node, value);

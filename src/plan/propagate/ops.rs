@@ -3,7 +3,7 @@
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::graph::{Arg, ExprId, Linearity, Node, Rule, UNKNOWN};
-use crate::layout::{AxisLayout, DP, Framework, Layout, Role};
+use crate::layout::{AxisLayout, AxisRole, Framework, Layout, Role};
 
 use crate::plan::flow::{Mode, StepId, StepKind, Tracking, Value, ValueId, Why};
 use crate::plan::solve::{Held, Solution, Solver, Standing};
@@ -55,6 +55,11 @@ impl Walk<'_> {
             tracking,
             doubt,
             is_trained: given().any(|value| value.is_trained),
+            follows_weight: given().any(|value| value.follows_weight),
+            summed_weight: given()
+                .next()
+                .filter(|_| inputs.len() == 1)
+                .and_then(|only| only.summed_weight),
             feeds_back: given().filter_map(|value| value.feeds_back).max_by_key(|weight| weight.0),
             cause: cause.clone(),
         };
@@ -69,12 +74,13 @@ impl Walk<'_> {
 
     /// Nothing follows from an operator that we lack.
     fn unknown(&mut self, id: ExprId, inputs: Vec<ValueId>, stage: usize) {
-        let (expr, dp) = (self.graph.expr(id), self.grid.find(DP));
+        let expr = self.graph.expr(id);
         let given = || inputs.iter().map(|&input| self.value(input));
         let is_cut = given().any(|input| {
-            self.grid
-                .axes()
-                .any(|axis| Some(axis) != dp && input.layout.role(axis) != Role::Replicate)
+            self.grid.axes().any(|axis| {
+                self.grid.role(axis) != Some(AxisRole::Data)
+                    && input.layout.role(axis) != Role::Replicate
+            })
         });
         let name = expr
             .args
@@ -95,6 +101,8 @@ impl Walk<'_> {
             tracking: given().map(|input| input.tracking).max().unwrap_or(Tracking::Global),
             doubt: Some(self.next_value()),
             is_trained: given().any(|input| input.is_trained),
+            follows_weight: given().any(|input| input.follows_weight),
+            summed_weight: None,
             feeds_back: None,
             cause: None,
         };
@@ -125,15 +133,16 @@ impl Walk<'_> {
             None => Standing::Activation,
         };
         // A weight's cut on dp only stores it, as in ZeRO: dp ranks never share a computation.
-        let ignored = |input| match standing(input) {
-            Standing::Weight => self.grid.find(DP),
-            Standing::Doubtful => self.tp.filter(|_| ignores_doubtful),
-            Standing::Activation => None,
+        let is_ignored = |input, axis| match standing(input) {
+            Standing::Weight => self.grid.role(axis) == Some(AxisRole::Data),
+            Standing::Doubtful => ignores_doubtful && self.tp == Some(axis),
+            Standing::Activation => false,
         };
         let layout = |&input: &ValueId| {
             let held = self.value(input).layout.clone();
-            ignored(input)
-                .into_iter()
+            self.grid
+                .axes()
+                .filter(|&axis| is_ignored(input, axis))
                 .fold(held, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
         };
         let layouts: Vec<Layout> = inputs.iter().map(layout).collect();

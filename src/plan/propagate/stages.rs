@@ -37,7 +37,7 @@ impl Walk<'_> {
 
     /// Outside OneFlow, each stage reads the batch and makes masks and positions for itself.
     fn is_on_every_stage(&self, value: ValueId) -> bool {
-        !self.value(value).is_trained && self.plan.topology.framework != Framework::Oneflow
+        !self.value(value).follows_weight && self.plan.topology.framework != Framework::Oneflow
     }
 
     pub(super) fn send(&mut self, from: ValueId, stage: usize, place: Place) -> ValueId {

@@ -8,7 +8,7 @@ use crate::data::Cursor;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
 use crate::exec::debugger::{Breakpoint, Reason, Session, Stop};
 use crate::exec::{self, Run, Side, Statistics};
-use crate::layout::DP;
+use crate::layout::AxisRole;
 use crate::plan::{Mark, Plan, Spot, ValueId};
 use crate::progress::Progress;
 use crate::tui::app::{App, Generation};
@@ -99,7 +99,7 @@ impl Runner {
 
     fn kept(&mut self, query: &Query, snapshot: &Snapshot) -> Result<&mut Kept> {
         let key = (query.generation, Cursor { rank: 0, ..query.cursor });
-        let replica = snapshot.plan.topology.mesh.coord_on(query.cursor.rank, DP);
+        let replica = snapshot.plan.topology.mesh.coord_on(query.cursor.rank, AxisRole::Data);
         let suits = |kept: &Kept| {
             kept.key == key
                 && kept
@@ -124,7 +124,7 @@ impl Runner {
                 format!("dp rank {replica}'s batch is run on its own"),
             )
         };
-        notes.extend(pass.replica.filter(|_| pass.mesh.size_of(DP) > 1).map(alone));
+        notes.extend(pass.replica.filter(|_| pass.mesh.size_of(AxisRole::Data) > 1).map(alone));
         let outline = Arc::new(Outline::new(&pass.plan));
         Ok(self.0.insert(Kept {
             key,
