@@ -110,9 +110,9 @@ fn resolve(arguments: &Arguments) -> Result<Sharding> {
         arguments.stages.as_deref(),
         StageSplit::Libai,
     )?;
-    let placement = Topology { framework, mesh: arguments.mesh.clone(), stages }
-        .placement(arguments.placement_idx)?;
-    Sharding::resolve(&arguments.shape.0, placement, &notation, framework)
+    let submesh = Topology { framework, mesh: arguments.mesh.clone(), stages }
+        .submesh(arguments.placement_idx)?;
+    Sharding::resolve(&arguments.shape.0, submesh, &notation, framework)
 }
 
 fn text(sharding: &Sharding, Arguments { mesh, rank, .. }: &Arguments, width: usize) -> Vec<Line> {
@@ -139,7 +139,7 @@ fn text(sharding: &Sharding, Arguments { mesh, rank, .. }: &Arguments, width: us
     lines.extend(table(
         [heading]
             .into_iter()
-            .chain(sharding.placement.ranks().enumerate().take(RANKS_SHOWN).map(row))
+            .chain(sharding.submesh.ranks().enumerate().take(RANKS_SHOWN).map(row))
             .collect(),
     ));
     if sharding.grid().ranks() > RANKS_SHOWN {
@@ -167,6 +167,6 @@ fn json(sharding: &Sharding) -> Value {
     };
     let mut object =
         json!({"framework": sharding.framework.to_string(), "layout": layout_json(sharding)});
-    object["ranks"] = sharding.placement.ranks().enumerate().map(entry).collect();
+    object["ranks"] = sharding.submesh.ranks().enumerate().map(entry).collect();
     object
 }

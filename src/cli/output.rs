@@ -143,7 +143,7 @@ fn diagnostic_json(problem: &Diagnostic) -> Value {
 
 /// A layout in each notation that can say all of it, and null in the others.
 pub fn layout_json(sharding: &Sharding) -> Value {
-    let mut object = json!({"stage": sharding.placement.stage().unwrap_or(0)});
+    let mut object = json!({"stage": sharding.submesh.stage().unwrap_or(0)});
     for syntax in Syntax::ALL {
         let printed = syntax.print(&sharding.layout, sharding.grid());
         object[syntax.key()] = printed.text.filter(|_| printed.lost.is_none()).into();

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, TensorId, bail};
 
-use crate::layout::{AxisLayout, Exchange, Layout, MeshAxis, Reduce, Role, Sharding};
+use crate::layout::{AxisLayout, Exchange, Layout, MeshAxis, Placement, Reduce, Sharding};
 
 /// What the rank at `position` holds of `whole`, leaving aside that it may be partial.
 pub fn piece(whole: &Tensor, sharding: &Sharding, position: usize) -> Result<Tensor> {
@@ -34,8 +34,8 @@ pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
     let mut shards = vec![whole.clone(); sharding.grid().ranks()];
     for hop in now.layout.route(&sharding.layout) {
         let next = Sharding { layout: hop.layout, ..sharding.clone() };
-        let is_sum =
-            next.layout.role(hop.axis) == Role::Partial(Reduce::Sum) && whole.dtype().is_float();
+        let is_sum = next.layout.placement(hop.axis) == Placement::Partial(Reduce::Sum)
+            && whole.dtype().is_float();
         // With zeros for all terms but one, an op that is not linear could still give the right
         // sum.
         let term = |(position, held): (usize, &Tensor)| {
@@ -69,17 +69,19 @@ pub fn exchange(
         if kind == Exchange::Slice { shards.to_vec() } else { collect(shards, from, axis)? };
     let mut made: HashMap<(TensorId, usize, Vec<Range<usize>>), Tensor> = HashMap::new();
     let keep = |(position, held): (usize, &Tensor)| {
-        let (coord, role) = (to.grid().coord(position, axis), to.layout.role(axis));
-        let wanted = match role {
-            Role::Shard(dim) => within(&between.ranges(dim, position), to.ranges(dim, position)),
-            Role::Partial(Reduce::Sum | Reduce::Product) if coord > 0 => Vec::new(),
+        let (coord, placement) = (to.grid().coord(position, axis), to.layout.placement(axis));
+        let wanted = match placement {
+            Placement::Shard(dim) => {
+                within(&between.ranges(dim, position), to.ranges(dim, position))
+            }
+            Placement::Partial(Reduce::Sum | Reduce::Product) if coord > 0 => Vec::new(),
             _ => return Ok(held.clone()),
         };
         let key = (held.id(), coord, wanted.clone());
         if !made.contains_key(&key) {
-            let shard = match role {
-                Role::Shard(dim) => take(held, dim, wanted)?,
-                Role::Partial(Reduce::Product) => held.ones_like()?,
+            let shard = match placement {
+                Placement::Shard(dim) => take(held, dim, wanted)?,
+                Placement::Partial(Reduce::Product) => held.ones_like()?,
                 _ => held.zeros_like()?,
             };
             made.insert(key.clone(), shard);
@@ -99,17 +101,19 @@ fn within(held: &[Range<usize>], wanted: Vec<Range<usize>>) -> Vec<Range<usize>>
 
 /// An all_reduce or an all_gather: afterwards the ranks along `axis` hold the same.
 fn collect(shards: &[Tensor], sharding: &Sharding, axis: MeshAxis) -> Result<Vec<Tensor>> {
-    let (grid, role) = (sharding.grid(), sharding.layout.role(axis));
+    let (grid, placement) = (sharding.grid(), sharding.layout.placement(axis));
     let mut made: HashMap<Vec<TensorId>, Tensor> = HashMap::new();
     let of_position = |position| {
         let peers: Vec<_> =
             (0..grid.size(axis)).map(|coord| grid.moved(position, axis, coord)).collect();
         let key: Vec<_> = peers.iter().map(|&peer| shards[peer].id()).collect();
         if !made.contains_key(&key) {
-            let result = match role {
-                Role::Replicate => return Ok(shards[position].clone()),
-                Role::Partial(reduce) => combine(peers.iter().map(|&peer| &shards[peer]), reduce)?,
-                Role::Shard(dim) => gather(shards, sharding, &peers, dim)?,
+            let result = match placement {
+                Placement::Replicate => return Ok(shards[position].clone()),
+                Placement::Partial(reduce) => {
+                    combine(peers.iter().map(|&peer| &shards[peer]), reduce)?
+                }
+                Placement::Shard(dim) => gather(shards, sharding, &peers, dim)?,
             };
             made.insert(key.clone(), result);
         }

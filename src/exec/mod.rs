@@ -21,7 +21,7 @@ pub use mesh::piece;
 pub use run::{Run, Side};
 pub use size::check_fits;
 
-use crate::layout::{AxisRole, Mesh, Placement};
+use crate::layout::{AxisRole, Mesh, Submesh};
 use crate::models::Weights;
 use crate::plan::Plan;
 
@@ -45,7 +45,7 @@ impl Pass {
     /// The job's rank at a position of a stage.
     pub fn rank_at(&self, stage: usize, position: usize) -> usize {
         let plan_mesh = &self.plan.topology.mesh;
-        let rank = Placement::of_stage(plan_mesh, stage).rank_at(position);
+        let rank = Submesh::of_stage(plan_mesh, stage).rank_at(position);
         let coord = |axis| plan_mesh.coord(rank, axis) * self.mesh.stride(axis);
         let rank = plan_mesh.axes().map(coord).sum();
         self.replica.map_or(rank, |replica| self.mesh.moved_on(rank, AxisRole::Data, replica))

@@ -8,7 +8,7 @@ use super::{Pass, mesh};
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result, Subject, words};
 use crate::graph::{ExprKind, Site};
-use crate::layout::Role;
+use crate::layout::Placement;
 use crate::plan::{Mode, Step, StepKind, Tracking, ValueId};
 
 /// The positions at which a step fails, and why it does at the first.
@@ -94,8 +94,8 @@ impl Pass {
             [step.inputs[0], step.outputs[0]].map(|value| plan.flow.value(value)),
             plan.grid.tensor_axis()?,
         );
-        let (Tracking::Plain, Tracking::DTensor, Role::Shard(dim)) =
-            (from.tracking, to.tracking, to.layout.role(tp))
+        let (Tracking::Plain, Tracking::DTensor, Placement::Shard(dim)) =
+            (from.tracking, to.tracking, to.layout.placement(tp))
         else {
             return None;
         };
@@ -120,7 +120,9 @@ impl Pass {
             values.iter().map(|&value| plan.sharding(plan.flow.value(value))).collect::<Vec<_>>()
         };
         let (inputs, outputs) = (shardings(&step.inputs), shardings(&step.outputs));
-        let is_cut = |tp| inputs.iter().any(|sharding| sharding.layout.role(tp) != Role::Replicate);
+        let is_cut = |tp| {
+            inputs.iter().any(|sharding| sharding.layout.placement(tp) != Placement::Replicate)
+        };
         let has_offsets = mode == Mode::Placed || !plan.grid.tensor_axis().is_some_and(is_cut);
         // A rank that has the very operands of another, or of the whole run, has its results too.
         let key = |operands: &[Tensor], shapes: &[Vec<usize>], ranges| {

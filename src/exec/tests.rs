@@ -103,12 +103,18 @@ fn diverges(
             .unwrap();
     let topology = Topology { framework, mesh: mesh.clone(), stages: Stages::unknown_layers(1) };
     let whole = |_: &str, shape: &[usize]| {
-        let (layout, placement) = (Layout::replicated(shape.len()), Placement::of_stage(&mesh, 0));
-        (Ok(Sharding { shape: shape.to_vec(), layout, placement, framework }), None)
+        let (layout, submesh) = (Layout::replicated(shape.len()), Submesh::of_stage(&mesh, 0));
+        (Ok(Sharding { shape: shape.to_vec(), layout, submesh, framework }), None)
     };
     let plan = Plan::new(
         &config,
-        Job { graph: graph.clone(), roles: None, topology, inputs: &whole, micro_batches: 1 },
+        Job {
+            graph: graph.clone(),
+            standard_plan: None,
+            topology,
+            inputs: &whole,
+            micro_batches: 1,
+        },
         &mut problems,
     );
     let input = |(name, node): (&str, _)| {
@@ -144,7 +150,7 @@ fn diverges(
 }
 
 /// What one axis can do to each input.
-fn roles(graph: &Graph) -> Vec<Vec<String>> {
+fn placements(graph: &Graph) -> Vec<Vec<String>> {
     let of_input = |(_, node)| {
         let fact = graph.fact(node).unwrap();
         let cuts = (0..fact.shape.len()).map(|dim| format!("S({dim})"));
@@ -158,11 +164,13 @@ fn roles(graph: &Graph) -> Vec<Vec<String>> {
     graph.inputs().map(of_input).collect()
 }
 
-fn every_combination(roles: &[Vec<String>]) -> Vec<Vec<String>> {
-    roles.iter().fold(vec![Vec::new()], |all, choices| {
+fn every_combination(placements: &[Vec<String>]) -> Vec<Vec<String>> {
+    placements.iter().fold(vec![Vec::new()], |all, choices| {
         all.iter()
             .flat_map(|start| {
-                choices.iter().map(move |role| [&start[..], std::slice::from_ref(role)].concat())
+                choices
+                    .iter()
+                    .map(move |placement| [&start[..], std::slice::from_ref(placement)].concat())
             })
             .collect()
     })
@@ -182,7 +190,7 @@ fn every_op_has_a_case() {
 fn every_op_agrees_with_the_whole_under_every_layout_on_one_axis() {
     for (call, types) in cases() {
         let graph = graph(&call, types);
-        for placements in every_combination(&roles(&graph)) {
+        for placements in every_combination(&placements(&graph)) {
             let found = diverges(&graph, "x=3", Framework::Torch, &placements, "");
             assert!(found.is_none(), "{call} on {placements:?}: {found:?}");
         }
@@ -198,12 +206,15 @@ fn every_op_agrees_with_the_whole_under_random_layouts_on_two_axes() {
             let mut pick = |choices: &[String]| {
                 random
                     .choice(
-                        choices.iter().filter(|role| !role.starts_with('_')).collect::<Vec<_>>(),
+                        choices
+                            .iter()
+                            .filter(|placement| !placement.starts_with('_'))
+                            .collect::<Vec<_>>(),
                     )
                     .unwrap()
                     .clone()
             };
-            let placements: Vec<_> = roles(&graph)
+            let placements: Vec<_> = placements(&graph)
                 .iter()
                 .map(|choices| format!("{},{}", pick(choices), pick(choices)))
                 .collect();

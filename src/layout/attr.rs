@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DimsMapping, Placement};
+use super::{DimsMapping, Submesh};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A part of an attribute, and whether the user set it.
@@ -76,7 +76,7 @@ impl Validity {
     }
 }
 
-fn verdict(mapping: &Option<DimsMapping>, ndim: usize, mesh: &Placement) -> Option<Result<()>> {
+fn verdict(mapping: &Option<DimsMapping>, ndim: usize, mesh: &Submesh) -> Option<Result<()>> {
     Some(mapping.as_ref()?.resolve(ndim, mesh.grid()).map(drop))
 }
 
@@ -88,7 +88,7 @@ pub struct TensorAttr {
     pub ndim: usize,
     pub is_reader: bool,
     pub is_parameter: bool,
-    pub process_mesh: Marked<Placement>,
+    pub process_mesh: Marked<Submesh>,
     pub dims_mapping: Marked<Option<DimsMapping>>,
     pub shard_mask: Marked<Option<Vec<i64>>>,
     pub offload_device: Marked<Option<String>>,
@@ -115,7 +115,7 @@ pub struct OpOperand {
 pub struct OpAttr {
     pub op_type: String,
     pub id: usize,
-    pub process_mesh: Marked<Placement>,
+    pub process_mesh: Marked<Submesh>,
     pub inputs: Vec<OpOperand>,
     pub outputs: Vec<OpOperand>,
     pub pipeline_stage: Option<usize>,
@@ -147,7 +147,7 @@ fn or_none(value: Option<impl fmt::Display>) -> String {
     value.map_or("None".to_owned(), |value| value.to_string())
 }
 
-fn write_mesh(f: &mut fmt::Formatter, mesh: &Marked<Placement>) -> fmt::Result {
+fn write_mesh(f: &mut fmt::Formatter, mesh: &Marked<Submesh>) -> fmt::Result {
     let (shape, group) = (words::list(mesh.value.grid().shape()), mesh.value.abridged(32));
     write!(f, ", process_mesh ({}): shape {shape} and process group {group}", mesh.mark())
 }

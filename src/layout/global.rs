@@ -2,18 +2,20 @@
 
 use std::fmt;
 
-use super::notation::{from_roles, sbp_name};
-use super::{AxisRole, Framework, Mesh, Notation, Placement, RankGrid, Role, Sharding, Topology};
+use super::notation::{from_placements, sbp_name};
+use super::{
+    AxisRole, Framework, Mesh, Notation, Placement, RankGrid, Sharding, Submesh, Topology,
+};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A field's sbp on the data axis and on the tensor axis, whatever the mesh.
 #[derive(Clone, Debug, PartialEq)]
-pub struct SbpList([Role; 2]);
+pub struct SbpList([Placement; 2]);
 
 impl Default for SbpList {
     fn default() -> Self {
-        Self([Role::Shard(0), Role::Replicate])
+        Self([Placement::Shard(0), Placement::Replicate])
     }
 }
 
@@ -25,7 +27,7 @@ impl SbpList {
             return Err(Diagnostic::new(Code::BadLayout, message)
                 .help("give two, for dp and for tp: [\"split_0\", \"broadcast\"]"));
         };
-        let list = Self([libai_role(data.as_ref())?, libai_role(tensor.as_ref())?]);
+        let list = Self([libai_placement(data.as_ref())?, libai_placement(tensor.as_ref())?]);
         let mut read = entries.iter().map(AsRef::as_ref).zip(list.0.map(sbp_name));
         let odd = read.find(|(written, meant)| written != meant).map(|(written, meant)| {
             Diagnostic::new(Code::OddSbp, format!("LiBai reads `{written}` as `{meant}`"))
@@ -35,13 +37,13 @@ impl SbpList {
     }
 
     /// One role for each axis of `grid`. As in `get_nd_sbp`, an axis of one rank drops its entry.
-    fn roles(&self, grid: &Mesh) -> Vec<Role> {
-        let role = |axis| match grid.role(axis) {
+    fn placements(&self, grid: &Mesh) -> Vec<Placement> {
+        let placement = |axis| match grid.role(axis) {
             Some(AxisRole::Data) if grid.size(axis) > 1 => self.0[0],
             Some(AxisRole::Tensor) if grid.size(axis) > 1 => self.0[1],
-            _ => Role::Replicate,
+            _ => Placement::Replicate,
         };
-        grid.axes().map(role).collect()
+        grid.axes().map(placement).collect()
     }
 }
 
@@ -52,13 +54,13 @@ impl fmt::Display for SbpList {
 }
 
 /// LiBai splits at underscores, so `partial_sum` fails and `split_0_9` passes.
-fn libai_role(entry: &str) -> Result<Role> {
-    let role = match entry.split('_').collect::<Vec<_>>()[..] {
-        ["broadcast"] => Some(Role::Replicate),
-        ["split", dim, ..] => dim.trim().parse().ok().map(Role::Shard),
+fn libai_placement(entry: &str) -> Result<Placement> {
+    let placement = match entry.split('_').collect::<Vec<_>>()[..] {
+        ["broadcast"] => Some(Placement::Replicate),
+        ["split", dim, ..] => dim.trim().parse().ok().map(Placement::Shard),
         _ => None,
     };
-    role.ok_or_else(|| {
+    placement.ok_or_else(|| {
         Diagnostic::new(Code::BadLayout, format!("a field's sbp cannot hold `{entry}`"))
             .help("use split_N or broadcast; anything else goes in to_global = { sbp = [...] }")
     })
@@ -87,7 +89,7 @@ impl fmt::Display for DeviceType {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToGlobal {
     pub sbp: Option<Notation>,
-    pub placement: Option<RankGrid>,
+    pub submesh: Option<RankGrid>,
     pub device_type: DeviceType,
 }
 
@@ -95,13 +97,13 @@ pub struct ToGlobal {
 #[derive(Clone, Debug, PartialEq)]
 pub struct GlobalPlan {
     /// As OneFlow holds it: one entry for each axis of more than one rank.
-    nd_sbp: Vec<Role>,
+    nd_sbp: Vec<Placement>,
     /// One for each axis of the placements' grid.
-    roles: Vec<Role>,
+    placements: Vec<Placement>,
     /// The ranks whose local data is used.
-    pub origin: Placement,
+    pub origin: Submesh,
     /// Where the tensor ends up.
-    pub target: Placement,
+    pub target: Submesh,
     pub device_type: DeviceType,
     framework: Framework,
 }
@@ -115,35 +117,38 @@ impl GlobalPlan {
     ) -> Result<Self> {
         let stage = topology.mesh.without_pp();
         let parallel: Vec<_> = stage.axes().filter(|&axis| stage.size(axis) > 1).collect();
-        let mut roles = sbp.roles(&stage);
+        let mut placements = sbp.placements(&stage);
         let nd_sbp = match call.sbp.as_ref().and_then(Notation::as_sbp) {
             Some(given) => given.to_vec(),
-            None if parallel.is_empty() => vec![Role::Replicate],
-            None => parallel.iter().map(|axis| roles[axis.0]).collect(),
+            None if parallel.is_empty() => vec![Placement::Replicate],
+            None => parallel.iter().map(|axis| placements[axis.0]).collect(),
         };
-        let axes = call.placement.as_ref().map_or(parallel.len().max(1), |grid| grid.shape.len());
+        let axes = call.submesh.as_ref().map_or(parallel.len().max(1), |grid| grid.shape.len());
         if nd_sbp.len() != axes {
             let (sbp, axes) = (sbp_text(&nd_sbp), words::count(axes, "axis"));
             let message = format!("the sbp {sbp} does not fit a placement of {axes}");
             return Err(Diagnostic::new(Code::BadLayout, message)
                 .help("to_global takes one sbp entry for each axis that has more than one rank"));
         }
-        let (origin, target) = match &call.placement {
+        let (origin, target) = match &call.submesh {
             Some(listed) => {
                 // OneFlow sorts a placement's ranks, whatever order they are given in.
                 let mut sorted = listed.clone();
                 sorted.ranks.sort_unstable();
-                let placement = Placement::listed(&topology.mesh, &sorted)?;
-                roles.clone_from(&nd_sbp);
-                (placement.clone(), placement)
+                let submesh = Submesh::listed(&topology.mesh, &sorted)?;
+                placements.clone_from(&nd_sbp);
+                (submesh.clone(), submesh)
             }
             None => {
-                parallel.iter().zip(&nd_sbp).for_each(|(axis, role)| roles[axis.0] = *role);
-                (topology.placement(0)?, topology.placement(placement_idx)?)
+                parallel
+                    .iter()
+                    .zip(&nd_sbp)
+                    .for_each(|(axis, placement)| placements[axis.0] = *placement);
+                (topology.submesh(0)?, topology.submesh(placement_idx)?)
             }
         };
         let (device_type, framework) = (call.device_type, topology.framework);
-        Ok(Self { nd_sbp, roles, origin, target, device_type, framework })
+        Ok(Self { nd_sbp, placements, origin, target, device_type, framework })
     }
 
     pub fn nd_sbp(&self) -> String {
@@ -153,7 +158,7 @@ impl GlobalPlan {
     /// The rank whose local data ends up at `position` of the target.
     pub fn source_of(&self, position: usize) -> usize {
         let grid = self.origin.grid();
-        let broadcast = grid.axes().filter(|axis| self.roles[axis.0] == Role::Replicate);
+        let broadcast = grid.axes().filter(|axis| self.placements[axis.0] == Placement::Replicate);
         self.origin
             .rank_at(broadcast.fold(position, |position, axis| grid.moved(position, axis, 0)))
     }
@@ -167,15 +172,17 @@ impl GlobalPlan {
     /// The first two ranks along each axis whose locals are joined or summed.
     pub fn combined(&self) -> impl Iterator<Item = (usize, usize)> {
         let grid = self.origin.grid();
-        let axes = grid.axes().filter(|&a| grid.size(a) > 1 && self.roles[a.0] != Role::Replicate);
+        let axes = grid
+            .axes()
+            .filter(|&a| grid.size(a) > 1 && self.placements[a.0] != Placement::Replicate);
         axes.map(|axis| (self.origin.rank_at(0), self.origin.rank_at(grid.stride(axis))))
     }
 
     /// The global tensor, taking every rank's local to have this shape.
     pub fn uniform(&self, local: &[usize]) -> Result<Sharding> {
-        let layout = from_roles(&self.roles, local.len(), self.target.grid())?;
-        let (placement, framework) = (self.target.clone(), self.framework);
-        let mut sharding = Sharding { shape: local.to_vec(), layout, placement, framework };
+        let layout = from_placements(&self.placements, local.len(), self.target.grid())?;
+        let (submesh, framework) = (self.target.clone(), self.framework);
+        let mut sharding = Sharding { shape: local.to_vec(), layout, submesh, framework };
         for dim in 0..local.len() {
             sharding.shape[dim] *= sharding.pieces(dim);
         }
@@ -205,6 +212,6 @@ impl GlobalPlan {
     }
 }
 
-fn sbp_text(roles: &[Role]) -> String {
-    words::list(roles.iter().copied().map(sbp_name))
+fn sbp_text(placements: &[Placement]) -> String {
+    words::list(placements.iter().copied().map(sbp_name))
 }

@@ -5,11 +5,11 @@ mod framework;
 mod global;
 mod mesh;
 mod notation;
-mod placement;
 mod reshard;
 mod roles;
 mod sharding;
 mod stages;
+mod submesh;
 mod topology;
 
 pub use attr::{Marked, OpAttr, OpOperand, TensorAttr, Validity};
@@ -17,11 +17,11 @@ pub use framework::Framework;
 pub use global::{GlobalPlan, SbpList, ToGlobal};
 pub use mesh::{Mesh, MeshAxis};
 pub use notation::{AxisNotation, DimsMapping, Notation, Printed, Syntax};
-pub use placement::{Placement, RankGrid};
 pub use reshard::Exchange;
 pub use roles::AxisRole;
 pub use sharding::{Shard, Sharding};
 pub use stages::{StageSplit, Stages, python_index};
+pub use submesh::{RankGrid, Submesh};
 pub use topology::{Topology, TopologyConfig};
 
 /// For each tensor dim the mesh axes that cut it, and the axes on which the value is partial.
@@ -74,7 +74,7 @@ impl Reduce {
 
 /// What one mesh axis does to a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum Placement {
     Replicate,
     Partial(Reduce),
     Shard(usize),
@@ -83,13 +83,13 @@ pub enum Role {
 /// All that one axis does to a tensor.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisLayout {
-    pub role: Role,
+    pub placement: Placement,
     /// Those of the dim that it cuts.
     pub segments: Vec<usize>,
 }
 
 impl AxisLayout {
-    pub const REPLICATED: Self = Self { role: Role::Replicate, segments: Vec::new() };
+    pub const REPLICATED: Self = Self { placement: Placement::Replicate, segments: Vec::new() };
 }
 
 impl Layout {
@@ -97,20 +97,20 @@ impl Layout {
         Self { dims: vec![Split::default(); ndim], partial: Vec::new() }
     }
 
-    pub fn role(&self, axis: MeshAxis) -> Role {
+    pub fn placement(&self, axis: MeshAxis) -> Placement {
         if let Some(dim) = self.dims.iter().position(|split| split.axes.contains(&axis)) {
-            return Role::Shard(dim);
+            return Placement::Shard(dim);
         }
         let partial = self.partial.iter().find(|(owing, _)| *owing == axis);
-        partial.map_or(Role::Replicate, |(_, reduce)| Role::Partial(*reduce))
+        partial.map_or(Placement::Replicate, |(_, reduce)| Placement::Partial(*reduce))
     }
 
     pub fn on(&self, axis: MeshAxis) -> AxisLayout {
-        match self.role(axis) {
-            role @ Role::Shard(dim) => {
-                AxisLayout { role, segments: self.dims[dim].segments.clone() }
+        match self.placement(axis) {
+            placement @ Placement::Shard(dim) => {
+                AxisLayout { placement, segments: self.dims[dim].segments.clone() }
             }
-            role => AxisLayout { role, segments: Vec::new() },
+            placement => AxisLayout { placement, segments: Vec::new() },
         }
     }
 
@@ -126,13 +126,13 @@ impl Layout {
                 split.segments.clear();
             }
         }
-        match new.role {
-            Role::Replicate => {}
-            Role::Partial(reduce) => {
+        match new.placement {
+            Placement::Replicate => {}
+            Placement::Partial(reduce) => {
                 self.partial.push((axis, reduce));
                 self.partial.sort_by_key(|(axis, _)| *axis);
             }
-            Role::Shard(dim) => {
+            Placement::Shard(dim) => {
                 self.dims[dim].axes.push(axis);
                 if !new.segments.is_empty() {
                     self.dims[dim].segments = new.segments;

@@ -1,6 +1,6 @@
 //! The collectives that take a tensor from one layout to another.
 
-use super::{AxisLayout, Layout, MeshAxis, Role};
+use super::{AxisLayout, Layout, MeshAxis, Placement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Exchange {
@@ -65,23 +65,25 @@ impl Layout {
         let addable = dims.clone().filter(|&dim| on_course(dim));
         let addable =
             addable.filter_map(|dim| target.dims[dim].axes.get(self.dims[dim].axes.len()));
-        let cuts = addable.filter_map(|&axis| match self.role(axis) {
-            Role::Replicate => Some((0, Exchange::Slice, axis)),
-            Role::Partial(_) => Some((1, Exchange::ReduceScatter, axis)),
-            Role::Shard(_) => {
+        let cuts = addable.filter_map(|&axis| match self.placement(axis) {
+            Placement::Replicate => Some((0, Exchange::Slice, axis)),
+            Placement::Partial(_) => Some((1, Exchange::ReduceScatter, axis)),
+            Placement::Shard(_) => {
                 undoable().any(|other| other == axis).then_some((3, Exchange::AllToAll, axis))
             }
         });
         let owed = self.partial.iter().filter(|owed| !target.partial.contains(owed));
-        let reductions = owed.filter(|(axis, _)| !matches!(target.role(*axis), Role::Shard(_)));
-        let lacking = target.partial.iter().filter(|(axis, _)| self.role(*axis) == Role::Replicate);
+        let reductions =
+            owed.filter(|(axis, _)| !matches!(target.placement(*axis), Placement::Shard(_)));
+        let lacking =
+            target.partial.iter().filter(|(axis, _)| self.placement(*axis) == Placement::Replicate);
         // An axis that moves to another dim may yet find its way by an all_to_all.
-        let undo = |axis| match target.role(axis) {
-            Role::Replicate => (4, Exchange::AllGather, axis),
-            role @ Role::Shard(_) => {
-                (5 + u8::from(role != self.role(axis)), Exchange::AllGather, axis)
+        let undo = |axis| match target.placement(axis) {
+            Placement::Replicate => (4, Exchange::AllGather, axis),
+            placement @ Placement::Shard(_) => {
+                (5 + u8::from(placement != self.placement(axis)), Exchange::AllGather, axis)
             }
-            Role::Partial(_) => (7, Exchange::MakePartial, axis),
+            Placement::Partial(_) => (7, Exchange::MakePartial, axis),
         };
         let (_, exchange, axis) = cuts
             .chain(reductions.map(|&(axis, _)| (2, Exchange::AllReduce, axis)))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Framework, Layout, Mesh, MeshAxis, Notation, Placement, Syntax};
+use super::{Framework, Layout, Mesh, MeshAxis, Notation, Submesh, Syntax};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A tensor's shape, cut over the ranks of a mesh.
@@ -21,7 +21,7 @@ use crate::diagnostic::{Code, Diagnostic, Result, words};
 pub struct Sharding {
     pub(crate) shape: Vec<usize>,
     pub(crate) layout: Layout,
-    pub(crate) placement: Placement,
+    pub(crate) submesh: Submesh,
     pub(crate) framework: Framework,
 }
 
@@ -56,28 +56,28 @@ impl Sharding {
         notation: &Notation,
         framework: Framework,
     ) -> Result<Self> {
-        let sharding = Self::resolve(shape, Placement::of_stage(mesh, 0), notation, framework)?;
+        let sharding = Self::resolve(shape, Submesh::of_stage(mesh, 0), notation, framework)?;
         sharding.faults().into_iter().find(Diagnostic::is_error).map_or(Ok(sharding), Err)
     }
 
     /// What `rank` holds, or `None` if the tensor does not live there.
     pub fn shard(&self, rank: usize) -> Option<Shard> {
-        self.placement.position_of(rank).map(|position| self.shard_at(position))
+        self.submesh.position_of(rank).map(|position| self.shard_at(position))
     }
 
     /// Succeeds even for a cut that the framework refuses, so that it can be drawn.
     pub(crate) fn resolve(
         shape: &[usize],
-        placement: Placement,
+        submesh: Submesh,
         notation: &Notation,
         framework: Framework,
     ) -> Result<Self> {
-        let layout = notation.resolve(shape, placement.grid())?;
-        Ok(Self { shape: shape.to_vec(), layout, placement, framework })
+        let layout = notation.resolve(shape, submesh.grid())?;
+        Ok(Self { shape: shape.to_vec(), layout, submesh, framework })
     }
 
     pub(crate) fn grid(&self) -> &Mesh {
-        self.placement.grid()
+        self.submesh.grid()
     }
 
     pub(crate) fn shard_at(&self, position: usize) -> Shard {

@@ -1,6 +1,6 @@
 //! The job's mesh, stages and framework, and the config keys that set them.
 
-use super::{AxisRole, Framework, Mesh, Placement, StageSplit, Stages};
+use super::{AxisRole, Framework, Mesh, StageSplit, Stages, Submesh};
 use crate::config::Section;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, words};
 
@@ -13,8 +13,8 @@ pub struct Topology {
 
 impl Topology {
     /// The ranks of the stage that holds layer `index`.
-    pub fn placement(&self, index: i64) -> Result<Placement> {
-        Ok(Placement::of_stage(&self.mesh, self.stages.of_layer(index)?))
+    pub fn submesh(&self, index: i64) -> Result<Submesh> {
+        Ok(Submesh::of_stage(&self.mesh, self.stages.of_layer(index)?))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::common::{self, Keys};
 use super::layers::{Activation, Dropout, Linear, merge_heads, positions, split_heads};
-use super::{Architecture, Roles};
+use super::{Architecture, StandardPlan};
 use crate::args;
 
 use crate::diagnostic::Result;
@@ -36,7 +36,7 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
         Ok(Box::new(Config { common, specific }.module(class, forward)))
     },
     is_causal: false,
-    roles: &Roles {
+    standard_plan: &StandardPlan {
         embedding: "**.word_embeddings",
         head: "cls.predictions.decoder",
         columns: &[("**.query", 1), ("**.key", 1), ("**.value", 1), ("**.intermediate.dense", 1)],

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::common::{self, Common, Keys};
 use super::layers::{Activation, merge_heads, positions, unflatten_heads};
-use super::{Architecture, ModelCard, Roles};
+use super::{Architecture, ModelCard, StandardPlan};
 use crate::args;
 
 use crate::diagnostic::Result;
@@ -41,7 +41,7 @@ macro_rules! relative {
                 })
             },
             is_causal: true,
-            roles: &ROLES,
+            standard_plan: &STANDARD_PLAN,
         }
     };
 }
@@ -52,7 +52,7 @@ pub(super) const MISTRAL: Architecture =
 pub(super) const QWEN2: Architecture = relative!(Qwen2, "qwen2", vocab = 151936, inner = 22016);
 pub(super) const QWEN3: Architecture = relative!(Qwen3, "qwen3", vocab = 151936, inner = 22016);
 
-const ROLES: Roles = Roles {
+const STANDARD_PLAN: StandardPlan = StandardPlan {
     embedding: "**.embed_tokens",
     head: "lm_head",
     columns: &[

@@ -2,7 +2,7 @@
 
 use super::common::{self, Keys};
 use super::layers::{Activation, Dropout, merge_heads, positions, split_heads};
-use super::{Architecture, Roles};
+use super::{Architecture, StandardPlan};
 use crate::args;
 use crate::device::DType;
 use crate::diagnostic::Result;
@@ -34,7 +34,7 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
         Ok(if has_head { Box::new(LmHeadModel(config)) } else { Box::new(Model(config)) })
     },
     is_causal: true,
-    roles: &Roles {
+    standard_plan: &StandardPlan {
         embedding: "**.wte",
         head: "lm_head",
         columns: &[("**.c_attn", 3), ("**.c_fc", 1)],

@@ -61,7 +61,7 @@ pub struct Feed {
 
 /// Globs over the modules that tensor parallelism treats alike. Standard plans are made of these.
 #[derive(Debug)]
-pub struct Roles {
+pub struct StandardPlan {
     pub embedding: &'static str,
     pub head: &'static str,
     /// Each with the number of projections that are fused in it.
@@ -142,8 +142,8 @@ impl Model {
         self.card()?.pad_token_id()
     }
 
-    pub fn roles(&self) -> Option<&'static Roles> {
-        self.architecture().map(|(architecture, _)| architecture.roles)
+    pub fn standard_plan(&self) -> Option<&'static StandardPlan> {
+        self.architecture().map(|(architecture, _)| architecture.standard_plan)
     }
 
     /// A graph's class, too, can say which standard plan fits it.
@@ -206,7 +206,7 @@ struct Architecture {
     build: Build,
     /// Whether each position predicts the next label, rather than its own.
     is_causal: bool,
-    roles: &'static Roles,
+    standard_plan: &'static StandardPlan,
 }
 
 static ARCHITECTURES: [Architecture; 6] = [

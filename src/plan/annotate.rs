@@ -7,7 +7,7 @@ use super::{InputLayout, Plan, PlanConfig, PlannedTensor, TensorKind};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprKind, Graph, Node};
 use crate::layout::{
-    AxisLayout, DimsMapping, Framework, Marked, Notation, Placement, Role, Sharding,
+    AxisLayout, DimsMapping, Framework, Marked, Notation, Placement, Sharding, Submesh,
 };
 
 /// What a plan key can name.
@@ -179,7 +179,7 @@ impl Plan {
             return;
         }
         for &axis in &self.fsdp {
-            if sharding.layout.role(axis) == Role::Replicate {
+            if sharding.layout.placement(axis) == Placement::Replicate {
                 sharding.layout.dims[0].axes.push(axis);
             }
         }
@@ -198,8 +198,8 @@ impl Plan {
         attr.is_reader = entry.reader;
         attr.is_parameter = entry.parameter.unwrap_or(attr.is_parameter);
         if let Some(grid) = &entry.process_mesh {
-            match Placement::listed(&self.topology.mesh, grid) {
-                Ok(placement) => attr.process_mesh = Marked::new(placement, true),
+            match Submesh::listed(&self.topology.mesh, grid) {
+                Ok(submesh) => attr.process_mesh = Marked::new(submesh, true),
                 Err(fault) => findings.push(fault.at(&grid.at)),
             }
         }
@@ -237,9 +237,9 @@ impl Plan {
     }
 
     fn lay_out(&self, tensor: &mut PlannedTensor, notation: &Notation) -> Vec<Diagnostic> {
-        let placement = tensor.attr.process_mesh.value.clone();
+        let submesh = tensor.attr.process_mesh.value.clone();
         let resolved =
-            Sharding::resolve(&tensor.sizes(), placement, notation, self.topology.framework);
+            Sharding::resolve(&tensor.sizes(), submesh, notation, self.topology.framework);
         let derived = || resolved.as_ref().ok().map(|sharding| DimsMapping::of(&sharding.layout));
         tensor.attr.dims_mapping =
             Marked::new(notation.as_dims_mapping().cloned().or_else(derived), true);

@@ -49,7 +49,7 @@ pub struct Value {
     /// It is made of one weight alone, whose gradient the job sums over tp.
     pub summed_weight: Option<Node>,
     /// The nearest weight whose gradient flows through it, and is not summed over tp by a hook.
-    pub(super) feeds_back: Option<Node>,
+    pub(super) unsummed_weight: Option<Node>,
     /// The config line that last decided its layout on tp.
     pub(super) cause: Option<Location>,
 }

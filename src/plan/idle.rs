@@ -2,7 +2,7 @@
 
 use super::Plan;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::layout::{AxisRole, MeshAxis, Role};
+use crate::layout::{AxisRole, MeshAxis, Placement};
 
 impl Plan {
     /// Its figures would pass for a job's that does use the axis, as for context parallelism.
@@ -19,7 +19,7 @@ impl Plan {
             // A layout that is at fault, or on ranks of its own, may be meant to use it.
             !self.ops.is_empty()
                 || annotated.any(|it| it.sharding.as_ref().is_none_or(|it| *it.grid() != self.grid))
-                || on_grid.any(|sharding| sharding.layout.role(axis) != Role::Replicate)
+                || on_grid.any(|sharding| sharding.layout.placement(axis) != Placement::Replicate)
         };
         let mut unknown = self.grid.axes().filter(|&axis| self.grid.role(axis).is_none());
         let axis = unknown.find(|&axis| self.grid.size(axis) > 1 && !is_used(axis))?;

@@ -9,7 +9,7 @@ use super::{Plan, PlanConfig};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, Severity, Subject, words};
 use crate::graph::{ATTENTION, ExprId, Linearity};
-use crate::layout::{AxisRole, Mesh, Placement, Role, Sharding};
+use crate::layout::{AxisRole, Mesh, Placement, Sharding, Submesh};
 
 /// `[memory]`.
 #[derive(Clone, Debug, Default)]
@@ -151,7 +151,7 @@ impl Memory {
             let bytes = tensor.dtype.map_or(0, |dtype| dtype.size());
             let mut state = sharding.clone();
             if shards_optimizer && state.grid() == &plan.grid && !state.shape.is_empty() {
-                let unused = |&axis: &_| sharding.layout.role(axis) == Role::Replicate;
+                let unused = |&axis: &_| sharding.layout.placement(axis) == Placement::Replicate;
                 state.layout.dims[0]
                     .axes
                     .extend(plan.grid.axes_with(AxisRole::Data).filter(unused));
@@ -234,10 +234,10 @@ impl Memory {
             *alike.entry((graph.shape(value.node), &value.layout, stage)).or_default() += bytes;
         }
         for ((shape, layout, stage), activations) in alike {
-            let (placement, framework) =
-                (Placement::of_stage(&self.mesh, stage), plan.topology.framework);
+            let (submesh, framework) =
+                (Submesh::of_stage(&self.mesh, stage), plan.topology.framework);
             let sharding =
-                Sharding { shape: shape.to_vec(), layout: layout.clone(), placement, framework };
+                Sharding { shape: shape.to_vec(), layout: layout.clone(), submesh, framework };
             self.held
                 .entry((sharding, None))
                 .or_default()
@@ -249,7 +249,7 @@ impl Memory {
         let mut usage = Usage::default();
         for ((sharding, holders), each) in &self.held {
             let holds = |&position: &usize| holders.as_ref().is_none_or(|it| it[position]);
-            if let Some(position) = sharding.placement.position_of(rank).filter(holds) {
+            if let Some(position) = sharding.submesh.position_of(rank).filter(holds) {
                 usage.add(each, sharding.elements_at(position));
             }
         }
@@ -260,7 +260,7 @@ impl Memory {
     pub fn of_stages(&self) -> Vec<(usize, Usage)> {
         let has_masks = self.held.keys().any(|(_, holders)| holders.is_some());
         let fullest = |stage| {
-            let ranks = Placement::of_stage(&self.mesh, stage);
+            let ranks = Submesh::of_stage(&self.mesh, stage);
             let candidates = ranks.ranks().take(if has_masks { usize::MAX } else { 1 });
             let usages = candidates.map(|rank| (rank, self.of_rank(rank)));
             usages.min_by_key(|(_, usage)| std::cmp::Reverse(usage.total()))
@@ -282,7 +282,7 @@ impl Memory {
         for ((sharding, holders), each) in self.held.iter().filter(|(_, each)| each.params > 0) {
             let even = sharding.uneven_dim().is_none().then(|| sharding.elements_at(0));
             let holds = |(at, _): &(usize, usize)| holders.as_ref().is_none_or(|it| it[*at]);
-            for (position, rank) in sharding.placement.ranks().enumerate().filter(holds) {
+            for (position, rank) in sharding.submesh.ranks().enumerate().filter(holds) {
                 let elements = even.unwrap_or_else(|| sharding.elements_at(position));
                 all[rank] = all[rank].saturating_add(elements.saturating_mul(each.params));
             }

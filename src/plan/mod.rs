@@ -38,8 +38,8 @@ use self::config::TensorEntry;
 use self::styled::StyledModule;
 use crate::diagnostic::{Diagnostic, Location, Problems, Result};
 use crate::graph::{Action, ExprId, Graph, Node};
-use crate::layout::{Exchange, Mesh, MeshAxis, Placement, Sharding, Stages, Topology};
-use crate::models::{Loss, Roles};
+use crate::layout::{Exchange, Mesh, MeshAxis, Sharding, Stages, Submesh, Topology};
+use crate::models::{Loss, StandardPlan};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -70,7 +70,7 @@ pub struct Plan {
 /// What a plan is laid over.
 pub struct Job<'a> {
     pub graph: Arc<Graph>,
-    pub roles: Option<&'a Roles>,
+    pub standard_plan: Option<&'a StandardPlan>,
     pub topology: Topology,
     pub inputs: InputLayout<'a>,
     /// How many batches one optimizer step has.
@@ -94,7 +94,8 @@ impl Default for Plan {
 impl Plan {
     pub fn new(config: &PlanConfig, job: Job, problems: &mut Problems) -> Self {
         let mut plan = Self { graph: job.graph, ..Self::empty(job.topology) };
-        plan.entries = problems.keep(config.parallel.preset_entries(job.roles)).unwrap_or_default();
+        plan.entries =
+            problems.keep(config.parallel.preset_entries(job.standard_plan)).unwrap_or_default();
         plan.entries.extend(config.tensors.iter().cloned());
         plan.fsdp = problems.keep(config.parallel.fsdp_axes(&plan.grid)).unwrap_or_default();
         (plan.loss, plan.reties) =
@@ -153,7 +154,7 @@ impl Plan {
         Sharding {
             shape: self.graph.shape(value.node).to_vec(),
             layout: value.layout.clone(),
-            placement: Placement::of_stage(&self.topology.mesh, value.stage),
+            submesh: Submesh::of_stage(&self.topology.mesh, value.stage),
             framework: self.topology.framework,
         }
     }
@@ -209,8 +210,8 @@ impl Plan {
         self.topology.stages.of_layer(layer as i64).unwrap_or(0)
     }
 
-    fn placement(&self, layer: usize) -> Placement {
-        Placement::of_stage(&self.topology.mesh, self.stage_of_layer(layer))
+    fn submesh(&self, layer: usize) -> Submesh {
+        Submesh::of_stage(&self.topology.mesh, self.stage_of_layer(layer))
     }
 
     fn is_preset(&self, at: &Location) -> bool {

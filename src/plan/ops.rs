@@ -6,7 +6,7 @@ use super::config::{OpEntry, OperandEntry};
 use super::{Plan, PlanConfig};
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprId, Node};
-use crate::layout::{AxisRole, DimsMapping, Layout, Marked, OpAttr, OpOperand, Placement};
+use crate::layout::{AxisRole, DimsMapping, Layout, Marked, OpAttr, OpOperand, Submesh};
 
 #[derive(Clone, Debug)]
 pub struct PlannedOp {
@@ -34,7 +34,7 @@ impl Plan {
             operand.dims_mapping.value.get_or_insert_with(|| DimsMapping::of(&value.layout));
         }
         if op.at.is_none() {
-            op.attr.process_mesh.value = self.sharding(self.flow.value(step.outputs[0])).placement;
+            op.attr.process_mesh.value = self.sharding(self.flow.value(step.outputs[0])).submesh;
             op.attr.pipeline_stage = op.attr.process_mesh.value.stage();
         }
         Some(op)
@@ -77,12 +77,12 @@ impl Plan {
     }
 
     fn blank_op(&self, name: &str, op_type: &str, id: usize, layer: usize) -> PlannedOp {
-        let placement = self.placement(layer);
+        let submesh = self.submesh(layer);
         let attr = OpAttr {
             op_type: op_type.to_owned(),
             id,
-            pipeline_stage: placement.stage(),
-            process_mesh: Marked::new(placement, false),
+            pipeline_stage: submesh.stage(),
+            process_mesh: Marked::new(submesh, false),
             inputs: Vec::new(),
             outputs: Vec::new(),
             impl_idx: None,
@@ -138,7 +138,7 @@ impl Plan {
         if let Some(stage) = &entry.pipeline_stage {
             attr.pipeline_stage = Some(stage.value);
             if stage.value < mesh.size_of(AxisRole::Pipeline) {
-                attr.process_mesh.value = Placement::of_stage(mesh, stage.value);
+                attr.process_mesh.value = Submesh::of_stage(mesh, stage.value);
             } else if entry.process_mesh.is_none() {
                 let message = format!(
                     "there is no stage {} among {}",
@@ -153,8 +153,8 @@ impl Plan {
             }
         }
         if let Some(grid) = &entry.process_mesh {
-            match Placement::listed(mesh, grid) {
-                Ok(placement) => attr.process_mesh = Marked::new(placement, true),
+            match Submesh::listed(mesh, grid) {
+                Ok(submesh) => attr.process_mesh = Marked::new(submesh, true),
                 Err(fault) => findings.push(fault.at(&grid.at)),
             }
         }

@@ -7,7 +7,7 @@ use crate::config::{FromValue, Kind, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
 use crate::layout::AxisNotation::{Replicate, Shard};
 use crate::layout::{AxisRole, Mesh, MeshAxis};
-use crate::models::{Loss, Roles};
+use crate::models::{Loss, StandardPlan};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Preset {
@@ -90,11 +90,15 @@ impl ParallelConfig {
     }
 
     /// The entries that the standard plan stands for.
-    pub(super) fn preset_entries(&self, roles: Option<&Roles>) -> Result<Vec<TensorEntry>> {
+    pub(super) fn preset_entries(
+        &self,
+        standard_plan: Option<&StandardPlan>,
+    ) -> Result<Vec<TensorEntry>> {
         let Some(Located { value: preset, at }) = &self.preset else { return Ok(Vec::new()) };
         let by_sequence = *preset == Preset::Sequence;
-        let roles =
-            roles.filter(|roles| !by_sequence || !roles.norms.is_empty()).ok_or_else(|| {
+        let standard_plan = standard_plan
+            .filter(|standard_plan| !by_sequence || !standard_plan.norms.is_empty())
+            .ok_or_else(|| {
                 Diagnostic::new(Code::Unsupported, "this model has no such standard plan")
                     .at(at)
                     .help("write its styles under [plan]")
@@ -119,15 +123,15 @@ impl ParallelConfig {
         let gather =
             Style { input: Some(stream), desired_input: Some(Replicate), ..Style::default() };
         let mut styles = vec![
-            (roles.embedding, Style { input: Some(Replicate), ..row.clone() }),
-            (roles.head, head),
+            (standard_plan.embedding, Style { input: Some(Replicate), ..row.clone() }),
+            (standard_plan.head, head),
         ];
-        styles.extend(roles.columns.iter().map(|&(glob, parts)| (glob, column(parts))));
+        styles.extend(standard_plan.columns.iter().map(|&(glob, parts)| (glob, column(parts))));
         for (globs, style, applies) in [
-            (roles.rows, row, true),
-            (roles.head_norms, Style::of(StyleKind::ReducedGradients), true),
-            (roles.norms, Style::of(StyleKind::SequenceParallel), by_sequence),
-            (roles.blocks, gather, by_sequence),
+            (standard_plan.rows, row, true),
+            (standard_plan.head_norms, Style::of(StyleKind::ReducedGradients), true),
+            (standard_plan.norms, Style::of(StyleKind::SequenceParallel), by_sequence),
+            (standard_plan.blocks, gather, by_sequence),
         ] {
             styles.extend(globs.iter().filter(|_| applies).map(|&glob| (glob, style.clone())));
         }

@@ -4,14 +4,14 @@ use super::Plan;
 use super::flow::{Flow, Step, StepKind, Tracking, ValueId, Why};
 use super::solve::Obstacle;
 use crate::diagnostic::words;
-use crate::layout::Role;
+use crate::layout::Placement;
 
 /// `cut on dim 2 over tp`.
-pub fn on_axis(role: Role, axis: &str) -> String {
-    match role {
-        Role::Replicate => format!("replicated on {axis}"),
-        Role::Partial(reduce) => format!("a partial {} on {axis}", reduce.name()),
-        Role::Shard(dim) => format!("cut on dim {dim} over {axis}"),
+pub fn on_axis(placement: Placement, axis: &str) -> String {
+    match placement {
+        Placement::Replicate => format!("replicated on {axis}"),
+        Placement::Partial(reduce) => format!("a partial {} on {axis}", reduce.name()),
+        Placement::Shard(dim) => format!("cut on dim {dim} over {axis}"),
     }
 }
 
@@ -95,15 +95,22 @@ impl Plan {
     fn op_reason(&self, id: ValueId, step: &Step) -> String {
         let Some((op, rule)) = self.graph.expr(step.expr).op() else { return String::new() };
         let reason = |axis| {
-            let (name, role) = (self.grid.name(axis), self.flow.value(id).layout.role(axis));
-            let roles = step.inputs.iter().map(|&input| self.flow.value(input).layout.role(axis));
-            let (operand, given) =
-                rule.operands.iter().zip(roles).find(|(_, role)| *role != Role::Replicate)?;
-            Some(match (role, given) {
-                (Role::Partial(_), Role::Shard(_)) => {
+            let (name, placement) =
+                (self.grid.name(axis), self.flow.value(id).layout.placement(axis));
+            let standard_plan =
+                step.inputs.iter().map(|&input| self.flow.value(input).layout.placement(axis));
+            let (operand, given) = rule
+                .operands
+                .iter()
+                .zip(standard_plan)
+                .find(|(_, placement)| *placement != Placement::Replicate)?;
+            Some(match (placement, given) {
+                (Placement::Partial(_), Placement::Shard(_)) => {
                     format!("partial on {name}, which cuts the dim that {op} reduces")
                 }
-                (Role::Partial(_), _) => format!("partial on {name}, as `{}` is", operand.name),
+                (Placement::Partial(_), _) => {
+                    format!("partial on {name}, as `{}` is", operand.name)
+                }
                 _ => format!("cut on {name}, as `{}` is", operand.name),
             })
         };

@@ -3,7 +3,7 @@
 //! Each mesh axis is given to one factor of the op's rule, or to none.
 
 use crate::graph::{Dim, FactorKind, Linearity, Rule};
-use crate::layout::{AxisLayout, Layout, Mesh, MeshAxis, Reduce, Role, Split};
+use crate::layout::{AxisLayout, Layout, Mesh, MeshAxis, Placement, Reduce, Split};
 
 /// A factor, and the segments that it is cut in.
 type CutFactor = (usize, Vec<usize>);
@@ -13,12 +13,12 @@ const MAX_SEGMENTS: usize = 1024;
 
 pub struct Held<'a> {
     pub layout: &'a Layout,
-    pub standing: Standing,
+    pub kind: OperandKind,
 }
 
 /// Whose cut is kept when two operands want one axis for different factors.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum OperandKind {
     Weight,
     Activation,
     /// Its layout is a guess.
@@ -93,7 +93,7 @@ impl Solver<'_> {
                     match target {
                         Ok((factor, segments)) => {
                             let precedence =
-                                self.precedence(layout.standing, axis, rule.factors[factor].kind);
+                                self.precedence(layout.kind, axis, rule.factors[factor].kind);
                             claims.push(Claim { precedence, operand, axis, factor, segments });
                         }
                         Err(obstacle) => solution.obstacles.push((operand, axis, obstacle)),
@@ -120,13 +120,13 @@ impl Solver<'_> {
         solution
     }
 
-    fn precedence(&self, standing: Standing, axis: MeshAxis, kind: FactorKind) -> u8 {
-        match standing {
-            Standing::Weight if Some(axis) == self.tp => 0,
-            Standing::Activation if kind == FactorKind::Free => 1,
-            Standing::Activation => 2,
-            Standing::Weight => 3,
-            Standing::Doubtful => 4,
+    fn precedence(&self, operand_kind: OperandKind, axis: MeshAxis, kind: FactorKind) -> u8 {
+        match operand_kind {
+            OperandKind::Weight if Some(axis) == self.tp => 0,
+            OperandKind::Activation if kind == FactorKind::Free => 1,
+            OperandKind::Activation => 2,
+            OperandKind::Weight => 3,
+            OperandKind::Doubtful => 4,
         }
     }
 
@@ -256,8 +256,8 @@ fn sole_factor(rule: &Rule, dim: &Dim) -> Option<usize> {
 
 /// The results are partial on `axis` if it cuts a reduced factor, or if partial operands can pass.
 fn settle_partials(rule: &Rule, held: &[Held], axis: MeshAxis, solution: &mut Solution) {
-    let owed = |operand: usize| match held[operand].layout.role(axis) {
-        Role::Partial(reduce) => Some(reduce),
+    let owed = |operand: usize| match held[operand].layout.placement(axis) {
+        Placement::Partial(reduce) => Some(reduce),
         _ => None,
     };
     let with = |linearity| {
@@ -276,9 +276,14 @@ fn settle_partials(rule: &Rule, held: &[Held], axis: MeshAxis, solution: &mut So
         }
     };
     let make_partial = |layout: &mut Layout| {
-        let role = reduce.map(Role::Partial);
-        *layout = std::mem::take(layout)
-            .with(axis, AxisLayout { role: role.unwrap_or(Role::Replicate), segments: Vec::new() });
+        let placement = reduce.map(Placement::Partial);
+        *layout = std::mem::take(layout).with(
+            axis,
+            AxisLayout {
+                placement: placement.unwrap_or(Placement::Replicate),
+                segments: Vec::new(),
+            },
+        );
     };
     if reduce.is_some() {
         solution.results.iter_mut().for_each(make_partial);
@@ -288,7 +293,9 @@ fn settle_partials(rule: &Rule, held: &[Held], axis: MeshAxis, solution: &mut So
     }
     for operand in (0..held.len()).filter(|&operand| owed(operand).is_some()) {
         let obstacle = match rule.operands[operand].linearity {
-            _ if solution.operands[operand].role(axis) == held[operand].layout.role(axis) => {
+            _ if solution.operands[operand].placement(axis)
+                == held[operand].layout.placement(axis) =>
+            {
                 continue;
             }
             Linearity::Adds => Obstacle::AddedToWhole,

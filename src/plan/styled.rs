@@ -6,7 +6,7 @@ use super::Plan;
 use super::style::{Style, StyleKind};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject, grouped};
 use crate::graph::{Action, ExprId, FactorKind, Graph, Node, Rule};
-use crate::layout::{AxisLayout, Framework, Role};
+use crate::layout::{AxisLayout, Framework, Placement};
 
 #[derive(Clone, Debug)]
 pub struct StyledModule {
@@ -115,8 +115,9 @@ fn apply(
     }
     let cuts = rule.operands.iter().filter(|operand| graph.is_attribute(operand.node)).filter_map(
         |operand| {
-            let role = Role::Shard(operand.dims.iter().position(|dim| dim.0 == [factor])?);
-            Some((operand.node, AxisLayout { role, segments: styled.segments.clone() }))
+            let placement =
+                Placement::Shard(operand.dims.iter().position(|dim| dim.0 == [factor])?);
+            Some((operand.node, AxisLayout { placement, segments: styled.segments.clone() }))
         },
     );
     let cuts = cuts.collect();

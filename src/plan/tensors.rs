@@ -112,7 +112,7 @@ impl Plan {
             ndim: shape.len(),
             is_reader: false,
             is_parameter: false,
-            process_mesh: Marked::new(self.placement(layer), false),
+            process_mesh: Marked::new(self.submesh(layer), false),
             dims_mapping: Marked::given(None),
             shard_mask: Marked::given(None),
             offload_device: Marked::given(None),
@@ -137,11 +137,11 @@ impl Plan {
     }
 
     pub(super) fn replicated(&self, tensor: &PlannedTensor) -> Sharding {
-        let (shape, placement) = (tensor.sizes(), tensor.attr.process_mesh.value.clone());
+        let (shape, submesh) = (tensor.sizes(), tensor.attr.process_mesh.value.clone());
         Sharding {
             layout: Layout::replicated(shape.len()),
             shape,
-            placement,
+            submesh,
             framework: self.topology.framework,
         }
     }
@@ -150,7 +150,7 @@ impl Plan {
 impl PlannedTensor {
     pub(super) fn set(&mut self, sharding: Sharding) {
         self.attr.dims_mapping.value = Some(DimsMapping::of(&sharding.layout));
-        self.attr.process_mesh.value = sharding.placement.clone();
+        self.attr.process_mesh.value = sharding.submesh.clone();
         self.sharding = Some(sharding);
     }
 

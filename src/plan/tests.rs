@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::solve::{Held, Solver, Standing};
+use super::solve::{Held, OperandKind, Solver};
 use crate::args;
 use crate::device::DType;
 use crate::graph::{Arg, Args};
-use crate::layout::{Layout, Mesh, MeshAxis, Reduce, Role, Split};
+use crate::layout::{Layout, Mesh, MeshAxis, Placement, Reduce, Split};
 use crate::testing::{cases, single_op, typed};
 
 /// Our op and its further arguments, or `None` for a form that we have no op for.
@@ -107,7 +107,7 @@ fn the_rules_give_paddles_layouts_or_a_documented_alternative() {
         .unwrap();
         let given: Vec<_> = inputs.iter().map(layout).collect();
         let held: Vec<_> =
-            given.iter().map(|layout| Held { layout, standing: Standing::Activation }).collect();
+            given.iter().map(|layout| Held { layout, kind: OperandKind::Activation }).collect();
         let ours = Solver { grid: &grid, tp: None, makes_segments: false }.solve(rule, &held);
 
         let paddles =
@@ -124,7 +124,11 @@ fn the_rules_give_paddles_layouts_or_a_documented_alternative() {
         let cuts =
             |layout: &Layout| layout.dims.iter().map(|split| split.axes.len()).sum::<usize>();
         let is_contested = grid.axes().any(|axis| {
-            given.iter().filter(|layout| matches!(layout.role(axis), Role::Shard(_))).count() > 1
+            given
+                .iter()
+                .filter(|layout| matches!(layout.placement(axis), Placement::Shard(_)))
+                .count()
+                > 1
         });
         let outcome = if ours.operands == operands && results.starts_with(&ours.results) {
             "the same"

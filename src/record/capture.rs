@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{Recorded, Values};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, Subject, words};
 use crate::formats::{self, Touched};
-use crate::layout::{AxisRole, Framework, Mesh, Notation, Placement, Sharding};
+use crate::layout::{AxisRole, Framework, Mesh, Notation, Sharding, Submesh};
 use crate::models::Checkpoint;
 
 pub const CAPTURE_HELPER: &str = include_str!("../../assets/python/shardscope_capture.py");
@@ -196,11 +196,11 @@ impl Rank {
 impl Step {
     /// A plain tensor counts as replicated.
     pub(super) fn sharding(&self, rank: &Rank, name: &str, tensor: &Described) -> Result<Sharding> {
-        let placement =
-            Placement::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, AxisRole::Pipeline));
-        let (grid, given) = (placement.grid(), tensor.placements.iter().flatten());
+        let submesh =
+            Submesh::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, AxisRole::Pipeline));
+        let (grid, given) = (submesh.grid(), tensor.placements.iter().flatten());
         if let Some((axis, _)) =
-            given.clone().find(|(axis, role)| grid.find(axis).is_none() && *role != "R")
+            given.clone().find(|(axis, placement)| grid.find(axis).is_none() && *placement != "R")
         {
             return Err(bad(
                 &rank.file,
@@ -209,11 +209,14 @@ impl Step {
             .help("pass the job's whole mesh to Capture"));
         }
         let on = |axis| {
-            given.clone().find(|(name, _)| *name == grid.name(axis)).map_or("R", |(_, role)| role)
+            given
+                .clone()
+                .find(|(name, _)| *name == grid.name(axis))
+                .map_or("R", |(_, placement)| placement)
         };
         Notation::placements(&words::join(grid.axes().map(on), ","))
             .and_then(|notation| {
-                Sharding::resolve(&tensor.shape, placement.clone(), &notation, Framework::Torch)
+                Sharding::resolve(&tensor.shape, submesh.clone(), &notation, Framework::Torch)
             })
             .map_err(|error| bad(&rank.file, format!("{name}: {}", error.message)))
     }

@@ -7,7 +7,7 @@ use super::{Recorded, Values};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, Subject, words};
 use crate::exec::Statistics;
 use crate::formats::{Stamp, Touched};
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, Placement, Sharding};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, Sharding, Submesh};
 use crate::models::{Checkpoint, Chunk, StoredTensor, elements};
 use crate::plan::Plan;
 
@@ -184,7 +184,7 @@ fn infer(stored: &StoredTensor) -> Option<Sharding> {
         let sharding = Sharding {
             shape: stored.shape.clone(),
             layout,
-            placement: Placement::of_stage(&mesh, 0),
+            submesh: Submesh::of_stage(&mesh, 0),
             framework: Framework::Torch,
         };
         (shard_boxes(&sharding) == held).then_some(sharding)

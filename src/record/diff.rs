@@ -137,7 +137,7 @@ impl Step {
     /// `[8,4] S(0),R on stage 1`.
     fn describe(&self, sharding: &Sharding) -> String {
         let grid = sharding.grid();
-        let stage = sharding.placement.stage().filter(|_| grid.ranks() < self.mesh.ranks());
+        let stage = sharding.submesh.stage().filter(|_| grid.ranks() < self.mesh.ranks());
         let stage = stage.map_or(String::new(), |stage| format!(" on stage {stage}"));
         format!("{} {}{stage}", words::dims(&sharding.shape), sharding.layout.short(grid))
     }
@@ -337,7 +337,7 @@ fn has_weight(
         return Ok(true);
     };
     let whole = run.pass.weights.get(graph, weight)?;
-    let position = sharding.placement.position_of(rank).unwrap_or(0);
+    let position = sharding.submesh.position_of(rank).unwrap_or(0);
     let expected = Statistics::of(&exec::piece(&whole, &sharding, position).map_err(failed)?)?;
     Ok(recorded.has_sums_of(Some([expected.sum, expected.squares]), SAME_WEIGHTS))
 }

@@ -6,7 +6,7 @@ use super::Step;
 use super::capture::{BATCH, Described, Rank};
 use super::diff::first_difference;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
-use crate::layout::{AxisRole, MeshAxis, Role};
+use crate::layout::{AxisRole, MeshAxis, Placement};
 
 /// Replicas are equal to the bit, but their sums may be taken in another order.
 const SUMMING: f64 = 1e-10;
@@ -124,7 +124,7 @@ impl Step {
                     if sharding
                         .grid()
                         .find(axis)
-                        .is_some_and(|axis| sharding.layout.role(axis) == Role::Replicate)
+                        .is_some_and(|axis| sharding.layout.placement(axis) == Placement::Replicate)
                     {
                         let message = format!(
                             "{name} is replicated over {axis}, but differs between ranks {one} and {other}"

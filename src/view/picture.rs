@@ -8,21 +8,21 @@ use super::overview;
 use super::style::{self, FAINT, PLAIN};
 use super::text::{Line, clip, line, paragraph, span, window};
 use crate::diagnostic::words;
-use crate::layout::{MeshAxis, Role, Sharding};
+use crate::layout::{MeshAxis, Placement, Sharding};
 
 const ROOMY_CELL: usize = 14;
 /// The lines that are not blocks: two of headings, a border, and the legend.
 const TRIM: usize = 5;
 
 /// The blocks along one side of the picture.
-struct Side<'a> {
+struct Edge<'a> {
     sharding: &'a Sharding,
     /// `None` where the tensor has too few dims to fill this side.
     dim: Option<usize>,
     shown: Range<usize>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> Edge<'a> {
     fn new(sharding: &'a Sharding, dim: Option<usize>, anchor: usize, most: usize) -> Self {
         let mut side = Self { sharding, dim, shown: 0..0 };
         side.shown =
@@ -65,7 +65,7 @@ pub fn indices(range: &Range<usize>) -> String {
 
 /// Two dims are drawn, in a window around `rank` if need be. Other dims are fixed at its slice.
 pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usize) -> Vec<Line> {
-    let selected = rank.and_then(|rank| sharding.placement.position_of(rank));
+    let selected = rank.and_then(|rank| sharding.submesh.position_of(rank));
     let (anchor, ndim) = (selected.unwrap_or(0), sharding.shape.len());
     let cut: Vec<_> = (0..ndim).filter(|&dim| sharding.pieces(dim) > 1).collect();
     let (down, across) = match cut[..] {
@@ -73,14 +73,14 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
         [across] if across > 0 => (Some(0), Some(across)),
         _ => ((ndim > 1).then_some(0), ndim.checked_sub(1)),
     };
-    let rows = Side::new(sharding, down, anchor, height.saturating_sub(TRIM) / 2);
+    let rows = Edge::new(sharding, down, anchor, height.saturating_sub(TRIM) / 2);
     let margin = rows.shown.clone().map(|block| rows.label(block).len()).max().unwrap_or(0) + 1;
     let last = sharding.grid().ranks() - 1;
     let widest_index =
         across.map_or(0, |dim| indices(&(sharding.shape[dim]..sharding.shape[dim])).len());
     let needed = (holders(sharding, last).width() + 3).max(widest_index + 1);
     let room = width.saturating_sub(margin + 1);
-    let columns = Side::new(sharding, across, anchor, room / (needed + 1));
+    let columns = Edge::new(sharding, across, anchor, room / (needed + 1));
     let cell = (room / columns.shown.len()).saturating_sub(1).clamp(1, needed.max(ROOMY_CELL));
     let tall = TRIM + 3 * rows.shown.len() <= height;
 
@@ -164,10 +164,10 @@ struct Group<'a> {
 
 impl<'a> Group<'a> {
     fn of(sharding: &'a Sharding, partial: bool) -> Self {
-        let wanted = |&axis: &MeshAxis| match sharding.layout.role(axis) {
-            Role::Replicate => !partial,
-            Role::Partial(_) => partial,
-            Role::Shard(_) => false,
+        let wanted = |&axis: &MeshAxis| match sharding.layout.placement(axis) {
+            Placement::Replicate => !partial,
+            Placement::Partial(_) => partial,
+            Placement::Shard(_) => false,
         };
         let axes: Vec<_> = sharding.grid().axes().filter(wanted).collect();
         Self { sharding, size: axes.iter().map(|&axis| sharding.grid().size(axis)).product(), axes }
@@ -190,7 +190,7 @@ fn holders(sharding: &Sharding, position: usize) -> String {
         let rank = |term| {
             format!(
                 "r{}",
-                sharding.placement.rank_at(terms.member(term, copies.member(copy, position)))
+                sharding.submesh.rank_at(terms.member(term, copies.member(copy, position)))
             )
         };
         match terms.size {

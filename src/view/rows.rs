@@ -32,7 +32,7 @@ fn without_bytes(value: &Datum) -> Datum {
 
 /// One chat message: who speaks, what they say, and its other keys, such as its tool calls.
 struct Turn<'a> {
-    role: &'a str,
+    placement: &'a str,
     content: &'a Datum,
     others: Vec<(&'a String, &'a Datum)>,
 }
@@ -41,12 +41,13 @@ impl<'a> Turn<'a> {
     fn all(value: &'a Datum) -> Option<Vec<Self>> {
         let turn = |message: &'a Datum| {
             let keys = [["role", "content"], ["from", "value"]];
-            let [role, content] = keys.into_iter().find(|[role, _]| message[role].is_text())?;
+            let [placement, content] =
+                keys.into_iter().find(|[placement, _]| message[placement].is_text())?;
             let others = message
                 .entries()
-                .filter(|(key, it)| *key != role && *key != content && !it.is_null());
+                .filter(|(key, it)| *key != placement && *key != content && !it.is_null());
             Some(Self {
-                role: message[role].as_str()?,
+                placement: message[placement].as_str()?,
                 content: &message[content],
                 others: others.collect(),
             })
@@ -69,8 +70,9 @@ impl<'a> Turn<'a> {
 pub fn preview(row: &Row, width: usize) -> Vec<Span> {
     let labelled =
         |name: &str, text: String| [span(format!("{name}: "), FAINT), span(text + "  ", PLAIN)];
-    let turns = row.values().filter_map(Turn::all).flatten().filter(|turn| turn.role != "system");
-    let spoken = turns.map(|turn| labelled(turn.role, turn.words(width)));
+    let turns =
+        row.values().filter_map(Turn::all).flatten().filter(|turn| turn.placement != "system");
+    let spoken = turns.map(|turn| labelled(turn.placement, turn.words(width)));
     let others = row
         .iter()
         .filter(|(_, value)| Turn::all(value).is_none())
@@ -88,7 +90,7 @@ pub fn columns(row: &Row, width: usize) -> Vec<Line> {
             .others
             .iter()
             .map(|(key, it)| labelled(&format!("    {key}"), &value_text(it, MAX_CELLS)));
-        let first = labelled(&format!("  {}", turn.role), &turn.text(MAX_CELLS));
+        let first = labelled(&format!("  {}", turn.placement), &turn.text(MAX_CELLS));
         [first].into_iter().chain(others).flatten().collect::<Vec<_>>()
     };
     let column = |(name, value): (&String, &Datum)| match Turn::all(value) {

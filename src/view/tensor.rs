@@ -24,8 +24,8 @@ pub fn slice(shard: &Shard) -> String {
 
 /// The picture, the four notations, and the selected rank's slice.
 pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Frame) -> Vec<Line> {
-    let position = rank.and_then(|rank| sharding.placement.position_like(rank));
-    let peer = position.map(|position| sharding.placement.rank_at(position));
+    let position = rank.and_then(|rank| sharding.submesh.position_like(rank));
+    let peer = position.map(|position| sharding.submesh.rank_at(position));
     let mut lines = picture::draw(sharding, peer, width, picture_height);
     lines.push(Line::default());
     for syntax in Syntax::ALL {
@@ -38,7 +38,7 @@ pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Fram
     }
     lines.extend(pair(
         "placement",
-        format!("{} as {}", sharding.placement, sharding.grid()),
+        format!("{} as {}", sharding.submesh, sharding.grid()),
         PLAIN,
         width,
     ));
@@ -114,7 +114,7 @@ fn marked<T>(label: &str, part: &Marked<T>, text: Option<String>, width: usize) 
     }
 }
 
-fn process_mesh(mesh: &Marked<crate::layout::Placement>, width: usize) -> Vec<Line> {
+fn process_mesh(mesh: &Marked<crate::layout::Submesh>, width: usize) -> Vec<Line> {
     marked(
         "process_mesh",
         mesh,

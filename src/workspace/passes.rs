@@ -26,7 +26,7 @@ pub struct Request<'a> {
 }
 
 /// The rows of one pass, as the fields of each dp rank in it. With none, the inputs are random.
-pub struct Share {
+pub struct PassRows {
     replica: Option<usize>,
     fields: Vec<HashMap<String, Tensor>>,
 }
@@ -47,11 +47,11 @@ impl Snapshot {
         &self,
         Request { cursor, inputs }: &Request,
         notes: &mut Problems,
-    ) -> Result<Vec<Share>> {
+    ) -> Result<Vec<PassRows>> {
         let (mesh, framework) = (&self.plan.topology.mesh, self.plan.topology.framework);
         mesh.check_rank(cursor.rank)?;
         if let Some(path) = inputs {
-            return Ok(vec![Share {
+            return Ok(vec![PassRows {
                 replica: None,
                 fields: vec![feed::read_inputs(path, &self.plan.graph)?],
             }]);
@@ -60,7 +60,7 @@ impl Snapshot {
             (mesh.coord_on(cursor.rank, AxisRole::Data), mesh.size_of(AxisRole::Data));
         let loader = self.loader.as_ref().map_err(Clone::clone)?;
         if loader.tasks.is_empty() {
-            return Ok(vec![Share {
+            return Ok(vec![PassRows {
                 replica: (count > MAX_REPLICAS).then_some(chosen_replica),
                 fields: Vec::new(),
             }]);
@@ -75,10 +75,10 @@ impl Snapshot {
                 Some(error) if fields.is_empty() => return Err(error.clone()),
                 _ if batch.slots.is_empty() && replica != chosen_replica => {}
                 _ if fields.is_empty() => return Err(feed::no_inputs(&self.plan.graph)),
-                _ => shares.push(Share { replica: Some(replica), fields: vec![fields] }),
+                _ => shares.push(PassRows { replica: Some(replica), fields: vec![fields] }),
             }
         }
-        let shapes = |share: &Share| {
+        let shapes = |share: &PassRows| {
             share.fields[0]
                 .iter()
                 .map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()))
@@ -98,7 +98,7 @@ impl Snapshot {
             ));
         } else if are_alike && shares.len() == count {
             shares.sort_by_key(|share| share.replica);
-            return Ok(vec![Share {
+            return Ok(vec![PassRows {
                 replica: None,
                 fields: shares.into_iter().flat_map(|share| share.fields).collect(),
             }]);
@@ -106,7 +106,7 @@ impl Snapshot {
         Ok(shares)
     }
 
-    pub fn prepare(&self, share: Share) -> Result<Prepared> {
+    pub fn prepare(&self, share: PassRows) -> Result<Prepared> {
         let (planner, mut notes) = (&self.planner, Problems::default());
         let (full, settings) =
             planner.model.as_ref().filter(|_| !self.plan.graph.class.is_empty()).ok_or_else(

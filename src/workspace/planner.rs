@@ -107,10 +107,10 @@ impl Planner {
                 field.stage_at().cloned(),
             )
         };
-        let roles = self.model.as_ref().and_then(|(model, _)| model.roles());
+        let standard_plan = self.model.as_ref().and_then(|(model, _)| model.standard_plan());
         let job = Job {
             graph,
-            roles,
+            standard_plan,
             topology: topology.clone(),
             inputs: &input_layout,
             micro_batches: self.micro_batches,

@@ -2,7 +2,7 @@
 
 use super::{Built, Inputs, Mark, Recipe, Sequence, checks, prose};
 use crate::data::Packing;
-use crate::data::tokenizer::Encoded;
+use crate::data::text::tokenizer::Encoded;
 use crate::device::Side;
 use crate::diagnostic::{Code, Diagnostic, Result};
 

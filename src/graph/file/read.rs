@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::iter::Peekable;
 use std::path::Path;
 
-use super::syntax::{self, Statement, Type, Value, bad_graph};
+use super::syntax::{self, Definition, Statement, Type, bad_graph};
 use super::{HEADER, VERSION};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 
@@ -55,8 +55,8 @@ impl Graph {
         let (mut class, mut inputs) = ("Graph", Vec::new());
         for line in &lines {
             match &line.statement.value {
-                Value::Input(_, Type::Module(module_class)) => class = module_class,
-                Value::Input(name, Type::Tensor(fact)) => {
+                Definition::Input(_, Type::Module(module_class)) => class = module_class,
+                Definition::Input(name, Type::Tensor(fact)) => {
                     inputs.push((&name[..], fact.dtype, &fact.shape[..]))
                 }
                 _ => {}
@@ -76,10 +76,10 @@ fn body<'a>(
     let mut parsed_lines = Vec::new();
     while let Some((text, at)) = lines.next() {
         let statement = syntax::parse(text).map_err(|error| error.at(&at))?;
-        let is_last = matches!(statement.value, Value::Return);
+        let is_last = matches!(statement.value, Definition::Return);
         let inner = match statement.value {
-            Value::Call(..) if depth < MAX_DEPTH => body(lines, depth + 1, &at)?,
-            Value::Call(..) => {
+            Definition::Call(..) if depth < MAX_DEPTH => body(lines, depth + 1, &at)?,
+            Definition::Call(..) => {
                 return Err(Diagnostic::new(
                     Code::OverLimit,
                     format!("modules may nest {MAX_DEPTH} deep"),
@@ -161,28 +161,28 @@ impl Line {
             outcome.map(|()| args)
         };
         let nodes = match value {
-            Value::Input(_, Type::Module(class)) | Value::Class(class) => {
+            Definition::Input(_, Type::Module(class)) | Definition::Class(class) => {
                 return Ok(vec![Bound::Module(None, class)]);
             }
-            Value::GetAttr { name, kind: Type::Module(class), .. } => {
+            Definition::GetAttr { name, kind: Type::Module(class), .. } => {
                 return Ok(vec![Bound::Module(Some(name), class)]);
             }
-            Value::Input(..) => vec![
+            Definition::Input(..) => vec![
                 inputs
                     .next()
                     .ok_or_else(|| bad_graph("the call has no argument left for this input"))?,
             ],
-            Value::GetAttr { name, kind: Type::Tensor(fact), tied_to, is_frozen } => {
+            Definition::GetAttr { name, kind: Type::Tensor(fact), tied_to, is_frozen } => {
                 let node = t.weight(name, fact.dtype, &fact.shape, tied_to.as_deref())?;
                 t.set_frozen(node, *is_frozen);
                 vec![node]
             }
-            Value::Buffer(name, fact) => vec![t.buffer(name, fact.dtype, &fact.shape)?],
-            Value::Constant(tensor) => vec![t.constant(tensor.clone())],
-            Value::Op(name, receiver, args, spelling) => {
+            Definition::Buffer(name, fact) => vec![t.buffer(name, fact.dtype, &fact.shape)?],
+            Definition::Constant(tensor) => vec![t.constant(tensor.clone())],
+            Definition::Op(name, receiver, args, spelling) => {
                 t.call_op(name, receiver.map(tensor).transpose()?, bind(args)?, *spelling)?
             }
-            Value::Call(receiver, args, is_layer) => {
+            Definition::Call(receiver, args, is_layer) => {
                 let Bound::Module(name, class) = lookup(*receiver)? else {
                     return Err(bad_graph("only a module can be called"));
                 };
@@ -192,7 +192,7 @@ impl Line {
                 });
                 t.call_module(callee, &Body { class, lines: &self.body }, bind(args)?)?
             }
-            Value::Return => (0..uses.len()).map(Node).map(tensor).collect::<Result<_>>()?,
+            Definition::Return => (0..uses.len()).map(Node).map(tensor).collect::<Result<_>>()?,
         };
         Ok(nodes.into_iter().map(Bound::Tensor).collect())
     }

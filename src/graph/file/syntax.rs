@@ -12,11 +12,11 @@ const MAX_NESTING: usize = 16;
 pub struct Statement {
     pub labels: Vec<String>,
     pub uses: Vec<String>,
-    pub value: Value,
+    pub value: Definition,
 }
 
 #[derive(Debug)]
-pub enum Value {
+pub enum Definition {
     Input(String, Type),
     GetAttr {
         name: String,
@@ -49,7 +49,7 @@ pub fn parse(line: &str) -> Result<Statement> {
     if parser.eat("return") {
         parser.uses = parser.labels()?;
         parser.end()?;
-        return Ok(Statement { labels: Vec::new(), uses: parser.uses, value: Value::Return });
+        return Ok(Statement { labels: Vec::new(), uses: parser.uses, value: Definition::Return });
     }
     let labels = parser.labels()?;
     parser.expect("=")?;
@@ -164,7 +164,7 @@ impl<'a> Parser<'a> {
         Ok(Type::Tensor(Fact { dtype, shape: self.items("]", size)? }))
     }
 
-    fn value(&mut self) -> Result<Value> {
+    fn value(&mut self) -> Result<Definition> {
         if self.starts_with('%') {
             let (label, method) = self
                 .label()?
@@ -172,7 +172,7 @@ impl<'a> Parser<'a> {
                 .ok_or_else(|| self.expected("a method, as in %x.view(-1)"))?;
             let receiver = self.node(label);
             self.expect("(")?;
-            return Ok(Value::Op(
+            return Ok(Definition::Op(
                 method.to_owned(),
                 Some(receiver),
                 self.args()?,
@@ -185,7 +185,7 @@ impl<'a> Parser<'a> {
             "Input" => {
                 let name = self.word("the input's name")?.to_owned();
                 self.expect(")")?;
-                Ok(Value::Input(name, self.kind()?))
+                Ok(Definition::Input(name, self.kind()?))
             }
             "GetAttr" => {
                 self.expect("%self")?;
@@ -194,17 +194,17 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 let kind = match self.kind()? {
                     Type::Tensor(fact) if self.eat("buffer") => {
-                        return self.end().map(|()| Value::Buffer(name, fact));
+                        return self.end().map(|()| Definition::Buffer(name, fact));
                     }
                     kind => kind,
                 };
                 let tied_to = self.eat("tied").then(|| self.string()).transpose()?;
                 let is_frozen = self.eat("frozen");
-                self.end().map(|()| Value::GetAttr { name, kind, tied_to, is_frozen })
+                self.end().map(|()| Definition::GetAttr { name, kind, tied_to, is_frozen })
             }
             "Constant" => match self.kind()? {
-                Type::Module(class) => Ok(Value::Class(class)),
-                Type::Tensor(fact) => self.constant(fact).map(Value::Constant),
+                Type::Module(class) => Ok(Definition::Class(class)),
+                Type::Tensor(fact) => self.constant(fact).map(Definition::Constant),
             },
             "CallMethod" => {
                 let label = self.label()?;
@@ -215,12 +215,14 @@ impl<'a> Parser<'a> {
                 self.expect("(")?;
                 let args = self.args()?;
                 Ok(match method {
-                    "__call__" => Value::Call(
+                    "__call__" => Definition::Call(
                         receiver,
                         args,
                         self.rest.split_whitespace().any(|word| word == "layer"),
                     ),
-                    _ => Value::Op(method.to_owned(), Some(receiver), args, Spelling::Function),
+                    _ => {
+                        Definition::Op(method.to_owned(), Some(receiver), args, Spelling::Function)
+                    }
                 })
             }
             _ => {
@@ -229,7 +231,7 @@ impl<'a> Parser<'a> {
                 } else {
                     Spelling::Function
                 };
-                Ok(Value::Op(name.to_lowercase(), None, self.args()?, spelling))
+                Ok(Definition::Op(name.to_lowercase(), None, self.args()?, spelling))
             }
         }
     }

@@ -137,9 +137,9 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Vec<usize> {
     (1..=a.len().max(b.len())).rev().map(size).collect()
 }
 
-/// How much an operand has to say in the result's type.
+/// Which operands decide the type of the result: the later kinds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Say {
+pub enum Precedence {
     Number,
     Scalar,
     Tensor,
@@ -147,20 +147,24 @@ pub enum Say {
 
 fn promoted(call: &Call) -> Result<DType> {
     let operand = |name| match call.get(name) {
-        Some(Arg::Bool(_)) => Ok((DType::Bool, Say::Number)),
-        Some(Arg::Int(_)) => Ok((DType::I64, Say::Number)),
-        Some(Arg::Float(_)) => Ok((DType::F32, Say::Number)),
+        Some(Arg::Bool(_)) => Ok((DType::Bool, Precedence::Number)),
+        Some(Arg::Int(_)) => Ok((DType::I64, Precedence::Number)),
+        Some(Arg::Float(_)) => Ok((DType::F32, Precedence::Number)),
         _ => call.tensor(name).map(|x| {
-            (x.fact.dtype, if x.fact.shape.is_empty() { Say::Scalar } else { Say::Tensor })
+            (
+                x.fact.dtype,
+                if x.fact.shape.is_empty() { Precedence::Scalar } else { Precedence::Tensor },
+            )
         }),
     };
     Ok(result_type(operand("input")?, operand("other")?))
 }
 
 /// As `torch.result_type`: a number or a 0-dim tensor decides only against a lower kind of type.
-pub fn result_type(a: (DType, Say), b: (DType, Say)) -> DType {
-    let rank =
-        |(dtype, say): (DType, Say)| (dtype.is_float(), dtype != DType::Bool, say, dtype.size());
+pub fn result_type(a: (DType, Precedence), b: (DType, Precedence)) -> DType {
+    let rank = |(dtype, say): (DType, Precedence)| {
+        (dtype.is_float(), dtype != DType::Bool, say, dtype.size())
+    };
     match rank(a).cmp(&rank(b)) {
         Ordering::Less => b.0,
         // Neither of f16 and bf16 holds the other, nor does either of u8 and i8.

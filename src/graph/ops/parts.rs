@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::binary::{Say, result_type};
+use super::binary::{Precedence, result_type};
 use super::{Call, Computed, Kernel, Op};
 use crate::diagnostic::{Result, words};
 use crate::graph::rule::{FactorKind, Linearity, Rule, bad_operands};
@@ -70,7 +70,7 @@ fn cat(call: &Call) -> Result<Rule> {
         rule.takes(part, &dims, Linearity::Adds)?;
     }
     dims[along] = whole;
-    let promote = |a, b| result_type((a, Say::Tensor), (b, Say::Tensor));
+    let promote = |a, b| result_type((a, Precedence::Tensor), (b, Precedence::Tensor));
     Ok(rule.gives(parts.iter().map(|part| part.fact.dtype).fold(first.dtype, promote), &dims))
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Parsed, Syntax, no_such_dim, placements};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::Result;
-use crate::layout::{Reduce, Role, python_index};
+use crate::layout::{Placement, Reduce, python_index};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AxisNotation {
@@ -16,23 +16,23 @@ pub enum AxisNotation {
 }
 
 impl AxisNotation {
-    pub fn role(self, ndim: usize) -> Result<Role> {
+    pub fn placement(self, ndim: usize) -> Result<Placement> {
         match self {
-            Self::Replicate => Ok(Role::Replicate),
-            Self::Partial(reduce) => Ok(Role::Partial(reduce)),
+            Self::Replicate => Ok(Placement::Replicate),
+            Self::Partial(reduce) => Ok(Placement::Partial(reduce)),
             Self::Shard(dim) => {
-                python_index(dim, ndim).map(Role::Shard).ok_or_else(|| no_such_dim(dim, ndim))
+                python_index(dim, ndim).map(Placement::Shard).ok_or_else(|| no_such_dim(dim, ndim))
             }
         }
     }
 }
 
-impl From<Role> for AxisNotation {
-    fn from(role: Role) -> Self {
-        match role {
-            Role::Replicate => Self::Replicate,
-            Role::Partial(reduce) => Self::Partial(reduce),
-            Role::Shard(dim) => Self::Shard(dim as i64),
+impl From<Placement> for AxisNotation {
+    fn from(placement: Placement) -> Self {
+        match placement {
+            Placement::Replicate => Self::Replicate,
+            Placement::Partial(reduce) => Self::Partial(reduce),
+            Placement::Shard(dim) => Self::Shard(dim as i64),
         }
     }
 }
@@ -42,7 +42,7 @@ impl FromValue for AxisNotation {
         use placements::Entry;
 
         let single = |syntax: Syntax| match syntax.read(value).ok()?.parsed {
-            Parsed::Sbp(roles) if roles.len() == 1 => Some(roles[0].into()),
+            Parsed::Sbp(placements) if placements.len() == 1 => Some(placements[0].into()),
             Parsed::Placements(entries) => match entries[..] {
                 [Entry::Replicate] => Some(Self::Replicate),
                 [Entry::Partial(reduce)] => Some(Self::Partial(reduce)),

@@ -11,9 +11,9 @@ use std::fmt;
 
 pub use axis::AxisNotation;
 pub use dims_mapping::DimsMapping;
-pub(super) use sbp::{from_roles, sbp_name};
+pub(super) use sbp::{from_placements, sbp_name};
 
-use super::{Framework, Layout, Mesh, Role};
+use super::{Framework, Layout, Mesh, Placement};
 use crate::config::{Kind, Value};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
@@ -48,7 +48,7 @@ pub struct Notation {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Parsed {
-    Sbp(Vec<Role>),
+    Sbp(Vec<Placement>),
     DimsMapping(DimsMapping),
     Placements(Vec<placements::Entry>),
     Spec(Vec<Vec<String>>),
@@ -162,16 +162,16 @@ impl Notation {
         }
     }
 
-    pub(super) fn as_sbp(&self) -> Option<&[Role]> {
+    pub(super) fn as_sbp(&self) -> Option<&[Placement]> {
         match &self.parsed {
-            Parsed::Sbp(roles) => Some(roles),
+            Parsed::Sbp(placements) => Some(placements),
             _ => None,
         }
     }
 
     pub(crate) fn resolve(&self, shape: &[usize], grid: &Mesh) -> Result<Layout> {
         match &self.parsed {
-            Parsed::Sbp(roles) => from_roles(roles, shape.len(), grid),
+            Parsed::Sbp(placements) => from_placements(placements, shape.len(), grid),
             Parsed::DimsMapping(mapping) => mapping.resolve(shape.len(), grid),
             Parsed::Placements(entries) => placements::resolve(entries, shape, grid),
             Parsed::Spec(dims) => spec::resolve(dims, shape.len(), grid),

@@ -4,7 +4,7 @@ use super::term::{Term, argument};
 use super::{AxisNotation, Printed, Syntax, bad_layout, check_one_per_axis, no_such_dim};
 use crate::diagnostic::{Result, words};
 use crate::layout::stages::python_index;
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, Reduce, Role, Split};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, Placement, Reduce, Split};
 
 const MAX_SEGMENTS: usize = 1024;
 
@@ -99,20 +99,20 @@ fn split_factor(split: &Split, grid: &Mesh, axis: MeshAxis) -> usize {
 }
 
 pub fn short(layout: &Layout, grid: &Mesh, axis: MeshAxis) -> String {
-    match layout.role(axis) {
-        Role::Shard(dim) if split_factor(&layout.dims[dim], grid, axis) > 1 => {
+    match layout.placement(axis) {
+        Placement::Shard(dim) if split_factor(&layout.dims[dim], grid, axis) > 1 => {
             format!("_S({dim},{})", split_factor(&layout.dims[dim], grid, axis))
         }
-        role => AxisNotation::from(role).to_string(),
+        placement => AxisNotation::from(placement).to_string(),
     }
 }
 
 pub fn print(layout: &Layout, grid: &Mesh) -> Printed {
-    let entry = |axis| match layout.role(axis) {
-        Role::Replicate => "Replicate()".to_owned(),
-        Role::Partial(Reduce::Sum) => "Partial()".to_owned(),
-        Role::Partial(reduce) => format!("Partial('{}')", reduce.name()),
-        Role::Shard(dim) => match split_factor(&layout.dims[dim], grid, axis) {
+    let entry = |axis| match layout.placement(axis) {
+        Placement::Replicate => "Replicate()".to_owned(),
+        Placement::Partial(Reduce::Sum) => "Partial()".to_owned(),
+        Placement::Partial(reduce) => format!("Partial('{}')", reduce.name()),
+        Placement::Shard(dim) => match split_factor(&layout.dims[dim], grid, axis) {
             1 => format!("Shard({dim})"),
             factor => format!("_StridedShard({dim}, split_factor={factor})"),
         },

@@ -3,29 +3,32 @@
 use super::term::{Term, argument};
 use super::{Printed, Syntax, check_one_per_axis, no_such_dim, segments_lost};
 use crate::diagnostic::{Result, words};
-use crate::layout::{Layout, Mesh, Reduce, Role};
+use crate::layout::{Layout, Mesh, Placement, Reduce};
 
-pub fn parse(term: &Term) -> Option<Role> {
+pub fn parse(term: &Term) -> Option<Placement> {
     let (name, args) = term.call()?;
     match (name.as_str(), args) {
-        ("broadcast" | "b", []) => Some(Role::Replicate),
-        ("partial_sum" | "p", []) => Some(Role::Partial(Reduce::Sum)),
-        ("split" | "s", [_]) => argument(args, 0, &["dim", "axis"])?.number().map(Role::Shard),
-        (_, []) => {
-            name.strip_prefix("split_").or(name.strip_prefix('s'))?.parse().ok().map(Role::Shard)
-        }
+        ("broadcast" | "b", []) => Some(Placement::Replicate),
+        ("partial_sum" | "p", []) => Some(Placement::Partial(Reduce::Sum)),
+        ("split" | "s", [_]) => argument(args, 0, &["dim", "axis"])?.number().map(Placement::Shard),
+        (_, []) => name
+            .strip_prefix("split_")
+            .or(name.strip_prefix('s'))?
+            .parse()
+            .ok()
+            .map(Placement::Shard),
         _ => None,
     }
 }
 
-pub fn from_roles(roles: &[Role], ndim: usize, grid: &Mesh) -> Result<Layout> {
-    check_one_per_axis(Syntax::Sbp, roles.len(), grid)?;
+pub fn from_placements(placements: &[Placement], ndim: usize, grid: &Mesh) -> Result<Layout> {
+    check_one_per_axis(Syntax::Sbp, placements.len(), grid)?;
     let mut layout = Layout::replicated(ndim);
-    for (axis, role) in grid.axes().zip(roles) {
-        match *role {
-            Role::Replicate => {}
-            Role::Partial(reduce) => layout.partial.push((axis, reduce)),
-            Role::Shard(dim) => {
+    for (axis, placement) in grid.axes().zip(placements) {
+        match *placement {
+            Placement::Replicate => {}
+            Placement::Partial(reduce) => layout.partial.push((axis, reduce)),
+            Placement::Shard(dim) => {
                 layout.dims.get_mut(dim).ok_or_else(|| no_such_dim(dim, ndim))?.axes.push(axis);
             }
         }
@@ -33,11 +36,11 @@ pub fn from_roles(roles: &[Role], ndim: usize, grid: &Mesh) -> Result<Layout> {
     Ok(layout)
 }
 
-pub fn sbp_name(role: Role) -> String {
-    match role {
-        Role::Replicate => "broadcast".to_owned(),
-        Role::Partial(reduce) => format!("partial_{}", reduce.name()),
-        Role::Shard(dim) => format!("split_{dim}"),
+pub fn sbp_name(placement: Placement) -> String {
+    match placement {
+        Placement::Replicate => "broadcast".to_owned(),
+        Placement::Partial(reduce) => format!("partial_{}", reduce.name()),
+        Placement::Shard(dim) => format!("split_{dim}"),
     }
 }
 
@@ -52,6 +55,6 @@ pub fn print(layout: &Layout, grid: &Mesh) -> Printed {
     if let Some((_, reduce)) = layout.partial.iter().find(|(_, reduce)| *reduce != Reduce::Sum) {
         return Printed::impossible(format!("has no partial {}", reduce.name()));
     }
-    let text = words::list(grid.axes().map(|axis| sbp_name(layout.role(axis))));
+    let text = words::list(grid.axes().map(|axis| sbp_name(layout.placement(axis))));
     segments_lost(layout).unwrap_or(Printed::exact(text))
 }

@@ -3,7 +3,7 @@
 use super::term::Term;
 use super::{Printed, bad_layout};
 use crate::diagnostic::{Result, words};
-use crate::layout::{Layout, Mesh, Role, Split};
+use crate::layout::{Layout, Mesh, Placement, Split};
 
 pub fn parse(terms: &[Term]) -> Option<Vec<Vec<String>>> {
     let dims = match terms.first().and_then(Term::call) {
@@ -34,7 +34,7 @@ pub fn resolve(dims: &[Vec<String>], ndim: usize, grid: &Mesh) -> Result<Layout>
                 ))
                 .help(words::suggest(name, grid.axes().map(|axis| grid.name(axis))))
             })?;
-            if layout.role(axis) != Role::Replicate {
+            if layout.placement(axis) != Placement::Replicate {
                 return Err(bad_layout(format!("the spec uses axis `{name}` twice"))
                     .help("a mesh axis can cut only once: remove one of the two"));
             }

@@ -23,7 +23,7 @@ fn layers_land_on_libais_ranks() {
         let topology =
             topology(&case["actual"], typed(&case["actual"]["num_layers"]), custom.as_deref())
                 .unwrap();
-        let ranks = |index| topology.placement(index).ok().map(|on| on.ranks().collect::<Vec<_>>());
+        let ranks = |index| topology.submesh(index).ok().map(|on| on.ranks().collect::<Vec<_>>());
         for (layer, want) in case["layer_ranks"].as_array().unwrap().iter().enumerate() {
             assert_eq!(ranks(layer as i64), Some(flat(want)), "layer {layer}: {case}");
         }
@@ -65,7 +65,7 @@ fn plan(case: &Value) -> Result<GlobalPlan> {
     };
     let call = ToGlobal {
         sbp: sbp(&case["sbp_arg"]),
-        placement: case.get("placement").map(rank_grid),
+        submesh: case.get("placement").map(rank_grid),
         ..ToGlobal::default()
     };
     let index = case["placement_idx"].as_i64().unwrap_or(0);
@@ -110,7 +110,7 @@ fn to_global_leaves_each_rank_with_the_data_that_oneflow_does() {
         let world = topology(&serde_json::json!({"pp": 1, "dp": 4, "tp": 1}), None, None).unwrap();
         let call = ToGlobal {
             sbp: sbp(&case["to"]),
-            placement: Some(rank_grid(&case["grid"])),
+            submesh: Some(rank_grid(&case["grid"])),
             ..ToGlobal::default()
         };
         assert_global(

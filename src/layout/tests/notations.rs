@@ -54,8 +54,8 @@ fn whatever_is_printed_in_full_parses_back_to_the_same_slices() {
                 None => {}
             }
         }
-        let placement = Placement::of_stage(&grid, 0);
-        let want = Sharding { shape, layout, placement, framework: Framework::Torch };
+        let submesh = Submesh::of_stage(&grid, 0);
+        let want = Sharding { shape, layout, submesh, framework: Framework::Torch };
         for syntax in Syntax::ALL {
             let Printed { text: Some(text), lost: None } = syntax.print(&want.layout, &grid) else {
                 assert_ne!(syntax, Syntax::Placements, "placements can say any such layout");

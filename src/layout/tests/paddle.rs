@@ -11,8 +11,8 @@ fn mapping(list: &Value) -> Option<DimsMapping> {
     Notation::dims_mapping(&list.to_string()).ok()?.as_dims_mapping().cloned()
 }
 
-fn process_mesh(case: &Value) -> Marked<Placement> {
-    marked(case, "process_mesh", Placement::of_stage(&mesh(&case["mesh"]), 0))
+fn process_mesh(case: &Value) -> Marked<Submesh> {
+    marked(case, "process_mesh", Submesh::of_stage(&mesh(&case["mesh"]), 0))
 }
 
 fn tensor(case: &Value) -> TensorAttr {

@@ -84,9 +84,9 @@ fn paddle_from_placements_and_from_dims_mapping() {
 
 #[test]
 fn a_stage_in_the_middle_of_the_mesh_keeps_row_major_ranks() {
-    let placement = Placement::of_stage(&"dp=2,pp=3,tp=2".parse().unwrap(), 1);
-    assert_eq!(placement.ranks().collect::<Vec<_>>(), [2, 3, 8, 9]);
-    assert_eq!([8, 4, 14].map(|rank| placement.position_of(rank)), [Some(2), None, None]);
+    let submesh = Submesh::of_stage(&"dp=2,pp=3,tp=2".parse().unwrap(), 1);
+    assert_eq!(submesh.ranks().collect::<Vec<_>>(), [2, 3, 8, 9]);
+    assert_eq!([8, 4, 14].map(|rank| submesh.position_of(rank)), [Some(2), None, None]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Walk;
 use crate::diagnostic::{Code, Diagnostic, Location, Subject, words};
 use crate::graph::{ExprId, Node};
-use crate::layout::Role;
+use crate::layout::Placement;
 use crate::plan::flow::{Finding, Flow, ValueId};
 
 impl Walk<'_> {
@@ -20,7 +20,8 @@ impl Walk<'_> {
 
     /// The line behind an operand that is cut or partial on tp, a weight if there is one.
     pub(super) fn cause(&self, inputs: &[ValueId]) -> Option<Location> {
-        let is_whole = |input| self.tp.is_none_or(|tp| self.role(input, tp) == Role::Replicate);
+        let is_whole =
+            |input| self.tp.is_none_or(|tp| self.placement(input, tp) == Placement::Replicate);
         let caused = inputs.iter().filter(|&&input| self.value(input).cause.is_some());
         self.value(*caused.min_by_key(|&&input| (is_whole(input), !self.is_weight(input)))?)
             .cause

@@ -3,13 +3,13 @@
 use super::Walk;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::graph::ExprId;
-use crate::layout::{MeshAxis, Role};
+use crate::layout::{MeshAxis, Placement};
 use crate::plan::flow::ValueId;
 
 impl Walk<'_> {
     /// A replicated operand that meets a cut one gets only its rank's share of its gradient.
     pub(super) fn judge_gradients(&mut self, id: ExprId, inputs: &[ValueId], tp: MeshAxis) {
-        let is_whole = |input: ValueId| self.role(input, tp) == Role::Replicate;
+        let is_whole = |input: ValueId| self.placement(input, tp) == Placement::Replicate;
         let Some(cut) = inputs.iter().position(|&input| !is_whole(input)) else {
             return self.judge_summed_gradients(id, inputs, tp);
         };
@@ -18,7 +18,7 @@ impl Walk<'_> {
             return;
         }
         let starved = |(index, &input): (usize, &ValueId)| {
-            Some((index, self.value(input).feeds_back.filter(|_| is_whole(input))?))
+            Some((index, self.value(input).unsummed_weight.filter(|_| is_whole(input))?))
         };
         let Some((index, weight)) = inputs.iter().enumerate().find_map(starved) else { return };
         let (name, module) = (&self.graph.producer(weight).name, self.module_of(weight));

@@ -3,7 +3,7 @@
 use super::Walk;
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::graph::{ATTENTION, Expr, ExprId};
-use crate::layout::{MeshAxis, Role};
+use crate::layout::{MeshAxis, Placement};
 use crate::plan::solve::{Obstacle, Solution};
 
 /// The largest axis that a message offers.
@@ -13,8 +13,8 @@ const MAX_OFFERED: usize = 4096;
 pub fn obstacle(solution: &Solution, axis: MeshAxis) -> Option<Obstacle> {
     let (from, to) = (solution.operands.first()?, solution.results.first()?);
     // A single head is no factor of the view, so its cut lands on the head's own width.
-    let cuts_width =
-        to.dims.len() > from.dims.len() && to.role(axis) == Role::Shard(to.dims.len() - 1);
+    let cuts_width = to.dims.len() > from.dims.len()
+        && to.placement(axis) == Placement::Shard(to.dims.len() - 1);
     solution.obstacle(0, axis).or(cuts_width.then_some(Obstacle::Indivisible))
 }
 

@@ -3,7 +3,7 @@
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::graph::{ExprId, Node};
-use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Role, Sharding};
+use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Placement, Sharding};
 use crate::models::{LOSS, Loss};
 use crate::plan::flow::{StepKind, Tracking, ValueId, Why};
 use crate::plan::style::Hook;
@@ -15,10 +15,10 @@ impl Walk<'_> {
         let place = Place::before(call);
         if self.plan.loss == Some(Loss::VocabParallel) && self.graph.module_path(call) == LOSS {
             // It knows of a cut vocabulary, and takes plain logits to be whole in all else.
-            let vocabulary = Role::Shard(self.value(value).layout.dims.len() - 1);
-            let role = self.tp.map_or(Role::Replicate, |tp| self.role(value, tp));
+            let vocabulary = Placement::Shard(self.value(value).layout.dims.len() - 1);
+            let placement = self.tp.map_or(Placement::Replicate, |tp| self.placement(value, tp));
             let is_plain = self.value(value).tracking == Tracking::Plain;
-            if !is_plain || role == Role::Replicate || role == vocabulary {
+            if !is_plain || placement == Placement::Replicate || placement == vocabulary {
                 return self.track(value, Tracking::Global, place);
             }
         }
@@ -38,12 +38,12 @@ impl Walk<'_> {
             value = self.hook(styled, hook, value, place);
         }
         let Some(tensor) = plan.annotated_tensor(node) else { return value };
-        let placement = &tensor.attr.process_mesh;
-        match placement.value.as_stage(&plan.topology.mesh) {
-            Some(stage) if placement.annotated => value = self.send(value, stage, place),
+        let submesh = &tensor.attr.process_mesh;
+        match submesh.value.as_stage(&plan.topology.mesh) {
+            Some(stage) if submesh.annotated => value = self.send(value, stage, place),
             Some(_) => {}
             None if tensor.findings.is_empty() => {
-                self.report_foreign_ranks(call, node, &placement.value);
+                self.report_foreign_ranks(call, node, &submesh.value);
                 return value;
             }
             None => {}
@@ -76,8 +76,10 @@ impl Walk<'_> {
     }
 
     fn ask(&mut self, value: ValueId, target: &Layout, at: &Location, place: Place) -> ValueId {
-        let makes_partial =
-            target.partial.iter().any(|&(axis, _)| self.role(value, axis) == Role::Replicate);
+        let makes_partial = target
+            .partial
+            .iter()
+            .any(|&(axis, _)| self.placement(value, axis) == Placement::Replicate);
         if makes_partial
             && self.plan.topology.framework == Framework::Torch
             && self.doubt(value).is_none()
@@ -97,7 +99,7 @@ impl Walk<'_> {
     }
 
     fn track(&mut self, value: ValueId, tracking: Tracking, place: Place) -> ValueId {
-        if self.forgetful.is_none() || self.value(value).tracking == tracking {
+        if self.local_axis.is_none() || self.value(value).tracking == tracking {
             return value;
         }
         self.derive(place, StepKind::Relabel, value, |value| value.tracking = tracking)
@@ -108,10 +110,11 @@ impl Walk<'_> {
         let (shape, start) =
             (self.graph.shape(self.value(given).node), self.value(given).layout.clone());
         let laid_out = |notation: AxisNotation| {
-            let role = notation.role(shape.len())?;
-            let is_fused = hook.is_segmented && role == Role::Shard(shape.len().wrapping_sub(1));
+            let placement = notation.placement(shape.len())?;
+            let is_fused =
+                hook.is_segmented && placement == Placement::Shard(shape.len().wrapping_sub(1));
             let segments = if is_fused { styled.segments.clone() } else { Vec::new() };
-            Ok(start.clone().with(tp, AxisLayout { role, segments }).effective(self.grid))
+            Ok(start.clone().with(tp, AxisLayout { placement, segments }).effective(self.grid))
         };
         let (taken, wanted) =
             match (hook.taken.map(laid_out).transpose(), hook.wanted.map(laid_out).transpose()) {
@@ -139,7 +142,7 @@ impl Walk<'_> {
         if let Some(wanted) = wanted {
             self.judge_cut(value, &wanted, at, place.expr);
             let is_asked = !place.is_before
-                || (self.forgetful.is_none() && styled.style.desired_input.is_some())
+                || (self.local_axis.is_none() && styled.style.desired_input.is_some())
                 || taken.is_none_or(|taken| taken == self.value(value).layout);
             value = match is_asked {
                 true => self.ask(value, &wanted, at, place),
@@ -147,7 +150,7 @@ impl Walk<'_> {
             };
         }
 
-        let tracking = match self.forgetful {
+        let tracking = match self.local_axis {
             None => Tracking::Global,
             Some(_) if hook.is_local => Tracking::Plain,
             Some(_) => Tracking::DTensor,

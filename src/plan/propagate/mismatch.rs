@@ -3,7 +3,7 @@
 use super::{Place, Walk, heads};
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::graph::{ExprId, Factor, FactorKind, Rule};
-use crate::layout::{AxisNotation, Layout, MeshAxis, Role};
+use crate::layout::{AxisNotation, Layout, MeshAxis, Placement};
 use crate::plan::flow::{Mode, Tracking, ValueId};
 use crate::plan::reasons::on_axis;
 use crate::plan::solve::{Obstacle, Solution};
@@ -46,7 +46,7 @@ impl Walk<'_> {
         tracking: Tracking,
         solution: &Solution,
     ) -> Mode {
-        let Some(tp) = self.forgetful else { return Mode::Placed };
+        let Some(tp) = self.local_axis else { return Mode::Placed };
         let plain =
             || (0..inputs.len()).filter(|&at| self.value(inputs[at]).tracking == Tracking::Plain);
         // PyTorch lets a scalar mix with DTensors.
@@ -54,7 +54,7 @@ impl Walk<'_> {
             tracking == Tracking::DTensor
                 && !self.graph.shape(self.value(inputs[index]).node).is_empty()
         };
-        let is_cut = |&index: &usize| self.role(inputs[index], tp) != Role::Replicate;
+        let is_cut = |&index: &usize| self.placement(inputs[index], tp) != Placement::Replicate;
         let heads = self.heads_split(id, heads::obstacle(solution, tp), tp);
         let (mode, fault) = if tracking == Tracking::Plain {
             (Mode::Local, heads.or_else(|| self.plain_fault(id, inputs, solution, tp)))
@@ -67,7 +67,7 @@ impl Walk<'_> {
                 "`{}` is a plain tensor that is {}, but beside a DTensor it is taken to be \
                  replicated",
                 self.operand_name(id, index),
-                on_axis(self.role(inputs[index], tp), "tp")
+                on_axis(self.placement(inputs[index], tp), "tp")
             );
             let help = "give this module a style, or set local_output = false on the one before it";
             (Mode::Local, Some(mismatch(message, help)))
@@ -117,15 +117,16 @@ impl Walk<'_> {
         tp: MeshAxis,
     ) -> Option<Diagnostic> {
         let ((op, rule), ways) = (self.graph.expr(id).op()?, self.grid.size(tp));
-        let held = |index: usize| self.role(inputs[index], tp);
+        let held = |index: usize| self.placement(inputs[index], tp);
         let differs = |&index: &usize| {
             self.value(inputs[index]).layout.on(tp) != solution.operands[index].on(tp)
         };
         let factor = solution.factor_cut_by(tp).map(|factor| &rule.factors[factor]);
-        let Some(index) =
-            (0..inputs.len()).filter(differs).min_by_key(|&index| held(index) == Role::Replicate)
+        let Some(index) = (0..inputs.len())
+            .filter(differs)
+            .min_by_key(|&index| held(index) == Placement::Replicate)
         else {
-            let cut = (0..inputs.len()).find(|&index| held(index) != Role::Replicate)?;
+            let cut = (0..inputs.len()).find(|&index| held(index) != Placement::Replicate)?;
             let message = format!(
                 "`{}` is {}, but on a plain tensor {op} does not know where its shard lies in the \
                  whole",
@@ -139,7 +140,7 @@ impl Walk<'_> {
         let (name, state) = (self.operand_name(id, index), on_axis(held(index), "tp"));
         let other = (0..inputs.len())
             .filter(|&other| other != index)
-            .min_by_key(|&other| held(other) == Role::Replicate);
+            .min_by_key(|&other| held(other) == Placement::Replicate);
         let reduce_first = "reduce it first, with output = \"R\" on the module that makes it";
         Some(match (solution.obstacle(index, tp), other) {
             (Some(Obstacle::Nonlinear), _) => mismatch(
@@ -164,11 +165,19 @@ impl Walk<'_> {
                 "gather it first, with output = \"R\" on the module that makes it",
             ),
             (Some(Obstacle::Segments), _) => segments_differ(name, op, rule),
-            (None, _) if matches!(solution.operands[index].role(tp), Role::Partial(_)) => mismatch(
-                format!("each rank adds `{name}` to its partial sum, so it counts {ways} times"),
-                "use the rowwise style, which adds the bias once",
-            ),
-            (_, Some(other)) if held(other) != held(index) || held(index) != Role::Replicate => {
+            (None, _)
+                if matches!(solution.operands[index].placement(tp), Placement::Partial(_)) =>
+            {
+                mismatch(
+                    format!(
+                        "each rank adds `{name}` to its partial sum, so it counts {ways} times"
+                    ),
+                    "use the rowwise style, which adds the bias once",
+                )
+            }
+            (_, Some(other))
+                if held(other) != held(index) || held(index) != Placement::Replicate =>
+            {
                 self.disagreement(id, inputs, [index, other], factor, tp)
             }
             _ => mismatch(
@@ -192,10 +201,11 @@ impl Walk<'_> {
     ) -> Diagnostic {
         let [name, other] = pair.map(|index| self.operand_name(id, index));
         let pair = pair.map(|index| inputs[index]);
-        let [state, other_state] = pair.map(|value| on_axis(self.role(value, tp), "tp"));
-        let whole = pair.into_iter().find(|&value| self.role(value, tp) == Role::Replicate);
+        let [state, other_state] = pair.map(|value| on_axis(self.placement(value, tp), "tp"));
+        let whole =
+            pair.into_iter().find(|&value| self.placement(value, tp) == Placement::Replicate);
         let sums = cut.is_some_and(|factor| factor.kind != FactorKind::Free);
-        let help = match whole.and_then(|value| self.value(value).feeds_back) {
+        let help = match whole.and_then(|value| self.value(value).unsummed_weight) {
             Some(weight) if sums && whole.is_some_and(|value| self.is_weight(value)) => {
                 format!("add \"{}\" = \"rowwise\"", self.module_of(weight))
             }
@@ -227,10 +237,10 @@ impl Walk<'_> {
         styled: &StyledModule,
         place: Place,
     ) -> Option<Diagnostic> {
-        let tp = self.forgetful.filter(|_| self.doubt(given).is_none())?;
+        let tp = self.local_axis.filter(|_| self.doubt(given).is_none())?;
         let (value, side) = (self.value(given), if place.is_before { "input" } else { "output" });
         let (truth, belief) = (value.layout.on(tp), believed.on(tp));
-        Some(if truth.role != belief.role {
+        Some(if truth.placement != belief.placement {
             let last_dim = value.layout.dims.len().saturating_sub(1);
             let help = match (styled.is_lookup && place.is_before, styled.style.name()) {
                 (true, _) => "use embedding_rowwise, which takes the ids whole".to_owned(),
@@ -238,15 +248,17 @@ impl Walk<'_> {
                     "give the module before it output = \"S(1)\" and local_output = false"
                         .to_owned()
                 }
-                (_, "colwise") if place.is_before && truth.role == Role::Shard(last_dim) => {
+                (_, "colwise")
+                    if place.is_before && truth.placement == Placement::Shard(last_dim) =>
+                {
                     "use rowwise, which takes an input that is cut on its last dim".to_owned()
                 }
                 _ => format!(
                     "set {side} = \"{}\" here, or change the module that makes it",
-                    AxisNotation::from(truth.role)
+                    AxisNotation::from(truth.placement)
                 ),
             };
-            let (belief, truth) = (on_axis(belief.role, "tp"), on_axis(truth.role, "tp"));
+            let (belief, truth) = (on_axis(belief.placement, "tp"), on_axis(truth.placement, "tp"));
             mismatch(format!("it takes its plain {side} to be {belief}, but that is {truth}"), help)
         } else if truth != belief {
             mismatch(
@@ -254,7 +266,7 @@ impl Walk<'_> {
                 "give both styles the same `segments`",
             )
         } else {
-            let Role::Shard(dim) = truth.role else { return None };
+            let Placement::Shard(dim) = truth.placement else { return None };
             let (sharding, ways) = (self.plan.sharding(value), self.grid.size(tp));
             let len = |position| sharding.shard_at(position).shape()[dim];
             let (first, last) = (len(0), len(self.grid.moved(0, tp, ways - 1)));
@@ -280,17 +292,19 @@ impl Walk<'_> {
 
     /// The job takes a plain output for the whole of it.
     pub(super) fn judge_outputs(&mut self) {
-        let (Some(tp), None) = (self.forgetful, self.plan.loss) else { return };
+        let (Some(tp), None) = (self.local_axis, self.plan.loss) else { return };
         for &node in &self.graph.outputs {
             let (output, id) = (self.of(node), self.graph.node(node).producer);
-            let (value, role) = (self.value(output), self.role(output, tp));
-            let message =
-                format!("the model's output is a plain tensor that is {}", on_axis(role, "tp"));
-            let finding = match role {
+            let (value, placement) = (self.value(output), self.placement(output, tp));
+            let message = format!(
+                "the model's output is a plain tensor that is {}",
+                on_axis(placement, "tp")
+            );
+            let finding = match placement {
                 _ if value.tracking != Tracking::Plain || self.doubt(output).is_some() => continue,
-                Role::Replicate => continue,
-                Role::Partial(_) => mismatch(message, "reduce it, with output = \"R\""),
-                Role::Shard(_) => Diagnostic::new(
+                Placement::Replicate => continue,
+                Placement::Partial(_) => mismatch(message, "reduce it, with output = \"R\""),
+                Placement::Shard(_) => Diagnostic::new(
                     Code::CutOutput,
                     message + ", so an ordinary loss would see only part of it",
                 )

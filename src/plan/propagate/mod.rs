@@ -18,7 +18,7 @@ use super::flow::{Finding, Flow, Step, StepId, StepKind, Tracking, Value, ValueI
 use super::style::StyleKind;
 use crate::diagnostic::Code;
 use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, Role};
+use crate::layout::{Framework, Layout, Mesh, MeshAxis, Placement};
 
 /// Where a step goes among the exprs.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ struct Walk<'a> {
     grid: &'a Mesh,
     tp: Option<MeshAxis>,
     /// The axis on which plain tensors lose their layouts: tp, under torch.
-    forgetful: Option<MeshAxis>,
+    local_axis: Option<MeshAxis>,
     flow: Flow,
     /// By code and by a name without layer numbers, so that a fault in every layer is one.
     findings: IndexMap<(Code, String), Finding>,
@@ -59,7 +59,7 @@ impl Plan {
     pub(super) fn propagate(&self) -> Flow {
         let (graph, grid) = (&*self.graph, &self.grid);
         let tp = grid.tensor_axis();
-        let forgetful = tp.filter(|_| self.topology.framework == Framework::Torch);
+        let local_axis = tp.filter(|_| self.topology.framework == Framework::Torch);
         let flow = Flow { of_node: vec![None; graph.node_count()], ..Flow::default() };
         let (findings, blamed, shared, gathered) = Default::default();
         let mut walk = Walk {
@@ -67,7 +67,7 @@ impl Plan {
             graph,
             grid,
             tp,
-            forgetful,
+            local_axis,
             flow,
             findings,
             blamed,
@@ -130,7 +130,7 @@ impl Walk<'_> {
         let tensor = plan.annotated_tensor(node);
         let entry = tensor.and_then(|tensor| tensor.entry).map(|index| &plan.entries[index]);
         let sharding = tensor.and_then(|tensor| tensor.sharding.as_ref());
-        let stage = sharding.and_then(|sharding| sharding.placement.as_stage(&plan.topology.mesh));
+        let stage = sharding.and_then(|sharding| sharding.submesh.as_stage(&plan.topology.mesh));
         let layout = sharding
             .filter(|_| stage.is_some())
             .map(|sharding| sharding.layout.clone().effective(self.grid));
@@ -145,7 +145,7 @@ impl Walk<'_> {
             layout: layout.unwrap_or_else(|| Layout::replicated(self.graph.shape(node).len())),
             stage: stage.unwrap_or_else(|| plan.stage_of_layer(expr.layer)),
             tracking: match entry {
-                _ if self.forgetful.is_none() => Tracking::Global,
+                _ if self.local_axis.is_none() => Tracking::Global,
                 Some(_) if style.is_some() && !is_hooked => Tracking::DTensor,
                 Some(entry) if entry.notation.is_some() && !entry.is_local => Tracking::Global,
                 _ => Tracking::Plain,
@@ -154,12 +154,12 @@ impl Walk<'_> {
             is_trained,
             follows_weight: is_parameter,
             summed_weight: (is_trained && is_hooked).then_some(node),
-            feeds_back: (is_trained && !is_hooked).then_some(node),
+            unsummed_weight: (is_trained && !is_hooked).then_some(node),
             cause: entry.map(|entry| entry.at().clone()),
         };
         let mut value = self.push(Place::after(id), StepKind::Source, Vec::new(), vec![value])[0];
         if let Some(sharding) = sharding.filter(|_| stage.is_none()) {
-            self.report_foreign_ranks(id, node, &sharding.placement);
+            self.report_foreign_ranks(id, node, &sharding.submesh);
         }
         if is_parameter {
             value = self.unshard(id, value);
@@ -184,8 +184,8 @@ impl Walk<'_> {
         self.graph.is_attribute(self.value(value).node)
     }
 
-    fn role(&self, value: ValueId, axis: MeshAxis) -> Role {
-        self.value(value).layout.role(axis)
+    fn placement(&self, value: ValueId, axis: MeshAxis) -> Placement {
+        self.value(value).layout.placement(axis)
     }
 
     fn next_value(&self) -> ValueId {

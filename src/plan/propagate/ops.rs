@@ -3,10 +3,10 @@
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::graph::{Arg, ExprId, Linearity, Node, Rule, UNKNOWN};
-use crate::layout::{AxisLayout, AxisRole, Framework, Layout, Role};
+use crate::layout::{AxisLayout, AxisRole, Framework, Layout, Placement};
 
 use crate::plan::flow::{Mode, StepId, StepKind, Tracking, Value, ValueId, Why};
-use crate::plan::solve::{Held, Solution, Solver, Standing};
+use crate::plan::solve::{Held, OperandKind, Solution, Solver};
 
 impl Walk<'_> {
     pub(super) fn op(&mut self, id: ExprId, rule: &Rule) {
@@ -26,7 +26,7 @@ impl Walk<'_> {
         let mut solution = self.solve(rule, &inputs, anchor.is_some());
         let trackings = inputs.iter().map(|&input| self.value(input).tracking);
         let tracking = anchor.map(|sound| self.value(sound).tracking).or(trackings.max());
-        let tracking = tracking.unwrap_or(if self.forgetful.is_some() {
+        let tracking = tracking.unwrap_or(if self.local_axis.is_some() {
             Tracking::Plain
         } else {
             Tracking::Global
@@ -39,7 +39,7 @@ impl Walk<'_> {
         for (index, input) in inputs.iter_mut().enumerate() {
             let mut needed = std::mem::take(&mut solution.operands[index]);
             // Nothing moves a plain tensor on tp, not even by a free slice.
-            if let Some(tp) = self.forgetful.filter(|_| mode != Mode::Placed) {
+            if let Some(tp) = self.local_axis.filter(|_| mode != Mode::Placed) {
                 needed = needed.with(tp, self.value(*input).layout.on(tp));
             }
             *input = self.reshard(*input, &needed, place, |axis| {
@@ -60,7 +60,9 @@ impl Walk<'_> {
                 .next()
                 .filter(|_| inputs.len() == 1)
                 .and_then(|only| only.summed_weight),
-            feeds_back: given().filter_map(|value| value.feeds_back).max_by_key(|weight| weight.0),
+            unsummed_weight: given()
+                .filter_map(|value| value.unsummed_weight)
+                .max_by_key(|weight| weight.0),
             cause: cause.clone(),
         };
         let nodes = &self.graph.expr(id).outputs;
@@ -79,7 +81,7 @@ impl Walk<'_> {
         let is_cut = given().any(|input| {
             self.grid.axes().any(|axis| {
                 self.grid.role(axis) != Some(AxisRole::Data)
-                    && input.layout.role(axis) != Role::Replicate
+                    && input.layout.placement(axis) != Placement::Replicate
             })
         });
         let name = expr
@@ -103,7 +105,7 @@ impl Walk<'_> {
             is_trained: given().any(|input| input.is_trained),
             follows_weight: given().any(|input| input.follows_weight),
             summed_weight: None,
-            feeds_back: None,
+            unsummed_weight: None,
             cause: None,
         };
         let results = expr.outputs.iter().map(result).collect();
@@ -127,16 +129,16 @@ impl Walk<'_> {
     }
 
     fn solve(&self, rule: &Rule, inputs: &[ValueId], ignores_doubtful: bool) -> Solution {
-        let standing = |input| match self.doubt(input) {
-            Some(_) => Standing::Doubtful,
-            None if self.is_weight(input) => Standing::Weight,
-            None => Standing::Activation,
+        let kind_of = |input| match self.doubt(input) {
+            Some(_) => OperandKind::Doubtful,
+            None if self.is_weight(input) => OperandKind::Weight,
+            None => OperandKind::Activation,
         };
         // A weight's cut on dp only stores it, as in ZeRO: dp ranks never share a computation.
-        let is_ignored = |input, axis| match standing(input) {
-            Standing::Weight => self.grid.role(axis) == Some(AxisRole::Data),
-            Standing::Doubtful => ignores_doubtful && self.tp == Some(axis),
-            Standing::Activation => false,
+        let is_ignored = |input, axis| match kind_of(input) {
+            OperandKind::Weight => self.grid.role(axis) == Some(AxisRole::Data),
+            OperandKind::Doubtful => ignores_doubtful && self.tp == Some(axis),
+            OperandKind::Activation => false,
         };
         let layout = |&input: &ValueId| {
             let held = self.value(input).layout.clone();
@@ -149,7 +151,7 @@ impl Walk<'_> {
         let held = inputs
             .iter()
             .zip(&layouts)
-            .map(|(&input, layout)| Held { layout, standing: standing(input) });
+            .map(|(&input, layout)| Held { layout, kind: kind_of(input) });
         let makes_segments = self.plan.topology.framework == Framework::Torch;
         Solver { grid: self.grid, tp: self.tp, makes_segments }
             .solve(rule, &held.collect::<Vec<_>>())

@@ -3,7 +3,7 @@
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::graph::{ExprId, ExprKind, Node};
-use crate::layout::{Exchange, Framework, Placement};
+use crate::layout::{Exchange, Framework, Submesh};
 use crate::models::LABELS;
 use crate::plan::flow::{Move, StepKind, ValueId, Why};
 
@@ -11,15 +11,15 @@ impl Walk<'_> {
     /// Activations are sent to the op's stage. A weight on another stage is a fault.
     pub(super) fn gather_on_one_stage(&mut self, id: ExprId, inputs: &mut [ValueId]) -> usize {
         let (plan, framework) = (self.plan, self.plan.topology.framework);
-        let placement = plan
+        let submesh = plan
             .annotated_op(id)
             .filter(|op| op.at.is_some())
             .map(|op| &op.attr.process_mesh.value);
         // Paddle moves an op to where its weights are.
         let weight =
             inputs.iter().find(|&&input| framework == Framework::Paddle && self.is_weight(input));
-        let stage = placement
-            .and_then(|placement| placement.as_stage(&plan.topology.mesh))
+        let stage = submesh
+            .and_then(|submesh| submesh.as_stage(&plan.topology.mesh))
             .or(weight.map(|&weight| self.value(weight).stage))
             .unwrap_or_else(|| plan.stage_of_layer(self.graph.expr(id).layer));
         for input in inputs {
@@ -77,11 +77,11 @@ impl Walk<'_> {
         self.report(id, id, lines.into_iter().flatten().fold(finding, Diagnostic::at));
     }
 
-    pub(super) fn report_foreign_ranks(&mut self, id: ExprId, node: Node, placement: &Placement) {
-        let expected = self.plan.placement(self.graph.expr(id).layer);
+    pub(super) fn report_foreign_ranks(&mut self, id: ExprId, node: Node, submesh: &Submesh) {
+        let expected = self.plan.submesh(self.graph.expr(id).layer);
         let message = format!(
-            "it lives on {placement} as {}, but its ops run on {expected} as {}",
-            words::dims(placement.grid().shape()),
+            "it lives on {submesh} as {}, but its ops run on {expected} as {}",
+            words::dims(submesh.grid().shape()),
             words::dims(expected.grid().shape())
         );
         let finding = Diagnostic::new(Code::StageMismatch, message)

@@ -1,7 +1,7 @@
 //! A row in any of the usual forms, as the conversation that a template is given.
 
 use crate::data::builders::{Inputs, bad_row};
-use crate::data::template::{Conversation, REASONING_KEYS};
+use crate::data::text::template::{Conversation, REASONING_KEYS};
 use crate::diagnostic::{Result, words};
 use crate::formats::{Datum, Entries};
 

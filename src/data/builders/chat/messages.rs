@@ -2,7 +2,7 @@
 
 use super::{Rendered, texts_of};
 use crate::data::builders::{Recipe, checks, prose};
-use crate::data::template::{Conversation, Part, THINK_TAGS, printed};
+use crate::data::text::template::{Conversation, Part, THINK_TAGS, printed};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::formats::Datum;
 

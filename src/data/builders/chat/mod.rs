@@ -12,7 +12,7 @@ pub use media::COLUMNS as MEDIA_COLUMNS;
 
 use super::{Built, Inputs, Mark, Recipe, Sequence, checks, prose, text};
 use crate::data::Tokenizer;
-use crate::data::template::{Chat, ChatTemplate, Conversation, Reply};
+use crate::data::text::template::{Chat, ChatTemplate, Conversation, Reply};
 use crate::diagnostic::Result;
 use crate::formats::Datum;
 

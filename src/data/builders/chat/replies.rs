@@ -2,7 +2,7 @@
 
 use super::{Rendered, texts_of, tokens_of};
 use crate::data::builders::{Mark, Recipe, checks, prose};
-use crate::data::template::{Part, REASONING_KEYS, Reply, THINK_TAGS};
+use crate::data::text::template::{Part, REASONING_KEYS, Reply, THINK_TAGS};
 use crate::diagnostic::{Code, Diagnostic};
 
 pub(super) fn faults(

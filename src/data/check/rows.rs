@@ -11,10 +11,10 @@ const MAX_GROUPS_PER_CODE: usize = 8;
 
 /// Under each code and message, its numbers aside. The empty message takes the overflow.
 #[derive(Debug, Default)]
-pub struct Findings(IndexMap<(Code, String), Group>);
+pub struct Findings(IndexMap<(Code, String), RowFinding>);
 
 #[derive(Debug)]
-struct Group {
+struct RowFinding {
     first: Diagnostic,
     count: usize,
     /// Each with its line, if it is in the same file as the first.
@@ -34,7 +34,7 @@ impl Findings {
             _ => (0, line),
         };
         let key = (finding.code, gist.trim_end_matches('s').to_owned());
-        self.merge(key, Group { first: finding, count: 1, rows: vec![place] });
+        self.merge(key, RowFinding { first: finding, count: 1, rows: vec![place] });
     }
 
     pub fn has(&self, code: Code) -> bool {
@@ -45,7 +45,7 @@ impl Findings {
         later.0.into_iter().for_each(|(key, group)| self.merge(key, group));
     }
 
-    fn merge(&mut self, mut key: (Code, String), later: Group) {
+    fn merge(&mut self, mut key: (Code, String), later: RowFinding) {
         if !self.0.contains_key(&key)
             && self.0.keys().filter(|(code, _)| *code == key.0).count() >= MAX_GROUPS_PER_CODE
         {
@@ -69,7 +69,7 @@ impl Findings {
     }
 }
 
-impl Group {
+impl RowFinding {
     /// Its first finding, with `(and 2 more rows: 3, 8)`.
     fn describe(&self, is_overflow: bool) -> Diagnostic {
         let mut finding = self.first.clone();

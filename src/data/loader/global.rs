@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use super::{Cursor, FieldConfig, Instance, Loader, Task};
+use crate::data::{Cursor, FieldConfig, Instance, Loader, Task};
 use crate::device::{Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
 use crate::layout::{AxisRole, Framework, GlobalPlan, Sharding};

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::findings::Findings;
-use super::{Care, Task};
+use crate::data::check::rows::Findings;
+use crate::data::{Care, Task};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::memory;
@@ -19,22 +19,22 @@ const COMPARED_EVERY: usize = 100;
 /// Rows with ever new keys, shapes or classes must not fill the memory.
 const MAX_FIELDS: usize = 256;
 const MAX_FORMS: usize = 16;
-pub(super) const MAX_CLASSES: usize = 64;
+pub(in crate::data) const MAX_CLASSES: usize = 64;
 
 /// It holds nothing that points into the config, so it stays good when lines there move.
 #[derive(Debug, Default)]
 pub struct Survey {
-    pub(super) findings: Findings,
+    pub(in crate::data) findings: Findings,
     /// The first row that could be built.
     first_row: Option<usize>,
-    pub(super) fields: IndexMap<String, FieldSurvey>,
-    pub(super) rows: Vec<RowSurvey>,
-    pub(super) classes: BTreeMap<i64, usize>,
-    pub(super) some_row_has_eos: bool,
+    pub(in crate::data) fields: IndexMap<String, FieldSurvey>,
+    pub(in crate::data) rows: Vec<RowSurvey>,
+    pub(in crate::data) classes: BTreeMap<i64, usize>,
+    pub(in crate::data) some_row_has_eos: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct RowSurvey {
+pub(in crate::data) struct RowSurvey {
     pub length: u32,
     pub labels: u32,
     /// Of what the row builds to, or 0 if it does not.
@@ -42,7 +42,7 @@ pub(super) struct RowSurvey {
 }
 
 #[derive(Debug)]
-pub(super) struct FieldSurvey {
+pub(in crate::data) struct FieldSurvey {
     pub dtype: DType,
     pub pad: Option<Pad>,
     /// The first row with each shape. `None` is a size that the batch settles.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use rand_mt::Mt;
 
-use super::LoaderConfig;
+use crate::data::LoaderConfig;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::memory;
 

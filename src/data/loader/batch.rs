@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use super::builders::Sequence;
-use super::global::Peers;
-use super::inputs::Slot;
-use super::loader::Deal;
-use super::stack::{Stacked, disagreement, stack};
-use super::{Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task};
+use crate::data::builders::Sequence;
+use crate::data::loader::Deal;
+use crate::data::loader::global::Peers;
+use crate::data::loader::inputs::Slot;
+use crate::data::stack::{Stacked, disagreement, stack};
+use crate::data::{
+    Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task,
+};
 use crate::device::{DType, Device, StackTimes, Summary, Tensor};
 use crate::diagnostic::{Code, Problems, Result};
 use crate::layout::{Framework, GlobalPlan, Sharding};
@@ -79,7 +81,7 @@ impl BatchField {
 
 /// One dp rank's samples, before and after stacking.
 #[derive(Default)]
-pub(super) struct Local {
+pub(in crate::data) struct Local {
     slots: Vec<Sample>,
     instances: Vec<Instance>,
     uids: Vec<Option<Value>>,
@@ -161,7 +163,11 @@ impl Loader {
         })
     }
 
-    pub(super) fn local(&self, Deal { task, samples }: &Deal, device: &Device) -> Result<Local> {
+    pub(in crate::data) fn local(
+        &self,
+        Deal { task, samples }: &Deal,
+        device: &Device,
+    ) -> Result<Local> {
         let started = Instant::now();
         let raw: Vec<Vec<_>> = samples
             .par_iter()
@@ -195,7 +201,7 @@ impl Loader {
                 Err(error) => faults.push(error),
             }
         }
-        local.problems = super::across_rows(faults);
+        local.problems = crate::data::across_rows(faults);
         if let Some(builder) = task.config.builder.as_ref().filter(|_| !local.instances.is_empty())
         {
             builder.collate(&mut local.instances)?;

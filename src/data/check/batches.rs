@@ -1,8 +1,8 @@
 //! What follows from a survey of the rows, once they are batched as the loader batches them.
 
-use super::stack::disagreement;
-use super::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
-use super::{Builder, FieldConfig, Loader, Survey, Task};
+use crate::data::check::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
+use crate::data::stack::disagreement;
+use crate::data::{Builder, FieldConfig, Loader, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
 use crate::layout::{AxisRole, Framework};
 

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::{BatchField, Loader, Task};
 use crate::config::{FromValue, Section};
+use crate::data::{BatchField, Loader, Task};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
 
@@ -131,7 +131,7 @@ impl Loader {
     }
 
     /// Empty unless there are several tasks, or an `[inputs]` section.
-    pub(super) fn input_slots(
+    pub(in crate::data) fn input_slots(
         &self,
         task: &Task,
         fields: &[BatchField],

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 
-use super::builders::Source;
-use super::inputs::Spec;
-use super::{
+use crate::data::builders::Source;
+use crate::data::loader::inputs::Spec;
+use crate::data::{
     Builder, Built, Dataset, Instance, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig, Wanted,
 };
 use crate::device::Tensor;
@@ -26,7 +26,7 @@ pub struct Task {
     pub file: Arc<Dataset>,
     pub recipe: Recipe,
     /// With packing a sample is a pack, and otherwise a row.
-    pub(super) packs: Option<Arc<Packs>>,
+    pub(in crate::data) packs: Option<Arc<Packs>>,
     /// The columns that the builder reads, and those that it might be meant to as well.
     wanted: Wanted,
     wanted_around: Wanted,
@@ -47,7 +47,7 @@ pub enum Care {
 pub struct BuildKey(Shards, ReadOptions, Option<Builder>, Vec<(String, String)>, Recipe);
 
 impl Task {
-    pub(super) fn new(
+    pub(in crate::data) fn new(
         index: usize,
         config: TaskConfig,
         file: Arc<Dataset>,
@@ -67,7 +67,7 @@ impl Task {
         BuildKey(self.file.shards().clone(), reading, builder, columns, self.recipe.clone())
     }
 
-    pub(super) fn is_causal(&self) -> bool {
+    pub(in crate::data) fn is_causal(&self) -> bool {
         self.config.builder.as_ref().is_some_and(Builder::is_causal)
     }
 
@@ -81,13 +81,13 @@ impl Task {
         })
     }
 
-    pub(super) fn wanted(&self) -> &Wanted {
+    pub(in crate::data) fn wanted(&self) -> &Wanted {
         &self.wanted
     }
 
     /// Calls `visit` with the rows in short rounds, so that a batch which the screen waits for soon
     /// gets the cores. False if it was cancelled.
-    pub(super) fn in_rounds(
+    pub(in crate::data) fn in_rounds(
         &self,
         wanted: &Wanted,
         progress: &Progress,
@@ -122,7 +122,7 @@ impl Task {
         self.build_from(row, &self.read(row, care)?, care)
     }
 
-    pub(super) fn read(&self, row: usize, care: Care) -> Result<Row> {
+    pub(in crate::data) fn read(&self, row: usize, care: Care) -> Result<Row> {
         let around = (care == Care::Thorough).then(|| self.file.columns(row, &self.wanted_around));
         // A column that is not used is no reason to reject the row.
         let columns =
@@ -130,7 +130,12 @@ impl Task {
         columns.map_err(|error| error.about(self.subject(row)))
     }
 
-    pub(super) fn build_from(&self, row: usize, columns: &Row, care: Care) -> Result<Built> {
+    pub(in crate::data) fn build_from(
+        &self,
+        row: usize,
+        columns: &Row,
+        care: Care,
+    ) -> Result<Built> {
         let Some(builder) = &self.config.builder else { return Ok(Built::default()) };
         let about_row =
             |finding: Diagnostic| self.point_at(row, finding.context(format_args!("row {row}")));
@@ -153,7 +158,7 @@ impl Task {
     }
 
     /// `rows` are the sample's rows, built.
-    pub(super) fn join(&self, sample: usize, mut rows: Vec<Built>) -> Built {
+    pub(in crate::data) fn join(&self, sample: usize, mut rows: Vec<Built>) -> Built {
         match &self.packs {
             Some(packs) => Built {
                 findings: rows.iter().flat_map(|row| row.findings.clone()).collect(),
@@ -164,7 +169,7 @@ impl Task {
     }
 
     /// The fields of a batch, going by the first sample that can be built.
-    pub(super) fn outputs(&self) -> Vec<Spec> {
+    pub(in crate::data) fn outputs(&self) -> Vec<Spec> {
         let sample = |sample| {
             let rows =
                 self.rows_of(sample).into_iter().map(|row| self.build(row, Care::Quick).ok());
@@ -181,7 +186,7 @@ impl Task {
     }
 
     /// `instance` with the fields and fill rules that it would have in a batch of its own.
-    pub(super) fn collated_alone(&self, mut instance: Instance) -> Instance {
+    pub(in crate::data) fn collated_alone(&self, mut instance: Instance) -> Instance {
         if let Some(builder) = &self.config.builder {
             // A failure shows when a batch is made.
             builder.collate(std::slice::from_mut(&mut instance)).ok();
@@ -190,15 +195,15 @@ impl Task {
     }
 
     /// `task.field`.
-    pub(super) fn prefixed(&self, field: &str) -> String {
+    pub(in crate::data) fn prefixed(&self, field: &str) -> String {
         format!("{}.{field}", self.config.name)
     }
 
-    pub(super) fn unprefixed<'a>(&self, name: &'a str) -> Option<&'a str> {
+    pub(in crate::data) fn unprefixed<'a>(&self, name: &'a str) -> Option<&'a str> {
         name.strip_prefix(&self.config.name)?.strip_prefix('.')
     }
 
-    pub(super) fn point_at(&self, row: usize, finding: Diagnostic) -> Diagnostic {
+    pub(in crate::data) fn point_at(&self, row: usize, finding: Diagnostic) -> Diagnostic {
         finding.at(&self.file.location(row)).about(self.subject(row))
     }
 

@@ -1,10 +1,19 @@
 //! The job's data side: its tasks, and who gets which rows when.
 
+pub(super) mod batch;
+pub(super) mod fields;
+pub(super) mod global;
+pub(super) mod inputs;
+pub(super) mod mixer;
+pub(super) mod packing;
+pub(super) mod sampler;
+pub(super) mod task;
+
 use std::sync::Arc;
 
-use super::mixer::{MAX_DRAWS, Mixer};
-use super::sampler::Sampler;
-use super::{
+use crate::data::loader::mixer::{MAX_DRAWS, Mixer};
+use crate::data::loader::sampler::Sampler;
+use crate::data::{
     Builder, DataConfig, Dataset, FieldConfig, FieldsConfig, InputsConfig, LoaderConfig, Packing,
     Packs, Recipe, Task, TaskConfig,
 };
@@ -16,7 +25,7 @@ pub struct Loader {
     pub tasks: Vec<Task>,
     pub settings: Located<LoaderConfig>,
     pub fields: FieldsConfig,
-    pub(super) inputs: InputsConfig,
+    pub(in crate::data) inputs: InputsConfig,
     pub topology: Topology,
     /// One for each task.
     samplers: Vec<Sampler>,
@@ -35,7 +44,7 @@ pub struct Cursor {
 }
 
 /// One dp rank's turn at a task's reader.
-pub(super) struct Deal<'a> {
+pub(in crate::data) struct Deal<'a> {
     pub task: &'a Task,
     pub samples: Vec<usize>,
 }
@@ -82,16 +91,16 @@ impl Loader {
     }
 
     /// The dp ranks that read data.
-    pub(super) fn replicas(&self) -> usize {
+    pub(in crate::data) fn replicas(&self) -> usize {
         self.samplers.first().map_or(1, |sampler| sampler.replicas)
     }
 
-    pub(super) fn sampler(&self, task: &Task) -> &Sampler {
+    pub(in crate::data) fn sampler(&self, task: &Task) -> &Sampler {
         &self.samplers[task.index]
     }
 
     /// A field's config. One for `task.field` wins over one for `field`.
-    pub(super) fn field(&self, task: &Task, name: &str) -> FieldConfig {
+    pub(in crate::data) fn field(&self, task: &Task, name: &str) -> FieldConfig {
         Some(self.fields.get(&task.prefixed(name)))
             .filter(FieldConfig::is_declared)
             .unwrap_or_else(|| self.fields.get(name))
@@ -165,7 +174,7 @@ impl Loader {
     }
 
     /// What one dp rank reads at `cursor`, which must have been checked.
-    pub(super) fn deal(&self, cursor: Cursor, replica: usize) -> Result<Deal<'_>> {
+    pub(in crate::data) fn deal(&self, cursor: Cursor, replica: usize) -> Result<Deal<'_>> {
         let batch = cursor.step * self.settings.accumulation + cursor.micro;
         let replicas = self.replicas();
         let (task, turn) = match &self.mixer {
@@ -224,13 +233,13 @@ impl Loader {
     }
 
     /// `None` for a rank that steps through empty batches.
-    pub(super) fn replica_of(&self, rank: usize) -> Option<usize> {
+    pub(in crate::data) fn replica_of(&self, rank: usize) -> Option<usize> {
         (rank == 0 || !self.settings.only_rank0)
             .then(|| self.topology.mesh.coord_on(rank, AxisRole::Data))
     }
 
     /// Says which task a finding is about, where there are several.
-    pub(super) fn naming(&self, task: &Task, finding: Diagnostic) -> Diagnostic {
+    pub(in crate::data) fn naming(&self, task: &Task, finding: Diagnostic) -> Diagnostic {
         if self.is_endless() {
             finding.context(format_args!("task `{}`", task.config.name))
         } else {

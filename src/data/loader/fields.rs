@@ -1,7 +1,7 @@
 //! `[fields]`: each batch field's layout, stage and schema.
 
-use super::inputs::Spec;
 use crate::config::{Entry, Section};
+use crate::data::loader::inputs::Spec;
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, Subject, words};
 use crate::layout::{GlobalPlan, RankGrid, SbpList, Syntax, ToGlobal, Topology};
@@ -51,8 +51,8 @@ impl FieldConfig {
             problems.extend(oddity.map(|oddity| oddity.at(&written.at)));
             sbp = list;
         }
-        let placement: Option<Located<RankGrid>> = call.get("placement")?;
-        if let Some(grid) = placement.as_ref().filter(|grid| !grid.ranks.is_sorted()) {
+        let submesh: Option<Located<RankGrid>> = call.get("placement")?;
+        if let Some(grid) = submesh.as_ref().filter(|grid| !grid.ranks.is_sorted()) {
             let message = "OneFlow sorts a placement's ranks, so their order here has no effect";
             problems.push(
                 Diagnostic::new(Code::RanksSorted, message)
@@ -69,7 +69,7 @@ impl FieldConfig {
             placement_idx: section.get("placement_idx")?.unwrap_or(0),
             to_global: ToGlobal {
                 sbp: call.value("sbp").map(|value| Syntax::Sbp.read(value)).transpose()?,
-                placement: placement.map(|grid| grid.value),
+                submesh: submesh.map(|grid| grid.value),
                 device_type: call.get("device_type")?.unwrap_or_default(),
             },
             shape: section.get("shape")?,

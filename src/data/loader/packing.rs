@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::builders::{Mark, Sequence};
-use super::{Built, Care, Task};
 use crate::config::{FromValue, Value};
+use crate::data::builders::{Mark, Sequence};
+use crate::data::{Built, Care, Task};
 use crate::diagnostic::Result;
 use crate::progress::Progress;
 

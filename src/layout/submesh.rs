@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A *position* numbers the grid's cells row-major; a *rank* is the process that sits there.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Placement {
+pub struct Submesh {
     grid: Mesh,
     ranks: Ranks,
 }
@@ -27,7 +27,7 @@ pub struct RankGrid {
     pub ranks: Vec<usize>,
 }
 
-impl Placement {
+impl Submesh {
     pub fn of_stage(mesh: &Mesh, stage: usize) -> Self {
         let stride = mesh.pipeline_axis().map_or(1, |pp| mesh.stride(pp));
         let ranks = Ranks::Stage { stage, stages: mesh.size_of(AxisRole::Pipeline), stride };
@@ -111,7 +111,7 @@ impl Placement {
     }
 }
 
-impl fmt::Display for Placement {
+impl fmt::Display for Submesh {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if let Some(stage) = self.stage() {
             write!(f, "stage {stage}, ")?;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Builder, Loader, Packing, Task};
+use crate::data::{Builder, Loader, Packing, Task};
 use crate::diagnostic::{Code, Diagnostic, Location, words};
 use crate::layout::AxisRole;
 
@@ -95,7 +95,7 @@ impl Loader {
         Some(self.naming(task, finding))
     }
 
-    pub(super) fn no_steps(&self, task: &Task) -> Diagnostic {
+    pub(in crate::data) fn no_steps(&self, task: &Task) -> Diagnostic {
         let rows = words::count(task.samples(), "row");
         let ranks = words::count(self.replicas(), "dp rank");
         let message =

@@ -1,0 +1,4 @@
+//! From text and conversations to token ids.
+
+pub(super) mod template;
+pub(super) mod tokenizer;
