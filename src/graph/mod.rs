@@ -62,6 +62,8 @@ pub struct Graph {
     pub(crate) class: String,
     pub(crate) outputs: Vec<Node>,
     pub(crate) weights: Vec<Weight>,
+    /// Tensors from whose shape the model's code takes the length of the sequence.
+    pub(crate) length_sources: std::collections::HashSet<Node>,
 }
 
 /// What is known of a tensor without running anything.

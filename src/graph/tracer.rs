@@ -195,6 +195,11 @@ impl Tracer {
         Ok(node)
     }
 
+    /// The code that follows sizes its views or positions by dim 1 of `tensor`.
+    pub(crate) fn take_length_from(&mut self, tensor: Node) {
+        self.graph.length_sources.insert(tensor);
+    }
+
     /// For the weight that has just been read.
     pub(crate) fn set_frozen(&mut self, node: Node, is_frozen: bool) {
         if let Some(weight) = self.graph.weights.last_mut().filter(|last| last.node == node) {

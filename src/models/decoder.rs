@@ -219,6 +219,7 @@ impl Module for Model {
         let (c, [ids, padding]) = (&self.0, args.nodes()?);
 
         let [mut x] = t.child("embed_tokens", &c.table(c.vocab), args![ids])?;
+        t.take_length_from(x);
         let mut masks = HashMap::new();
         for &window in &c.specific.windows {
             if let Entry::Vacant(slot) = masks.entry(window) {
@@ -265,6 +266,7 @@ impl Module for Attention<'_> {
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [x, mask, cos, sin]) = (self.0, args.nodes()?);
+        t.take_length_from(x);
         let mut project = |name, heads, norm: Option<&str>| -> Result<Node> {
             let [flat] = t.child(
                 name,

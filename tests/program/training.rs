@@ -137,3 +137,21 @@ fn a_summed_gradient_is_judged_where_its_weight_meets_the_activations() {
         assert_eq!(codes.contains(&"grad-overcounted".to_owned()), is_overcounted, "{codes:?}");
     }
 }
+
+#[test]
+fn a_local_shard_may_pass_through_a_norm_but_not_set_the_sequences_length() {
+    let local_norm = "{ style = 'sequence_parallel', local_output = true }";
+    let local_embedding = "{ style = 'rowwise', input = 'R', output = 'S(1)' }";
+    for (model, preset, entry, is_sound) in [
+        ("models/qwen3", "standard", format!("'**.[qk]_norm' = {local_norm}"), true),
+        ("models/qwen3", "standard", format!("'**.input_layernorm' = {local_norm}"), false),
+        ("jobs/model", "sequence", format!("'**.embed_tokens' = {local_embedding}"), false),
+    ] {
+        let settings = format!(
+            "mesh = {{ names = ['tp'], shape = [2] }}\nparallel.plan = '{preset}'\n[plan]\n{entry}"
+        );
+        let faults = project(model, &settings).json("plan run.toml").faults();
+        let want = (!is_sound).then_some("layout-mismatch run.toml:5");
+        assert_eq!(faults.first().map(String::as_str), want, "{entry}");
+    }
+}

@@ -2,11 +2,11 @@
 
 use super::{Place, Walk};
 use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::graph::{ExprId, Node};
+use crate::graph::{Action, ExprId, Node};
 use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Placement, Sharding};
 use crate::models::{LOSS, Loss};
 use crate::plan::flow::{StepKind, Tracking, ValueId, Why};
-use crate::plan::style::Hook;
+use crate::plan::style::{Hook, StyleKind};
 use crate::plan::styled::StyledModule;
 
 impl Walk<'_> {
@@ -23,6 +23,9 @@ impl Walk<'_> {
             }
         }
         let Some(styled) = self.plan.styled.get(&call) else { return value };
+        if self.passes_shard_through(call, styled, value) {
+            return self.track(value, Tracking::DTensor, place);
+        }
         styled
             .style
             .input_hook(styled.is_lookup)
@@ -58,6 +61,41 @@ impl Walk<'_> {
             }
             _ => value,
         }
+    }
+
+    /// A plain tensor's shape is its shard's, which the model's code takes for the sequence's.
+    pub(super) fn judge_length(&mut self, call: ExprId, node: Node, value: ValueId) {
+        let is_local_part = |tp| {
+            self.value(value).tracking == Tracking::Plain
+                && self.placement(value, tp) == Placement::Shard(1)
+        };
+        if !self.graph.length_sources.contains(&node)
+            || self.doubt(value).is_some()
+            || !self.local_axis.is_some_and(is_local_part)
+        {
+            return;
+        }
+        let message = "the model reads the sequence's length from a plain tensor here, which holds \
+                       only this rank's part of the sequence";
+        let help = "set local_output = false on the module that shards it, and gather it with \
+                    desired_input = \"R\" on the attention";
+        let fault = Diagnostic::new(Code::LayoutMismatch, message).help(help);
+        self.report(call, call, self.blamed_on(fault, &[value]));
+        self.blame(&[value]);
+    }
+
+    /// PyTorch then believes in another dim than the sharded one, but a norm moves nothing, and
+    /// hands the same shard back.
+    fn passes_shard_through(&self, call: ExprId, styled: &StyledModule, value: ValueId) -> bool {
+        let last_dim = self.value(value).layout.dims.len().saturating_sub(1);
+        let is_other_dim =
+            |tp| matches!(self.placement(value, tp), Placement::Shard(dim) if dim != last_dim);
+        let is_norm = matches!(&self.graph.expr(call).action, Action::Module { class, .. } if class.ends_with("Norm"));
+        styled.style.kind == StyleKind::SequenceParallel
+            && styled.style.local_output == Some(true)
+            && self.value(value).tracking == Tracking::Plain
+            && self.local_axis.is_some_and(is_other_dim)
+            && is_norm
     }
 
     /// Brings a value to a layout that the config gives it.

@@ -115,12 +115,14 @@ impl Walk<'_> {
             if index == 0 {
                 value = self.enter(call, value);
             }
+            self.judge_length(call, inner, value);
             self.bind(inner, value);
         }
         self.body(Some(call));
         for (index, &node) in expr.outputs.iter().enumerate() {
             let value = self.of(graph.node(node).same_as.unwrap_or(node));
             let value = if index == 0 { self.leave(call, node, value) } else { value };
+            self.judge_length(call, node, value);
             self.bind(node, value);
         }
     }
