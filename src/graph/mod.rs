@@ -242,6 +242,10 @@ impl Graph {
             .map(|index| &self.weights[index])
     }
 
+    pub(crate) fn weight_named(&self, name: &str) -> Option<&Weight> {
+        self.weight(*self.expr(self.find(name)?).outputs.first()?)
+    }
+
     /// Whether it is the first read of a weight that is trained.
     pub(crate) fn is_parameter(&self, node: Node) -> bool {
         self.weight(node).is_some_and(|weight| !weight.is_buffer)

@@ -89,8 +89,7 @@ impl Checkpoint {
 
     pub fn broken_tie(&self, graph: &Graph) -> Option<Diagnostic> {
         graph.weights.iter().find_map(|weight| {
-            let twin =
-                graph.weight(graph.expr(graph.find(weight.tied_to.as_ref()?)?).outputs[0])?;
+            let twin = graph.weight_named(weight.tied_to.as_ref()?)?;
             let ((name, stored), (twin_name, twin)) =
                 self.find(graph, weight).zip(self.find(graph, twin))?;
             if name == twin_name || elements(&stored.shape) > MOST_ELEMENTS_COMPARED {

@@ -36,7 +36,7 @@ fn dict<K: AsRef<str>>(
     format!("{declaration} = {{{lines}{}}}\n", if lines.is_empty() { "" } else { "\n" })
 }
 
-fn submesh(notation: AxisNotation) -> String {
+fn placement(notation: AxisNotation) -> String {
     match notation {
         AxisNotation::Replicate => "Replicate()".to_owned(),
         AxisNotation::Partial(reduce) => format!("Partial({})", quoted(reduce.name())),
@@ -64,7 +64,7 @@ fn python(style: &Style) -> String {
     };
     let arguments = layouts
         .iter()
-        .filter_map(|&(key, layout)| Some(format!("{key}={}", submesh(layout?))))
+        .filter_map(|&(key, layout)| Some(format!("{key}={}", placement(layout?))))
         .chain(style.sequence_dim.map(|dim| format!("sequence_dim={dim}")))
         .chain(local.map(|on| format!("use_local_output={}", if on { "True" } else { "False" })));
     format!("{class}({})", words::join(arguments, ", "))

@@ -332,7 +332,7 @@ fn has_weight(
     recorded: &Described,
 ) -> Result<bool> {
     let graph = &run.pass.plan.graph;
-    let weight = graph.find(name).and_then(|id| graph.weight(*graph.expr(id).outputs.first()?));
+    let weight = graph.weight_named(name);
     let Some(weight) = weight.filter(|weight| graph.shape(weight.node) == sharding.shape) else {
         return Ok(true);
     };

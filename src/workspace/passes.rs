@@ -217,10 +217,7 @@ impl Snapshot {
                 // A checkpoint lacks the buffers that are not persistent, which an export has.
                 let is_wanted = |name: &String| {
                     files.is_empty()
-                        || graph
-                            .find(name)
-                            .and_then(|id| graph.weight(graph.expr(id).outputs[0]))
-                            .is_some_and(|weight| weight.is_buffer)
+                        || graph.weight_named(name).is_some_and(|weight| weight.is_buffer)
                 };
                 for (name, tensor) in embedded
                     .iter()

@@ -75,7 +75,7 @@ impl Text {
         self.head().trim_ascii_start().starts_with(b"[")
     }
 
-    /// And not JSON Lines whose first row is an array, and so is a bad one.
+    /// Whether all of it is one array, rather than JSON Lines whose first row is an array.
     pub fn is_one_array(&self) -> bool {
         let head = self.head();
         let mut lines = head.trim_ascii().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
