@@ -6,6 +6,7 @@ mod config;
 mod instance;
 mod loader;
 mod recipe;
+mod search;
 mod source;
 mod stack;
 mod text;

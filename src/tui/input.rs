@@ -10,14 +10,11 @@ use crossterm::event::{self, Event};
 use rustix::event::{PollFd, PollFlags, poll};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::app::Message;
+use super::message::{Hold, Message};
 
 /// crossterm looks for no event at all if it is given no time.
 const AN_INSTANT: Duration = Duration::from_micros(20);
 pub const HUNG_UP: u8 = 128 + SIGHUP as u8;
-
-/// The reader waits until this is dropped, so that it cannot take keys that are meant for an editor.
-pub struct Hold(#[expect(dead_code, reason = "only dropped")] Sender<()>);
 
 pub fn forward(to: Sender<Message>) {
     let on_hang_up = to.clone();

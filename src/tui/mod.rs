@@ -1,23 +1,28 @@
-//! The panes. [`app::App`] is the state, `update` changes it, `draw` only reads it, and
-//! [`runtime::Runtime`] does all that takes time, on other threads.
+//! The panes. No line imports from a line above it.
+//!
+//! ```text
+//! runtime  input  terminal  editor   threads and the terminal: all that waits
+//! draw/  worker                      reads the state into a screen | a thread for queries
+//! control/                           changes the state: messages, keys, commands, requests
+//! app  message                       all the state | what threads send
+//! panes/  prompt  remarks  demo/     each with its own state, and unaware of the app
+//! base/                              the `Pane` trait, the scene, key bindings, lists and boxes
+//! ```
 
-mod act;
 mod app;
-mod canvas;
-mod changes;
-mod debug;
+mod base;
+mod control;
 mod demo;
 mod draw;
 mod editor;
 mod input;
-mod keys;
+mod message;
 mod panes;
 mod prompt;
+mod remarks;
 mod runtime;
-mod search;
 mod terminal;
-mod update;
-mod work;
+mod worker;
 
 use std::io;
 use std::time::Duration;
@@ -52,7 +57,7 @@ fn show(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>>
     let mut runtime = Runtime::start(workspace, crossterm::terminal::size()?.into());
     runtime.app.has_mouse = options.has_mouse;
     if options.is_demo {
-        demo::begin(&mut runtime.app);
+        control::tour::begin(&mut runtime.app);
     }
     let signals = Signals::forward(runtime.sender())?;
     let mut session = Session::enter()?;
@@ -75,7 +80,7 @@ fn show(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>>
         }
         session.capture_mouse(app.has_mouse)?;
         app.targets = session.paint(|buffer| draw::draw(app, buffer, options.look))?;
-        let is_busy = app.progress().is_some() || app.is_running();
+        let is_busy = app.is_busy();
         runtime.step(is_busy.then_some(PROGRESS_TICK));
     }
 }

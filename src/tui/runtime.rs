@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use ratatui::layout::Size;
 
-use super::app::{App, Generation, Message, Shown};
-use super::debug;
-use super::input::Hold;
-use super::search::{PickQuery, Running};
-use super::update::update;
-use super::work::{BatchBuilder, BatchQuery, RowsQuery};
+use super::app::App;
+use super::base::loaded::{Generation, Shown};
+use super::control::update::update;
+use super::message::{Hold, Message};
+use super::panes::batch::{BatchBuilder, BatchQuery};
+use super::panes::data::{PickQuery, RowsQuery};
+use super::panes::graph::debug::work::{Query as RunQuery, Runner};
+use super::worker::Worker;
 use crate::formats::Stamp;
 use crate::progress::Progress;
 use crate::view::outline::Outline;
@@ -32,7 +34,7 @@ pub struct Runtime {
     batches: Worker<BatchQuery, Arc<Snapshot>>,
     picks: Worker<PickQuery, (Arc<Snapshot>, Arc<Progress>)>,
     picking: Running,
-    runs: Worker<debug::Query, (Arc<Snapshot>, Arc<Progress>)>,
+    runs: Worker<RunQuery, (Arc<Snapshot>, Arc<Progress>)>,
 }
 
 impl Runtime {
@@ -47,7 +49,7 @@ impl Runtime {
             on_change.send(message).ok();
         });
         let origin = workspace.origin.clone();
-        let (mut builder, mut runner) = (BatchBuilder::default(), debug::Runner::default());
+        let (mut builder, mut runner) = (BatchBuilder::default(), Runner::default());
         let mut runtime = Self {
             app: App { origin, size, wanted: Generation(1), ..App::default() },
             workspace: Arc::new(workspace),
@@ -66,7 +68,7 @@ impl Runtime {
             batches: Worker::start(
                 &sender,
                 move |query: BatchQuery, from: Arc<Snapshot>, reply| {
-                    reply(Message::Batch(builder.answer(query.clone(), &from).into()));
+                    reply(Message::Batch(query.clone(), builder.answer(&query, &from).into()));
                     builder.prepare_next(&query, &from);
                 },
             ),
@@ -128,27 +130,27 @@ impl Runtime {
             }
             self.load(self.loading);
         }
-        let Some(Shown { generation, snapshot, .. }) = self.app.shown.clone() else { return };
-        self.rows.ask(RowsQuery::of(&self.app), || snapshot.clone());
-        self.batches.ask(BatchQuery::of(&self.app), || snapshot.clone());
-        let pick = PickQuery::of(&self.app);
+        self.ask_workers();
+    }
+
+    fn ask_workers(&mut self) {
+        let Some(Shown { generation, snapshot, .. }) = self.app.answers.shown.clone() else {
+            return;
+        };
+        let (panes, scene) = self.app.panes_in_scene();
+        self.rows.ask(panes.data.rows_query(&scene), || snapshot.clone());
+        self.batches.ask(panes.batch.query(&scene), || snapshot.clone());
+        let pick = panes.data.pick_query(&scene);
         if pick != self.picks.asked {
             self.picking = Running::default();
         }
         self.picks.ask(pick, || (snapshot.clone(), self.picking.0.clone()));
-        let run = debug::Query::of(&self.app);
-        let aim = |query: &Option<debug::Query>| {
-            query.as_ref().map(|query| (query.generation, query.cursor.step, query.goal.clone()))
-        };
-        let is_cancelled = self.app.debugger.progress.cancelled.load(Relaxed);
-        // Looking at another tensor lets the run go on. Only another goal interrupts it.
-        if aim(&run) != aim(&self.runs.asked) || (is_cancelled && !self.app.is_running()) {
-            debug::cancel(&self.app);
-            self.app.debugger.progress = Arc::default();
-        }
-        self.runs.ask(run, || (snapshot.clone(), self.app.debugger.progress.clone()));
-        self.audits.ask(Some(generation).filter(|_| !self.app.is_preview()), || {
-            self.app.audit.insert(self.workspace.audit(snapshot)).clone()
+        let run = panes.graph.run_query(&scene);
+        let debugger = &mut panes.graph.debugger;
+        debugger.interrupt_if_outdated(self.runs.asked.as_ref(), run.as_ref());
+        self.runs.ask(run, || (snapshot.clone(), debugger.progress.clone()));
+        self.audits.ask(Some(generation).filter(|_| !self.app.answers.is_preview()), || {
+            self.app.answers.audit.insert(self.workspace.audit(snapshot)).clone()
         });
     }
 
@@ -173,31 +175,12 @@ impl Runtime {
     }
 }
 
-/// A thread that answers only the newest of the queries that are waiting.
-struct Worker<Query, Input> {
-    queue: Sender<(Query, Input)>,
-    asked: Option<Query>,
-}
+/// Stops its search when it is dropped.
+#[derive(Default)]
+struct Running(Arc<Progress>);
 
-impl<Query: Clone + PartialEq + Send + 'static, Input: Send + 'static> Worker<Query, Input> {
-    fn start(
-        replies: &Sender<Message>,
-        mut answer: impl FnMut(Query, Input, &dyn Fn(Message)) + Send + 'static,
-    ) -> Self {
-        let ((queue, waiting), replies) = (mpsc::channel(), replies.clone());
-        std::thread::spawn(move || {
-            while let Ok(next) = waiting.recv() {
-                let (query, input) = waiting.try_iter().last().unwrap_or(next);
-                answer(query, input, &|reply| drop(replies.send(reply)));
-            }
-        });
-        Self { queue, asked: None }
-    }
-
-    fn ask(&mut self, query: Option<Query>, input: impl FnOnce() -> Input) {
-        if query != self.asked {
-            self.asked.clone_from(&query);
-            query.map(|query| self.queue.send((query, input())));
-        }
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.cancelled.store(true, Relaxed);
     }
 }

@@ -1,6 +1,6 @@
 //! The scenarios of `demo_data/`, and what the tour says of each.
 
-use crate::tui::panes::Pane;
+use crate::tui::base::event::PaneId;
 
 pub struct Scenario {
     pub file: &'static str,
@@ -17,7 +17,7 @@ pub struct Change {
 }
 
 pub struct Stop {
-    pub pane: Pane,
+    pub pane: PaneId,
     /// As at the prompt, to select what the hint is about.
     pub commands: &'static [&'static str],
     /// The scenario's change is made, as a what-if.
@@ -35,11 +35,11 @@ impl Change {
     }
 }
 
-const fn look(pane: Pane, commands: &'static [&'static str], hint: &'static str) -> Stop {
+const fn look(pane: PaneId, commands: &'static [&'static str], hint: &'static str) -> Stop {
     Stop { pane, commands, tries_change: false, runs: false, zooms: false, hint }
 }
 
-const fn changed(pane: Pane, commands: &'static [&'static str], hint: &'static str) -> Stop {
+const fn changed(pane: PaneId, commands: &'static [&'static str], hint: &'static str) -> Stop {
     Stop { tries_change: true, ..look(pane, commands, hint) }
 }
 
@@ -48,7 +48,7 @@ const fn zoomed(stop: Stop) -> Stop {
 }
 
 const fn run(hint: &'static str) -> Stop {
-    Stop { runs: true, ..look(Pane::Graph, &[], hint) }
+    Stop { runs: true, ..look(PaneId::Graph, &[], hint) }
 }
 
 #[rustfmt::skip]
@@ -58,16 +58,16 @@ pub const SCENARIOS: [Scenario; 6] = [
         title: "A sound 3-D parallel run",
         change: Change { key: "parallel.fsdp", value: "true", advice: "with fsdp = true, each rank holds less" },
         stops: &[
-            look(Pane::Layout, &["tensor q_proj.weight"],
+            look(PaneId::Layout, &["tensor q_proj.weight"],
                 "A small Llama on 8 ranks, pipeline, data and tensor parallel. Each block is a slice of this weight, \
                  with the ranks that hold it."),
-            look(Pane::Batch, &["step 1 rank 2"],
+            look(PaneId::Batch, &["step 1 rank 2"],
                 "Exactly what rank 2 gets at step 1, and the line that each row came from. [ ] change the step, and \
                  { } the rank."),
-            look(Pane::Graph, &["module 0.self_attn.o_proj"],
+            look(PaneId::Graph, &["module 0.self_attn.o_proj"],
                 "The traced model, with each tensor's layout and ⇄ the collectives. c runs it sharded and whole, and \
                  compares every expr."),
-            zoomed(changed(Pane::Layout, &["tensor memory"],
+            zoomed(changed(PaneId::Layout, &["tensor memory"],
                 "With FSDP, weights, gradients and optimizer state are halved. Type : to try any key like this, \
                  without touching the file.")),
         ],
@@ -79,7 +79,7 @@ pub const SCENARIOS: [Scenario; 6] = [
             key: "plan.\"model.layers.*.self_attn.*_proj\"", value: "\"colwise\"", advice: "with \"colwise\" there, the error goes",
         },
         stops: &[
-            look(Pane::Problems, &[],
+            look(PaneId::Problems, &[],
                 "This plan cuts the queries, but not the keys and values. PyTorch raises nothing, and pairs heads \
                  wrongly. Enter jumps to the op."),
             zoomed(run("The proof: the sharded run stops at the first expr that differs from the whole one. The heat map \
@@ -95,10 +95,10 @@ pub const SCENARIOS: [Scenario; 6] = [
             key: "plan.\"**.down_proj.weight\".dims_mapping", value: "[-1, 1]", advice: "[-1, 1] is valid",
         },
         stops: &[
-            look(Pane::Layout, &["tensor down_proj.weight"],
+            look(PaneId::Layout, &["tensor down_proj.weight"],
                 "One mesh axis cuts both dims of this weight, so most of its blocks would be on no rank. ✗ marks \
                  each tensor that the line reaches."),
-            zoomed(changed(Pane::Layout, &["tensor down_proj.weight"],
+            zoomed(changed(PaneId::Layout, &["tensor down_proj.weight"],
                 "Mended. Under the picture is the same layout as OneFlow, Paddle, PyTorch and JAX write it.")),
         ],
     },
@@ -107,13 +107,13 @@ pub const SCENARIOS: [Scenario; 6] = [
         title: "A chat set with cut labels",
         change: Change { key: "loader.max_length", value: "128", advice: "with max_length = 128, every reply fits" },
         stops: &[
-            zoomed(look(Pane::Data, &["row 2"],
+            zoomed(look(PaneId::Data, &["row 2"],
                 "This question is so long that max_length cuts off the whole reply, which is struck out. The row \
                  teaches nothing.")),
-            zoomed(look(Pane::Data, &["row 5"],
+            zoomed(look(PaneId::Data, &["row 5"],
                 "Here only the end token and a few words are lost, so the model does not learn to stop. Trained \
                  tokens are underlined.")),
-            changed(Pane::Data, &["row 2"], "With room for it, the reply is trained on, and the question stays masked."),
+            changed(PaneId::Data, &["row 2"], "With room for it, the reply is trained on, and the question stays masked."),
         ],
     },
     Scenario {
@@ -121,13 +121,13 @@ pub const SCENARIOS: [Scenario; 6] = [
         title: "GLM multiple choice, mixed with a second task",
         change: Change { key: "loader.keep_one_task", value: "false", advice: "with false, each rank draws its own task" },
         stops: &[
-            zoomed(look(Pane::Data, &["row 1"],
+            zoomed(look(PaneId::Data, &["row 1"],
                 "A row becomes a cloze, with two position ids for each token and its own attention mask. ← → change \
                  the task.")),
-            look(Pane::Batch, &["rank 1"],
+            look(PaneId::Batch, &["rank 1"],
                 "Fields gain a dim for the choices. Each step draws one task for all ranks: ] goes on to a batch of \
                  topics."),
-            changed(Pane::Batch, &["rank 1"],
+            changed(PaneId::Batch, &["rank 1"],
                 "Now rank 1 has topics, with 4 choices, while rank 0 has causes, with 2. { goes to rank 0."),
         ],
     },
@@ -136,12 +136,12 @@ pub const SCENARIOS: [Scenario; 6] = [
         title: "A 405B plan on 16,384 ranks",
         change: Change { key: "mesh.shape", value: "[16, 64, 16]", advice: "[16, 64, 16] cuts heads in two" },
         stops: &[
-            zoomed(look(Pane::Layout, &["tensor memory"],
+            zoomed(look(PaneId::Layout, &["tensor memory"],
                 "Llama 3 405B, planned from its config.json alone: the memory of each stage, against an 80 GiB \
                  device. ↓ shows the collectives.")),
-            zoomed(look(Pane::Layout, &["rank 9001", "tensor 65.mlp.up_proj.weight"],
+            zoomed(look(PaneId::Layout, &["rank 9001", "tensor 65.mlp.up_proj.weight"],
                 "The slice of a weight in layer 65 that rank 9001 holds. It is one of 128 copies, and 8 slices make the whole.")),
-            changed(Pane::Problems, &[],
+            changed(PaneId::Problems, &[],
                 "Twice the tensor parallelism would cut the 8 KV heads 16 ways, and the error names the sizes that \
                  work. For your own job: shardscope init."),
         ],

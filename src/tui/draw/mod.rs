@@ -14,13 +14,16 @@ mod header;
 mod overlay;
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::layout::Margin;
 use ratatui::style::Color;
 use ratatui::widgets::{Paragraph, Wrap};
 
 use super::app::App;
-use super::canvas::{Canvas, Targets};
-use super::panes::{self, Pane};
+use super::base::boxes::placeholder;
+use super::base::canvas::{Canvas, Targets};
+use super::base::event::PaneId;
+use super::base::pane::AnyPane;
+use super::base::scene::Scene;
 use crate::view::look::Look;
 
 const SMALLEST: (u16, u16) = (40, 10);
@@ -46,14 +49,15 @@ pub fn draw(app: &App, buffer: &mut Buffer, look: Look) -> Targets {
 }
 
 fn draw_all(app: &App, canvas: &mut Canvas) {
-    let ([header, body, footer], problems) = (bands(app), app.problems());
+    let ([header, body, footer], scene) = (app.bands(), app.scene());
+    let problems = scene.problems();
     header::draw(app, &problems, canvas, header);
-    match (&app.shown, &app.stale) {
-        (Some(_), _) => app.pane.draw(app, canvas),
-        (None, Some(_)) => Pane::Problems.draw(app, canvas),
+    match (&app.answers.shown, &app.answers.stale) {
+        (Some(_), _) => draw_pane(app.pane(), &scene, canvas),
+        (None, Some(_)) => draw_pane(app.panes.get(PaneId::Problems), &scene, canvas),
         (None, None) => {
             let reason = "Reading the files, and downloading those that are not in the cache.";
-            panes::placeholder(app, canvas, "Loading", reason)
+            placeholder(canvas, body, "Loading", reason)
         }
     }
     let lines = footer::lines(app, &problems);
@@ -61,9 +65,9 @@ fn draw_all(app: &App, canvas: &mut Canvas) {
     overlay::draw(app, canvas, body, footer);
 }
 
-/// The header, the body and the footer.
-pub fn bands(app: &App) -> [Rect; 3] {
-    let header = Constraint::Length(if app.size.width < panes::WIDE { 2 } else { 1 });
-    let footer = Constraint::Length(footer::height(app));
-    Layout::vertical([header, Constraint::Fill(1), footer]).areas(Rect::from(app.size))
+fn draw_pane(pane: &dyn AnyPane, scene: &Scene, canvas: &mut Canvas) {
+    pane.draw(scene, canvas);
+    if let Some(detail) = pane.detail(scene) {
+        detail.draw(canvas, scene.selection.detail_scroll, scene.selection.is_zoomed);
+    }
 }

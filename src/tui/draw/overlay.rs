@@ -5,10 +5,13 @@ use ratatui::widgets::Clear;
 
 use crate::diagnostic::words;
 use crate::tui::app::{App, Overlay};
-use crate::tui::canvas::Canvas;
-use crate::tui::demo::SCENARIOS;
-use crate::tui::keys::{Action, Group};
-use crate::tui::panes::{self, List};
+use crate::tui::base::action::Action;
+use crate::tui::base::boxes::{boxed, inner};
+use crate::tui::base::canvas::Canvas;
+use crate::tui::base::keys::{self, Hint, KeySection};
+use crate::tui::base::list::List;
+use crate::tui::control::keymap;
+use crate::tui::demo::scenarios::SCENARIOS;
 use crate::tui::prompt::Prompt;
 use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, clip_start, fit, line, paragraph, span, table};
@@ -18,7 +21,7 @@ const MOST_CANDIDATES: usize = 9;
 pub fn draw(app: &App, canvas: &mut Canvas, body: Rect, footer: Rect) {
     match &app.overlay {
         Overlay::None => {}
-        Overlay::Help(group) => help(app, canvas, *group),
+        Overlay::Help(page) => help(app, canvas, *page),
         Overlay::Menu(selected) => menu(canvas, *selected),
         Overlay::Prompt(prompt) => candidates(prompt, canvas, body, footer),
     }
@@ -32,37 +35,39 @@ fn centre(canvas: &mut Canvas, width: usize, height: usize) -> Rect {
     area
 }
 
-/// Every group of keys if they all fit, and otherwise the one.
-fn help(app: &App, canvas: &mut Canvas, shown: Group) {
-    let page = |group: Group| {
-        let keys = group.bindings().iter();
-        let rows = keys.map(|binding| {
-            vec![span(fit(binding.shown, 16), ACCENT), span(binding.meaning, PLAIN)]
+fn help(app: &App, canvas: &mut Canvas, page: usize) {
+    let section = |section: &KeySection<Action>| {
+        let rows = section.bindings.iter().map(|binding| {
+            vec![span(fit(binding.label, 16), ACCENT), span(binding.meaning, PLAIN)]
         });
-        [vec![line(group.title(), STRONG)], table(rows.collect()), vec![Line::default()]].concat()
+        [vec![line(section.title, STRONG)], table(rows.collect()), vec![Line::default()]].concat()
     };
-    let all: Vec<_> = Group::of(app).into_iter().flat_map(page).collect();
-    let (mut lines, title) = match all.len() + 4 <= app.size.height.into() {
-        true => (all, "Keys (any key closes this)"),
-        false => (page(shown), "Keys (? shows more; any other key closes this)"),
+    let pages = keymap::help_pages(app);
+    // A screen that has grown since has fewer pages.
+    let page = page.min(pages.len() - 1);
+    let mut lines: Vec<_> = pages[page].iter().flat_map(section).collect();
+    let title = match page + 1 < pages.len() {
+        true => "Keys (? shows more; any other key closes this)",
+        false => "Keys (any key closes this)",
     };
     lines.push(line("S(d) cut on dim d   R replicated   P partial, one for each mesh axis", FAINT));
     lines.push(line("_S(d,n) cut on dim d after another axis has cut it n ways", FAINT));
     let width = lines.iter().map(Line::width).max().unwrap_or(0) + 4;
     let area = centre(canvas, width, lines.len() + 2);
-    panes::boxed(canvas, area, title, lines);
+    boxed(canvas, area, title, lines);
 }
 
 fn menu(canvas: &mut Canvas, selected: usize) {
     let area = centre(canvas, 80, SCENARIOS.len() + 8);
-    let (within, count) = (panes::inner(area), SCENARIOS.len());
+    let (within, count) = (inner(area), SCENARIOS.len());
     let about = "See what each rank gets and holds, and where a sharding plan goes wrong.";
     let mut lines = paragraph(about, PLAIN, within.width.into());
     lines.resize(count + 5, Line::default());
-    let keys = [("Space", "take the tour"), ("↑↓ Enter", "pick one"), ("Esc", "look around")];
-    let key = |(key, meaning)| [span(key, ACCENT.bold()), span(format!(" {meaning}    "), PLAIN)];
-    lines.push(keys.into_iter().flat_map(key).collect());
-    panes::boxed(canvas, area, "shardscope", lines);
+    let hint = |Hint { label, text, .. }| {
+        [span(label, ACCENT.bold()), span(format!(" {text}    "), PLAIN)]
+    };
+    lines.push(keys::hints(&keymap::menu()).into_iter().flat_map(hint).collect());
+    boxed(canvas, area, "shardscope", lines);
     canvas.targets = Default::default();
     let list = Rect { y: within.y + 2, height: count as u16 + 2, ..within }.intersection(within);
     let title = "The demo's scenarios";

@@ -2,68 +2,100 @@
 
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use super::{Detail, List, body, inner, jump, placeholder};
-use crate::diagnostic::{Diagnostic, Subject};
-use crate::tui::app::{App, moved};
-use crate::tui::canvas::Canvas;
-use crate::tui::keys::Action;
-use crate::tui::search::Pick;
+use crate::diagnostic::{Diagnostic, Location, Subject};
+use crate::tui::base::boxes::{Detail, inner, placeholder};
+use crate::tui::base::canvas::Canvas;
+use crate::tui::base::event::{Event, Request};
+use crate::tui::base::keys::KeySection;
+use crate::tui::base::list::{List, moved};
+use crate::tui::base::pane::{Pane, PaneBinding, PaneKeys};
+use crate::tui::base::scene::Scene;
 use crate::view::problem;
 
-fn areas(app: &App, problems: usize) -> [Rect; 2] {
-    let body = body(app);
-    let list = (problems + 2).min(usize::from(body.height) / 2);
-    Layout::vertical([Constraint::Length(list as u16), Constraint::Fill(1)]).areas(body)
+type Binding = PaneBinding<ProblemsPane>;
+
+#[derive(Default)]
+pub struct ProblemsPane {
+    index: usize,
 }
 
-pub fn draw(app: &App, canvas: &mut Canvas) {
-    let problems = app.problems();
-    if problems.is_empty() {
-        let verdict = if app.audited.is_none() {
-            "None so far; not all of the data has been read."
-        } else {
-            "None found."
-        };
-        return placeholder(app, canvas, "Problems", verdict);
+impl ProblemsPane {
+    fn selected<'a>(&self, problems: &'a [Diagnostic]) -> Option<&'a Diagnostic> {
+        problems.get(moved(self.index, 0, problems.len()))
     }
-    let (count, area) = (problems.len(), areas(app, problems.len())[0]);
-    let (title, selected) =
-        (problem::tally(&problems).to_string(), Some(moved(app.selection.problem, 0, count)));
-    List::new(&title, count, selected).draw(canvas, area, |index| {
-        (problem::one_line(&problems[index], List::width(area)), false)
-    });
 }
 
-pub(super) fn selected(app: &App) -> Option<Diagnostic> {
-    let problems = app.problems();
-    problems.get(moved(app.selection.problem, 0, problems.len())).cloned()
+fn areas(scene: &Scene, problems: usize) -> [Rect; 2] {
+    let list = (problems + 2).min(usize::from(scene.area.height) / 2);
+    Layout::vertical([Constraint::Length(list as u16), Constraint::Fill(1)]).areas(scene.area)
 }
 
-pub(super) fn detail(app: &App) -> Option<Detail> {
-    let (selected, area) = (selected(app)?, areas(app, app.problems().len())[1]);
-    Some(Detail {
-        area,
-        title: selected.code().to_owned(),
-        lines: problem::in_full(&selected, inner(area).width.into()),
-    })
-}
-
-pub(super) fn act(app: &mut App, action: Action) -> Option<()> {
-    let problems = app.problems();
-    let by = if let Action::Lines(by) = action { by } else { 0 };
-    app.selection.problem = moved(app.selection.problem, by, problems.len());
-    if action == Action::Open {
-        let problem = problems.get(app.selection.problem)?;
-        match problem.subject.clone() {
-            Some(row @ Subject::Row { .. }) if problem.rows.len() > 1 => {
-                jump(app, row);
-                app.selection.pick = Some(Pick::Faulty(problem.code));
-            }
-            Some(subject) => jump(app, subject),
-            None => {
-                app.notice = Some("this problem is not about a row, a tensor or an expr".to_owned())
-            }
+fn open(problem: &Diagnostic) -> Vec<Request> {
+    match problem.subject.clone() {
+        Some(row @ Subject::Row { .. }) if problem.rows.len() > 1 => {
+            vec![Request::JumpToSubject(row), Request::ListFaultyRows(problem.code)]
+        }
+        Some(subject) => vec![Request::JumpToSubject(subject)],
+        None => {
+            vec![Request::Notice("this problem is not about a row, a tensor or an expr".into())]
         }
     }
-    Some(())
+}
+
+impl Pane for ProblemsPane {
+    fn keys(&self, _scene: &Scene) -> PaneKeys<Self> {
+        let bindings = [
+            Binding::up_down("previous or next problem").hint("↑↓", "problem"),
+            Binding::enter("jump to its row, tensor or expr").hint("Enter", "jump to it"),
+        ];
+        vec![KeySection::new("The Problems pane", bindings)]
+    }
+
+    fn handle(&mut self, event: Event, scene: &Scene) -> Vec<Request> {
+        let problems = scene.problems();
+        match event {
+            Event::Lines(by) => {
+                self.index = moved(self.index, by, problems.len());
+                Vec::new()
+            }
+            Event::Open => {
+                self.index = moved(self.index, 0, problems.len());
+                problems.get(self.index).map_or_else(Vec::new, open)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas) {
+        let problems = scene.problems();
+        if problems.is_empty() {
+            let verdict = if scene.answers.audited.is_none() {
+                "None so far; not all of the data has been read."
+            } else {
+                "None found."
+            };
+            return placeholder(canvas, scene.area, "Problems", verdict);
+        }
+        let (count, area) = (problems.len(), areas(scene, problems.len())[0]);
+        let (title, selected) =
+            (problem::tally(&problems).to_string(), Some(moved(self.index, 0, count)));
+        List::new(&title, count, selected).draw(canvas, area, |index| {
+            (problem::one_line(&problems[index], List::width(area)), false)
+        });
+    }
+
+    fn detail(&self, scene: &Scene) -> Option<Detail> {
+        let problems = scene.problems();
+        let (selected, area) = (self.selected(&problems)?, areas(scene, problems.len())[1]);
+        let lines = problem::in_full(selected, inner(area).width.into());
+        Some(Detail { area, title: selected.code().to_owned(), lines, can_zoom: false })
+    }
+
+    fn source(&self, scene: &Scene) -> Option<Location> {
+        self.selected(&scene.problems())?.location.as_deref().cloned()
+    }
+
+    fn selection_to_copy(&self, scene: &Scene) -> Option<String> {
+        Some(self.selected(&scene.problems())?.to_string())
+    }
 }

@@ -67,10 +67,12 @@ fn random_save(app: &Harness, [config, data]: &[String; 2], truth: &mut Truth, r
 fn is_up_to_date(app: &app::App, truth: Truth) -> bool {
     let steps = truth.rows.div_ceil(truth.dp).div_ceil(truth.batch_size);
     let is_right = || {
-        let rows = app.loader().map(|loader| loader.tasks[0].file.len());
-        (app.steps(), rows) == (steps, Some(truth.rows))
+        let rows = app.answers.loader().map(|loader| loader.tasks[0].file.len());
+        (app.answers.steps(), rows) == (steps, Some(truth.rows))
     };
-    !app.is_waiting() && app.stale.is_some() == truth.is_broken && (truth.is_broken || is_right())
+    !app.is_waiting()
+        && app.answers.stale.is_some() == truth.is_broken
+        && (truth.is_broken || is_right())
 }
 
 /// `SHARDSCOPE_FUZZ_ROUNDS` makes it longer.
@@ -94,9 +96,9 @@ fn nothing_panics_hangs_or_passes_for_current_when_it_is_not() {
             assert_eq!(screen.contains('┌'), fits, "{screen}");
             // Whatever is not of the newest load must be marked so.
             let pages = [
-                state.shown.as_ref().map(|shown| shown.generation),
-                state.rows.as_ref().map(|page| page.query.generation),
-                state.batch.as_ref().map(|page| page.query.generation),
+                state.answers.shown.as_ref().map(|shown| shown.generation),
+                state.panes.data.page.as_ref().map(|page| page.query.generation),
+                state.answers.batch_page.as_ref().map(|page| page.generation),
             ];
             let is_old = pages.into_iter().flatten().any(|page| page != state.wanted);
             if is_old && fits && matches!(state.overlay, Overlay::None) {

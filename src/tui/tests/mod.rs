@@ -2,6 +2,7 @@
 
 mod debugger;
 mod hard_use;
+mod keys;
 mod manners;
 mod panes;
 mod prompt;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 use crossterm::event::{Event, KeyCode};
 use ratatui::buffer::Buffer;
 
-use super::app::Message;
+use super::message::Message;
 use super::*;
 use crate::device::DeviceChoice;
 use crate::workspace::{Demo, Origin};
@@ -56,7 +57,7 @@ impl Harness {
     }
 
     fn settle(&mut self) {
-        self.wait_until(|app| !app.is_waiting() && app.progress().is_none());
+        self.wait_until(|app| !app.is_waiting() && app.answers.progress().is_none());
     }
 
     fn send(&mut self, message: Message) {

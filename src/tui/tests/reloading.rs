@@ -16,7 +16,7 @@ fn large_data_shows_its_first_rows_and_its_check_can_be_cancelled() {
     };
     assert!((1..200_000).contains(&workspace().preview().unwrap().tasks()[0].file.len()));
     app.runtime = Runtime::start(workspace(), (120, 30).into());
-    app.wait_until(|app| app.progress().is_some());
+    app.wait_until(|app| app.answers.progress().is_some());
     app.shows("of 200,000 rows; c cancels").press("c").shows("was cancelled");
 }
 
@@ -53,12 +53,13 @@ fn data_tokenizer_and_model_files_are_followed_and_changes_marked() {
 #[test]
 fn a_plan_edit_indexes_tokenizes_and_traces_nothing_again() {
     let mut app = Harness::demo(120, 30);
-    let before = app.runtime.app.shown.clone().unwrap().snapshot;
+    let before = app.runtime.app.answers.shown.clone().unwrap().snapshot;
     let after = app
         .edit("run.toml", "[1, -1]", "[-1, 1]")
         .shows("* marks 1 attribute changed")
         .runtime
         .app
+        .answers
         .shown
         .clone()
         .unwrap()
@@ -80,13 +81,13 @@ fn a_missing_file_is_picked_up_when_it_appears() {
         .shows("error[unreadable-file] run.toml:19");
     std::fs::create_dir(app.file("later")).unwrap();
     std::fs::copy(app.file("harbour.jsonl"), app.file("later/new.jsonl")).unwrap();
-    app.wait_until(|app| app.steps() == 6);
+    app.wait_until(|app| app.answers.steps() == 6);
 }
 
 #[test]
 fn a_slow_load_cannot_replace_its_successor() {
     let mut app = Harness::demo(120, 30);
-    let old = app.runtime.app.shown.clone().unwrap();
+    let old = app.runtime.app.answers.shown.clone().unwrap();
     app.edit("run.toml", "batch_size = 4", "batch_size = 8").send(Message::Loaded(
         old.generation,
         Ok(old),

@@ -2,18 +2,19 @@
 
 use super::*;
 use crate::diagnostic::Severity;
-use crate::tui::demo::{Place, SCENARIOS};
+use crate::tui::demo::scenarios::SCENARIOS;
+use crate::tui::demo::tour::Place;
 
 impl Harness {
     pub(super) fn tour(width: u16, height: u16) -> Self {
         let mut app = Self::demo(width, height);
-        demo::begin(&mut app.runtime.app);
+        control::tour::begin(&mut app.runtime.app);
         app
     }
 
     /// The codes of the errors and warnings.
     fn faults(&self) -> Vec<&'static str> {
-        let problems = self.runtime.app.problems();
+        let problems = self.runtime.app.scene().problems();
         problems
             .iter()
             .filter(|problem| problem.severity != Severity::Note)

@@ -2,28 +2,30 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Tree, areas, tree};
+use super::debug::view::View;
+use super::debug::work::Ran;
+use super::state::GraphPane;
+use super::tree::Tree;
 use crate::diagnostic::{Severity, words};
 use crate::exec::debugger::{Breakpoint, Reason, Target};
 use crate::plan::Plan;
-use crate::tui::app::App;
-use crate::tui::debug::{Ran, View};
-use crate::tui::panes::{Detail, tensor_frame};
+use crate::tui::base::boxes::Detail;
+use crate::tui::base::scene::Scene;
 use crate::view::outline::Entry;
 use crate::view::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN};
 use crate::view::tensor::{self, Frame};
 use crate::view::text::{Line, line, pair, paragraph, span};
 
-pub fn detail(app: &App) -> Option<Detail> {
-    let (Tree { plan, entries, selected, .. }, area) = (tree(app)?, areas(app)[1]);
-    let (entry, frame, debugger) = (entries[selected], tensor_frame(app, area), &app.debugger);
+pub fn detail(pane: &GraphPane, scene: &Scene) -> Option<Detail> {
+    let (Tree { plan, entries, selected, .. }, area) = (pane.tree(scene)?, pane.areas(scene)[1]);
+    let (entry, frame, debugger) = (entries[selected], scene.tensor_frame(area), &pane.debugger);
     let mut title = plan.graph.expr(entry.expr).name.clone();
     if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
         title = format!("{title}: {}", plan.move_name(step));
     }
     let mut lines = Vec::new();
     if debugger.goal.is_some() {
-        lines.extend(state(app, frame.width));
+        lines.extend(state(pane, scene, frame.width));
         let tab = |view: View| {
             span(
                 format!(" {} ", format!("{view:?}").to_lowercase()),
@@ -34,17 +36,17 @@ pub fn detail(app: &App) -> Option<Detail> {
     }
     let is_current =
         debugger.page.as_ref().is_some_and(|page| page.query.selected == plan.mark(entry.spot()));
-    match (debugger.view, app.ran().filter(|_| is_current)) {
-        (View::Layout, _) => lines.extend(layout(app, plan, entry, frame)),
+    match (debugger.view, debugger.ran(scene.answers).filter(|_| is_current)) {
+        (View::Layout, _) => lines.extend(layout(pane, plan, entry, frame)),
         (_, ran) => lines.extend(ran.iter().flat_map(|ran| ran.detail.clone())),
     }
-    Some(Detail { area, title, lines })
+    Some(Detail::new(area, title, lines))
 }
 
 /// Where the run stands and why, what it is run on, and the watches.
-fn state(app: &App, width: usize) -> Vec<Line> {
-    let debugger = &app.debugger;
-    let is_moving = app.is_running()
+fn state(pane: &GraphPane, scene: &Scene, width: usize) -> Vec<Line> {
+    let debugger = &pane.debugger;
+    let is_moving = pane.is_running(scene)
         && debugger
             .page
             .as_ref()
@@ -52,11 +54,11 @@ fn state(app: &App, width: usize) -> Vec<Line> {
     let failure = debugger
         .page
         .as_ref()
-        .filter(|_| !app.is_running())
+        .filter(|_| !pane.is_running(scene))
         .and_then(|page| page.outcome.as_ref().err());
-    let mut lines = match (app.ran(), failure) {
+    let mut lines = match (debugger.ran(scene.answers), failure) {
         (_, Some(failure)) => return tensor::findings([failure], width),
-        (Some(ran), _) if !is_moving => stopped(app, ran, width),
+        (Some(ran), _) if !is_moving => stopped(pane, scene, ran, width),
         _ => vec![line(
             format!(
                 "running: step {}; Esc stops it",
@@ -65,7 +67,7 @@ fn state(app: &App, width: usize) -> Vec<Line> {
             NOTICE,
         )],
     };
-    if let Some(ran) = app.ran() {
+    if let Some(ran) = debugger.ran(scene.answers) {
         let notes = ran.problems.iter().filter(|problem| problem.severity == Severity::Note);
         let labels = words::join(
             notes.map(|note| note.message.rsplit(": ").next().unwrap_or_default()),
@@ -77,9 +79,9 @@ fn state(app: &App, width: usize) -> Vec<Line> {
     lines
 }
 
-fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
-    let generation = app.shown.as_ref().map(|shown| shown.generation);
-    let reason = app
+fn stopped(pane: &GraphPane, scene: &Scene, ran: &Ran, width: usize) -> Vec<Line> {
+    let generation = scene.answers.generation();
+    let reason = pane
         .debugger
         .reason
         .as_ref()
@@ -99,7 +101,7 @@ fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
             (format!("finished, after a divergence at {error}"), BAD)
         }
         _ if ran.stop.target != Target::End => ("paused".to_owned(), PLAIN),
-        _ if app.ranks() > 1 => {
+        _ if scene.answers.ranks() > 1 => {
             ("finished: every rank agrees with the unsharded run".to_owned(), GOOD)
         }
         _ => ("finished".to_owned(), GOOD),
@@ -111,7 +113,7 @@ fn stopped(app: &App, ran: &Ran, width: usize) -> Vec<Line> {
     )
 }
 
-fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
+fn layout(pane: &GraphPane, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
     let (graph, id, width, tensor) = (&plan.graph, entry.expr, frame.width, entry.tensor(plan));
     let (expr, marked) =
         (graph.expr(id), plan.marks().filter(|(at, _)| *at == id).map(|(_, finding)| finding));
@@ -134,7 +136,7 @@ fn layout(app: &App, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
         ));
         lines.extend(pair("on each rank", format!("{before} → {after}"), PLAIN, width));
     } else {
-        let text = if app.selection.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
+        let text = if pane.rows.all_exprs { graph.expr_text(id) } else { graph.short_text(id) };
         lines.extend(pair(expr.kind.name(), text, PLAIN, width));
         lines.extend(pair("gives", graph.outputs_text(id), PLAIN, width));
         lines.extend(expr.source.iter().flat_map(|source| pair("source", source, PLAIN, width)));

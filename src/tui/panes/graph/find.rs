@@ -1,11 +1,11 @@
 //! Finding exprs: by name, type or id, or by following a value.
 
-use super::{reveal, selected};
+use super::state::{GraphPane, Towards};
 use crate::diagnostic::{Location, words};
 use crate::graph::{Action, ExprId};
 use crate::plan::{Glob, Plan, Spot, is_plumbing};
-use crate::tui::app::App;
-use crate::tui::keys::Direction;
+use crate::tui::base::event::Request;
+use crate::tui::base::scene::Scene;
 
 /// `%12` is a node and `12` an expr. Other text is a glob, a type, or part of a name's last part.
 fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
@@ -55,52 +55,64 @@ fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
 }
 
 /// Goes round `all`, to the one `by` after `here`, or if `by` is 0 to the first from `here` on.
-fn go_round(app: &mut App, plan: &Plan, all: &[Spot], here: Spot, by: isize, noun: &str) {
+/// Also says which one that is.
+fn go_round(all: &[Spot], here: Spot, by: isize, noun: &str) -> (Option<Spot>, String) {
     let next = all.partition_point(|spot| spot.expr < here.expr);
     let index = match all.iter().position(|&spot| spot == here) {
         Some(at) => at as isize + by,
         None => next as isize + by.min(0),
     };
     let Some(index) = index.checked_rem_euclid(all.len() as isize) else {
-        return app.notice = Some(format!("there is no {noun}"));
+        return (None, format!("there is no {noun}"));
     };
-    reveal(app, plan.mark(all[index as usize]));
-    app.notice = Some(format!("{noun} {} of {}", index + 1, words::thousands(all.len())));
+    (Some(all[index as usize]), format!("{noun} {} of {}", index + 1, words::thousands(all.len())))
 }
 
-pub fn next_match(app: &mut App, by: isize) -> Option<()> {
-    let ((plan, here), text) = (selected(app)?, app.selection.search.clone()?);
-    go_round(app, &plan, &matches(&plan, &text), here, by, "match");
-    app.notice.iter_mut().for_each(|notice| {
-        *notice += &format!(" for `{text}`; n and N go on, and Esc ends the search")
-    });
-    Some(())
-}
+impl GraphPane {
+    pub(super) fn next_match(&mut self, by: isize, scene: &Scene) -> Vec<Request> {
+        let (Some((plan, here)), Some(text)) = (self.selected(scene), self.search.clone()) else {
+            return Vec::new();
+        };
+        let (found, which) = go_round(&matches(&plan, &text), here, by, "match");
+        let mut requests = found.map_or_else(Vec::new, |spot| self.reveal(plan.mark(spot), scene));
+        let notice = format!("{which} for `{text}`; n and N go on, and Esc ends the search");
+        requests.push(Request::Notice(notice));
+        requests
+    }
 
-/// Pressing the key again goes to the next operand's producer, or the next user.
-pub fn follow(app: &mut App, plan: &Plan, here: Spot, direction: Direction) -> Option<()> {
-    let again = app.selection.followed.take().filter(|(last_direction, _, reached)| {
-        *last_direction == direction && plan.mark(here) == *reached
-    });
-    let origin = again.as_ref().and_then(|(_, origin, _)| plan.spot(origin)).unwrap_or(here);
-    let reach = |from| match direction {
-        Direction::Producer => {
-            plan.operands_at(from).into_iter().map(|(_, value)| plan.producer_of(value)).collect()
-        }
-        Direction::User => plan.users_of(from),
-    };
-    // Past the last of them, it goes on from there instead.
-    let all: Vec<Spot> = reach(origin);
-    let (origin, all) = if again.is_some() && all.last() == Some(&here) {
-        (here, reach(here))
-    } else {
-        (origin, all)
-    };
-    let index =
-        all.iter().position(|&spot| spot == here).filter(|_| origin != here).map_or(0, |at| at + 1);
-    let noun = if direction == Direction::Producer { "producer" } else { "user" };
-    let from = all.get(index).copied().unwrap_or(here);
-    go_round(app, plan, &all, from, 0, noun);
-    app.selection.followed = Some((direction, plan.mark(origin), app.selection.expr.clone()));
-    Some(())
+    /// Pressing the key again goes to the next operand's producer, or the next user.
+    pub(super) fn follow(&mut self, direction: Towards, scene: &Scene) -> Vec<Request> {
+        let Some((plan, here)) = self.selected(scene) else { return Vec::new() };
+        let again = self.followed.take().filter(|(last_direction, _, reached)| {
+            *last_direction == direction && plan.mark(here) == *reached
+        });
+        let origin = again.as_ref().and_then(|(_, origin, _)| plan.spot(origin)).unwrap_or(here);
+        let reach = |from| match direction {
+            Towards::Producer => plan
+                .operands_at(from)
+                .into_iter()
+                .map(|(_, value)| plan.producer_of(value))
+                .collect(),
+            Towards::User => plan.users_of(from),
+        };
+        // Past the last of them, it goes on from there instead.
+        let all: Vec<Spot> = reach(origin);
+        let (origin, all) = if again.is_some() && all.last() == Some(&here) {
+            (here, reach(here))
+        } else {
+            (origin, all)
+        };
+        let index = all
+            .iter()
+            .position(|&spot| spot == here)
+            .filter(|_| origin != here)
+            .map_or(0, |at| at + 1);
+        let noun = if direction == Towards::Producer { "producer" } else { "user" };
+        let from = all.get(index).copied().unwrap_or(here);
+        let (found, which) = go_round(&all, from, 0, noun);
+        let mut requests = found.map_or_else(Vec::new, |spot| self.reveal(plan.mark(spot), scene));
+        requests.push(Request::Notice(which));
+        self.followed = Some((direction, plan.mark(origin), self.rows.expr.clone()));
+        requests
+    }
 }

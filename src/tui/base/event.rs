@@ -1,0 +1,59 @@
+//! What the app tells a pane, and what a pane asks of the app.
+
+use crate::diagnostic::{Code, Subject};
+
+/// The variant's name is the tab's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum PaneId {
+    #[default]
+    Data,
+    Batch,
+    Layout,
+    Graph,
+    Problems,
+}
+
+impl PaneId {
+    pub const ALL: [Self; 5] = [Self::Data, Self::Batch, Self::Layout, Self::Graph, Self::Problems];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Lines(isize),
+    Open,
+    /// Only from a pane that numbers its lists. Other clicks come as `Lines` or `Open`.
+    Click {
+        list: usize,
+        index: usize,
+    },
+    /// The pane has come into view, and should show the shared subject.
+    Shown,
+    /// The reply to a [`Request::Ask`], unless it was left empty.
+    Replied(Question, Option<String>),
+}
+
+#[derive(Debug)]
+pub enum Request {
+    Select(Subject),
+    SelectSlot(Option<usize>),
+    SelectRank(usize),
+    /// Selects the subject in the pane that shows it best.
+    JumpToSubject(Subject),
+    /// Esc returns from a jump.
+    JumpTo(PaneId),
+    /// Switches pane, and leaves all that is selected as it is.
+    Focus(PaneId),
+    Unzoom,
+    /// Narrows the Data pane to the rows that have this kind of problem.
+    ListFaultyRows(Code),
+    Notice(String),
+    Ask(Question),
+}
+
+/// What a pane opens the prompt for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Question {
+    pub asker: PaneId,
+    pub label: &'static str,
+    pub placeholder: &'static str,
+}

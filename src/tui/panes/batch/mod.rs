@@ -1,0 +1,154 @@
+//! Batch: the fields of the selected rank's batch, and the values of one of them.
+
+mod draw;
+mod work;
+
+pub use work::{BatchBuilder, BatchQuery};
+
+use self::draw::{FIELDS, SLOTS};
+use self::work::field_index;
+use crate::data::{Batch, BatchField};
+use crate::diagnostic::{Location, Subject, words};
+use crate::tui::base::boxes::Detail;
+use crate::tui::base::canvas::Canvas;
+use crate::tui::base::event::{Event, Request};
+use crate::tui::base::keys::{ESC, KeySection, LEFT, RIGHT};
+use crate::tui::base::list::moved;
+use crate::tui::base::pane::{Pane, PaneBinding, PaneKeys};
+use crate::tui::base::scene::Scene;
+use crate::tui::base::source::{field_source, row_source};
+use crate::view;
+use crate::view::text::Line;
+
+type Binding = PaneBinding<BatchPane>;
+
+const COLUMNS_AT_A_TIME: isize = 8;
+
+#[derive(Default)]
+pub struct BatchPane {
+    field: String,
+    column: usize,
+    by_position: bool,
+    /// The query behind the scene's batch page, which other panes read too.
+    pub answered: Option<BatchQuery>,
+}
+
+impl BatchPane {
+    pub fn query(&self, scene: &Scene) -> Option<BatchQuery> {
+        Some(BatchQuery {
+            generation: scene.answers.generation().filter(|_| !scene.answers.is_preview())?,
+            cursor: scene.cursor(),
+            field: self.field.clone(),
+            slot: scene.selection.slot.unwrap_or(0),
+            column: self.column,
+            width: draw::values_width(scene),
+            height: scene.screen.height.into(),
+        })
+    }
+
+    fn selected_field<'a>(&self, batch: &'a Batch) -> Option<&'a BatchField> {
+        batch.fields.get(field_index(batch, &self.field))
+    }
+
+    fn select_field(&mut self, batch: &Batch, index: usize) -> Vec<Request> {
+        let Some(field) = batch.fields.get(index) else { return Vec::new() };
+        self.field = field.name.clone();
+        vec![Request::SelectSlot(None), Request::Select(Subject::Field(field.name.clone()))]
+    }
+
+    fn scroll(&mut self, by: isize, scene: &Scene) -> Vec<Request> {
+        if let Some(field) = scene.answers.batch().and_then(|batch| self.selected_field(batch)) {
+            self.column = moved(self.column, by * COLUMNS_AT_A_TIME, view::batch::slot_len(field));
+        }
+        Vec::new()
+    }
+
+    fn toggle_by_position(&mut self, _scene: &Scene) -> Vec<Request> {
+        self.by_position ^= true;
+        Vec::new()
+    }
+
+    fn navigate(&mut self, event: Event, batch: &Batch, slot: Option<usize>) -> Vec<Request> {
+        let select_slot = |slot| vec![Request::SelectSlot(Some(slot))];
+        match (event, slot) {
+            (Event::Lines(by), Some(slot)) => select_slot(moved(slot, by, batch.slots.len())),
+            (Event::Lines(by), None) => {
+                let index = moved(field_index(batch, &self.field), by, batch.fields.len());
+                self.select_field(batch, index)
+            }
+            (Event::Click { list: FIELDS, index }, _) => self.select_field(batch, index),
+            (Event::Click { list: SLOTS, index }, _) if slot != Some(index) => select_slot(index),
+            (Event::Open, None) => select_slot(0),
+            (Event::Open | Event::Click { list: SLOTS, .. }, Some(slot)) => {
+                let row = first_row(batch, slot).map(|row| Subject::Row { task: batch.task, row });
+                row.map(Request::JumpToSubject).into_iter().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn first_row(batch: &Batch, slot: usize) -> Option<usize> {
+    batch.slots.get(moved(slot, 0, batch.slots.len())).map(|slot| slot.rows[0])
+}
+
+impl Pane for BatchPane {
+    fn keys(&self, scene: &Scene) -> PaneKeys<Self> {
+        let in_slots = scene.selection.slot.is_some();
+        let has_inputs = scene.answers.batch().is_some_and(|batch| !batch.inputs.is_empty());
+        let bindings = [
+            Binding::up_down("previous or next field, or slot")
+                .hint("↑↓", if in_slots { "slot" } else { "field" }),
+            Binding::new("← →  h l", "scroll the values")
+                .on(LEFT, |pane, scene| pane.scroll(-1, scene))
+                .on(RIGHT, |pane, scene| pane.scroll(1, scene))
+                .hint_if(in_slots || !has_inputs, "←→", "scroll"),
+            Binding::new("a", "inputs by position, or fields by name")
+                .on(['a'], Self::toggle_by_position)
+                .hint_if(has_inputs && !in_slots, "a", "by position or name"),
+            Binding::enter("move among the slots; jump to a slot's row")
+                .hint("Enter", if in_slots { "its row" } else { "slots" }),
+            Binding::new("Esc", "back to the fields")
+                .on(ESC, |_, _| vec![Request::SelectSlot(None)])
+                .when(in_slots)
+                .hint("Esc", "fields"),
+        ];
+        vec![KeySection::new("The Batch pane", bindings)]
+    }
+
+    fn handle(&mut self, event: Event, scene: &Scene) -> Vec<Request> {
+        if let (Event::Shown, Some(Subject::Field(name))) = (&event, &scene.selection.subject) {
+            self.field.clone_from(name);
+        }
+        let Some(batch) = scene.answers.batch() else { return Vec::new() };
+        self.navigate(event, batch, scene.selection.slot)
+    }
+
+    fn draw(&self, scene: &Scene, canvas: &mut Canvas) {
+        draw::draw(scene, &self.field, self.by_position, canvas);
+    }
+
+    fn detail(&self, _scene: &Scene) -> Option<Detail> {
+        None
+    }
+
+    fn source(&self, scene: &Scene) -> Option<Location> {
+        let batch = scene.answers.batch()?;
+        match scene.selection.slot {
+            Some(slot) => Some(row_source(draw::task(scene, batch)?, first_row(batch, slot)?)),
+            None => field_source(scene.answers.snapshot()?, &self.selected_field(batch)?.name),
+        }
+    }
+
+    fn selection_to_copy(&self, scene: &Scene) -> Option<String> {
+        Some(words::list(&scene.answers.batch()?.rows))
+    }
+
+    fn details_to_copy(&self, scene: &Scene) -> Option<Vec<Line>> {
+        scene.answers.batch_page.as_ref()?.values.clone().ok()
+    }
+
+    fn is_waiting(&self, scene: &Scene) -> bool {
+        self.answered != self.query(scene)
+    }
+}

@@ -1,0 +1,94 @@
+//! The worker that builds the batch, and the lines of its values that are on screen.
+
+use std::sync::Arc;
+
+use crate::data::{Batch, Cursor};
+use crate::device::DeviceChoice;
+use crate::diagnostic::Result;
+use crate::tui::base::loaded::{BatchPage, Generation};
+use crate::view;
+use crate::view::text::window;
+use crate::workspace::Snapshot;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BatchQuery {
+    pub generation: Generation,
+    pub cursor: Cursor,
+    pub field: String,
+    pub slot: usize,
+    pub column: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+pub fn field_index(batch: &Batch, name: &str) -> usize {
+    batch.fields.iter().position(|field| field.name == name).unwrap_or(0)
+}
+
+/// Keeps the batch on screen, which scrolling asks for again and again, and the one after it.
+#[derive(Default)]
+pub struct BatchBuilder(Vec<(Generation, Arc<Batch>)>);
+
+impl BatchBuilder {
+    pub fn answer(&mut self, query: &BatchQuery, snapshot: &Snapshot) -> BatchPage {
+        let wanted =
+            |batch: &Batch| [query.cursor, next_step(query.cursor)].contains(&batch.cursor);
+        self.0.retain(|(generation, batch)| *generation == query.generation && wanted(batch));
+        let batch = self.batch(query.generation, query.cursor, snapshot);
+        let no_gpu = matches!(snapshot.device, DeviceChoice::Cuda(_))
+            .then(|| snapshot.choose_device().fallback)
+            .flatten();
+        let mut page = BatchPage {
+            generation: query.generation,
+            batch,
+            no_gpu,
+            source: None,
+            field: 0,
+            slots: 0..0,
+            values: Ok(Vec::new()),
+            text: Vec::new(),
+        };
+        if let Ok(batch) = &page.batch {
+            let task = &snapshot.tasks()[batch.task];
+            page.source = Some(task.key());
+            let first = query.slot.min(batch.slots.len().saturating_sub(1));
+            let tokenizer = task.recipe.tokenizer.as_deref();
+            let texts = (first..batch.slots.len())
+                .flat_map(|slot| view::batch::slot_text(batch, slot, tokenizer, query.width));
+            page.text = texts.take(query.height).collect();
+            page.field = field_index(batch, &query.field);
+            page.slots = window(query.slot, query.height, batch.slots.len());
+            if let Some(field) = batch.fields.get(page.field) {
+                let column = query.column.min(view::batch::slot_len(field).saturating_sub(1));
+                page.values = view::batch::values(field, page.slots.clone(), column, query.width);
+            }
+        }
+        page
+    }
+
+    /// Builds the batch after the one that `query` asks for, while that is being looked at.
+    pub fn prepare_next(&mut self, query: &BatchQuery, snapshot: &Snapshot) {
+        self.batch(query.generation, next_step(query.cursor), snapshot).ok();
+    }
+
+    fn batch(
+        &mut self,
+        generation: Generation,
+        cursor: Cursor,
+        snapshot: &Snapshot,
+    ) -> Result<Arc<Batch>> {
+        if let Some((_, kept)) = self.0.iter().find(|(_, batch)| batch.cursor == cursor) {
+            return Ok(kept.clone());
+        }
+        let loader = snapshot.loader.as_ref().map_err(Clone::clone)?;
+        // No GPU is started for a batch that does not exist.
+        loader.check(cursor)?;
+        let batch = Arc::new(snapshot.choose_device().batch(loader, cursor)?);
+        self.0.push((generation, batch.clone()));
+        Ok(batch)
+    }
+}
+
+fn next_step(cursor: Cursor) -> Cursor {
+    Cursor { step: cursor.step + 1, ..cursor }
+}
