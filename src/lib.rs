@@ -23,6 +23,8 @@ mod models;
 
 mod plan;
 
+mod cost;
+
 mod exec;
 
 mod record;

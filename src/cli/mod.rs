@@ -115,7 +115,9 @@ impl Context {
     fn load_model(&self, path: PathBuf, needs: Needs, suffice: bool) -> Result<Snapshot, Problems> {
         let mut snapshot = self.load(path, needs)?;
         let plan = &snapshot.plan;
-        if !plan.graph.class.is_empty() || (suffice && plan.tensors.len() + plan.ops.len() > 0) {
+        if plan.graph.has_model()
+            || (suffice && plan.annotations.tensors.len() + plan.annotations.ops.len() > 0)
+        {
             return Ok(snapshot);
         }
         if snapshot.problems.first_error().is_none() {

@@ -5,16 +5,18 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::{Answer, Context, Outcome};
+use crate::cost::schedule::peak_in_flight;
+use crate::cost::{Costs, Part, Pipeline, Traffic, Usage};
 use crate::diagnostic::words;
-use crate::layout::Exchange;
-use crate::plan::{Plan, Usage};
+use crate::layout::{AxisRole, Exchange};
+use crate::plan::Plan;
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
 use crate::view::{costs, problem};
 use crate::workspace::Needs;
 
-/// How many stages, and how many modules of each collective, fit on one screen.
-const SUMMARY: (usize, usize) = (3, 2);
+const STAGES_SHOWN: usize = 3;
+const CHART_HEIGHT: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,30 +25,40 @@ pub struct Arguments {
     /// Whose memory to itemize [default: the fullest rank's]
     #[arg(long)]
     rank: Option<usize>,
-    /// List every stage and every module, and say how memory is estimated
+    /// List every stage and every module, and draw memory over time and the schedule
     #[arg(long)]
     all: bool,
 }
 
 pub fn run(Arguments { config, rank, all }: Arguments, context: &Context) -> Outcome {
     let snapshot = context.load_model(config, Needs::Plan, false)?;
-    let (plan, width) = (&snapshot.plan, context.format.width);
+    let (plan, costs, width) = (&snapshot.plan, &*snapshot.costs, context.format.width);
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
-    let rank = rank.unwrap_or_else(|| plan.memory.fullest().0);
+    let rank = rank.unwrap_or_else(|| costs.memory.fullest().0);
     plan.topology.mesh.check_rank(rank)?;
     if context.format.json {
-        answer.json = json(plan, rank);
+        answer.json = json(plan, costs, rank);
+        answer.json["global_batch"] = snapshot.global_batch().into();
         return Ok(answer);
     }
-    let (stages, modules) = if all { (usize::MAX, usize::MAX) } else { SUMMARY };
+    let (stages, modules) = if all { (usize::MAX, usize::MAX) } else { (STAGES_SHOWN, 0) };
     let text = &mut answer.text;
     text.extend(facts(plan).into_iter().flat_map(|(label, fact)| pair(label, fact, PLAIN, width)));
     text.push(Line::default());
-    text.extend(costs::memory(&plan.memory, None, rank, width, stages));
-    text.extend(costs::memory_method(&plan.memory, width).into_iter().filter(|_| all));
+    let chart = all.then(|| costs::Chart::new(plan, costs, rank, width.min(100)));
+    let chart = chart.map(|chart| chart.draw(chart.peak_column(), width, CHART_HEIGHT));
+    text.extend(costs::memory(plan, costs, None, rank, width, chart.unwrap_or_default(), stages));
+    text.extend(costs::memory_method(width).into_iter().filter(|_| all));
     text.push(Line::default());
-    let modules = if plan.traffic.groups.len() > 2 && !all { 0 } else { modules };
-    text.extend(costs::traffic(&plan.traffic, None, width, modules));
+    if all && costs.pipeline.stages() > 1 {
+        text.extend(costs::schedule(
+            &costs.pipeline,
+            plan.topology.mesh.coord_on(rank, AxisRole::Pipeline),
+            width,
+        ));
+        text.push(Line::default());
+    }
+    text.extend(costs::traffic(costs, None, width, modules));
     text.extend([Line::default(), problem::tally(&answer.problems)]);
     Ok(answer)
 }
@@ -60,19 +72,50 @@ pub fn facts(plan: &Plan) -> Vec<(&'static str, String)> {
     if let Some(first) = graph.inputs().next() {
         let (parameters, shape) =
             (words::count(graph.parameters(), "parameter"), words::dims(graph.shape(first.1)));
-        facts.push(("model", format!("{}: {parameters}, on {shape}", graph.class)));
+        facts.push(("model", format!("{}: {parameters}, on {shape}", graph.class_name())));
     }
     facts
 }
 
-fn json(plan: &Plan, rank: usize) -> Value {
-    let usage = |rank: usize, usage: Usage| {
-        let mut object = json!({"rank": rank, "params": usage.params, "total": usage.total()});
-        usage.parts().into_iter().for_each(|(name, bytes)| object[name] = bytes.into());
-        object
-    };
-    let count = |kind: Exchange| (kind.name(), plan.traffic.total(|other, _| other == kind).count);
-    let traffic = plan.traffic.groups.iter().flat_map(|((kind, axis), modules)| {
+fn json(plan: &Plan, costs: &Costs, rank: usize) -> Value {
+    let (mesh, memory) = (&plan.topology.mesh, &costs.memory);
+    let axes = mesh.axes().filter(|&axis| mesh.size(axis) > 1);
+    let forward = traffic_json(&costs.forward);
+    let mut object = json!({
+        "params": plan.graph.parameters(),
+        "mesh": axes.map(|axis| (mesh.name(axis), mesh.size(axis))).collect::<Value>(),
+        "collectives": forward["counts"],
+        "traffic": forward["traffic"],
+        "step": {"forward": forward, "backward": traffic_json(&costs.backward), "grad_reductions": traffic_json(&costs.gradient_sums)},
+        "memory": usage_json(plan, rank, memory.of_rank(rank)),
+        "stages": memory.along_pipeline().into_iter().map(|(rank, usage)| usage_json(plan, rank, usage)).collect::<Value>(),
+        "schedule": schedule_json(&costs.pipeline),
+        "device_size": memory.device_size.as_deref(),
+    });
+    object["rank_params"] = memory.rank_params().into();
+    object
+}
+
+fn usage_json(plan: &Plan, rank: usize, usage: Usage) -> Value {
+    json!({
+        "rank": rank,
+        "params": usage.params,
+        "total": usage.peak(),
+        "weights": usage.weights,
+        "gradients": usage.gradients,
+        "optimizer": usage.optimizer,
+        "activations": usage.activations,
+        "saved_activations": usage.saved_activations,
+        "peak": usage.peak(),
+        "peak_at": usage.peak_moment.map(|moment| moment.describe(plan, true)),
+        "at_peak": Part::ALL.map(|part| (part.name(), usage.at_peak[part])).into_iter().collect::<Value>(),
+    })
+}
+
+fn traffic_json(traffic: &Traffic) -> Value {
+    let totals =
+        Exchange::COLLECTIVES.map(|kind| (kind.name(), traffic.total(|other, _| other == kind)));
+    let by_module = traffic.groups.iter().flat_map(|((kind, axis), modules)| {
         modules.iter().map(move |(module, cost)| {
             json!({
                 "kind": kind.name(),
@@ -80,21 +123,27 @@ fn json(plan: &Plan, rank: usize) -> Value {
                 "module": module,
                 "count": cost.count,
                 "bytes": cost.bytes,
+                "sent": cost.sent,
                 "inferred": cost.inferred,
             })
         })
     });
-    let mut object = json!({"params": plan.graph.parameters()});
-    object["rank_params"] = plan.memory.rank_params().into();
-    object["collectives"] = Exchange::COLLECTIVES.into_iter().map(count).collect();
-    object["traffic"] = traffic.collect();
-    object["memory"] = usage(rank, plan.memory.of_rank(rank));
-    object["stages"] = plan
-        .memory
-        .of_stages()
-        .into_iter()
-        .map(|(rank, usage_of_stage)| usage(rank, usage_of_stage))
-        .collect();
-    object["device_size"] = plan.memory.config.device_size.as_deref().copied().into();
-    object
+    json!({
+        "counts": totals.iter().map(|(kind, tally)| (*kind, tally.count)).collect::<Value>(),
+        "bytes": totals.iter().map(|(kind, tally)| (*kind, tally.bytes)).collect::<Value>(),
+        "traffic": by_module.collect::<Value>(),
+    })
+}
+
+fn schedule_json(pipeline: &Pipeline) -> Value {
+    let orders = pipeline.orders.iter();
+    let layers =
+        pipeline.layers.iter().map(|runs| runs.iter().cloned().flatten().collect::<Value>());
+    json!({
+        "name": pipeline.schedule.name(),
+        "stage_to_rank": pipeline.stage_to_rank,
+        "layers": layers.collect::<Value>(),
+        "order": orders.clone().map(|order| order.iter().map(ToString::to_string).collect::<Value>()).collect::<Value>(),
+        "peak_in_flight": orders.map(|order| peak_in_flight(order)).collect::<Value>(),
+    })
 }

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use super::batch::CursorArguments;
 use super::{Answer, Context, Outcome};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
-use crate::exec::{self, Run, Side, Statistics};
-
+use crate::exec::{self, Divergence, Extent, Run, Statistics, Vantage};
+use crate::layout::AxisRole;
 use crate::plan::{Plan, ValueId};
 use crate::view::style::{BAD, GOOD, PLAIN};
 use crate::view::text::{Line, pair};
-use crate::view::values;
+use crate::view::{self, values};
 use crate::workspace::{Needs, Prepared, Request, Snapshot};
 
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Arguments {
     watch: Vec<String>,
     #[command(flatten)]
     cursor: CursorArguments,
+    /// Run the backward pass too, and compare every gradient
+    #[arg(long)]
+    backward: bool,
     /// Run only the first N layers
     #[arg(long, value_name = "N")]
     layers: Option<usize>,
@@ -78,85 +81,116 @@ fn report(
     width: usize,
     answer: &mut Answer,
 ) -> Result<()> {
+    let extent = if arguments.backward { Extent::Step } else { Extent::Forward };
     let request =
-        Request { cursor: arguments.cursor.cursor(), inputs: arguments.inputs.as_deref() };
-    let (mut divergence, mut rounding) = (None, 0f64);
-    for (index, share) in snapshot.shares(&request, &mut answer.problems)?.into_iter().enumerate() {
-        let Prepared { pass, notes, .. } = snapshot.prepare(share)?;
-        answer.problems.extend(notes);
-        let names = arguments.watch.iter().map(String::as_str).chain([""]);
-        let watches = names
-            .map(|name| Ok((name, watched(&pass.plan, name)?)))
-            .collect::<Result<IndexMap<_, _>>>()?;
-        let timed = || {
-            let (mut run, started) = (Run::new(pass.clone(), 0), Instant::now());
-            run.pinned.extend(watches.values());
-            let outcome = run.finish();
-            (run, outcome, started.elapsed().as_secs_f64())
-        };
-        let (run, outcome, seconds) = timed();
-        let has_failed = answer.problems.keep(outcome).is_none();
-        if index == 0 {
-            describe(snapshot, &run, &watches, arguments, width, answer)?;
-            answer.json["seconds"] =
-                [seconds].into_iter().chain((0..arguments.repeat).map(|_| timed().2)).collect();
-        }
-        rounding = rounding.max(run.rounding);
-        if let Some(found) = run.divergence {
-            let (plan, step) = (&pass.plan, pass.plan.flow.step(found.step));
-            let earlier = divergence.take().filter(|(at, ..): &(_, Value, _)| *at <= step.expr);
-            let (difference, diagnostic) = (found.difference(), found.diagnostic(&pass));
-            let json = json!({
-                "module": plan.graph.module_path(step.expr),
-                "expr": plan.graph.expr(step.expr).name,
-                "kind": found.kind_name(),
-                "ranks": found.ranks,
-                "largest": difference.map(|difference| difference.largest),
-                "relative": difference.map(|difference| difference.relative),
-            });
-            divergence = Some(match earlier {
-                // Another dp rank's pass goes wrong at the same place.
-                Some((at, mut first, _)) if at == step.expr => {
-                    let mut ranks: Vec<usize> =
-                        serde_json::from_value(first["ranks"].take()).unwrap_or_default();
-                    ranks.extend(&found.ranks);
-                    ranks.sort_unstable();
-                    first["ranks"] = json!(ranks);
-                    (at, first, exec::Divergence { ranks, ..found }.diagnostic(&pass))
-                }
-                earlier => earlier.unwrap_or((step.expr, json, diagnostic)),
-            });
-        } else if has_failed {
-            answer.json["divergence"] = Value::Null;
-            return Ok(());
-        }
-    }
-    let ranks = words::count(snapshot.plan.topology.mesh.ranks(), "rank");
-    let (verdict, style) = match &divergence {
-        Some((_, json, _)) => (
-            format!("departs from the whole run at {}", json["expr"].as_str().unwrap_or_default()),
-            BAD,
-        ),
-        None if snapshot.plan.topology.mesh.ranks() == 1 => {
-            ("nothing to compare, on one rank".to_owned(), PLAIN)
-        }
-        None => (
-            format!("equals the whole run on {ranks}, to within {}", words::number(rounding)),
-            GOOD,
-        ),
+        Request { cursor: arguments.cursor.cursor(), inputs: arguments.inputs.as_deref(), extent };
+    let Prepared { passes, notes, .. } = snapshot.prepare(&request)?;
+    answer.problems.extend(notes);
+    let names = arguments.watch.iter().map(String::as_str).chain([""]);
+    let watches = names
+        .map(|name| Ok((name, watched(&passes[0].plan, name)?)))
+        .collect::<Result<IndexMap<_, _>>>()?;
+    let timed = || {
+        let (mut run, started) = (Run::new(passes.clone(), extent, 0), Instant::now());
+        run.pinned.extend(watches.values());
+        let outcome = run.finish();
+        (run, outcome, started.elapsed().as_secs_f64())
     };
-    answer.text.splice(0..0, pair("sharded run", verdict, style, width));
-    answer.json["rounding"] = rounding.into();
-    answer.json["divergence"] = divergence.as_ref().map(|(_, json, _)| json.clone()).into();
-    answer.problems = divergence
+    let (run, outcome, seconds) = timed();
+    let has_failed = answer.problems.keep(outcome).is_none();
+    describe(snapshot, &run, &watches, arguments, width, answer)?;
+    let (gradients, ranks) = (run.weight_gradients()?, snapshot.plan.topology.mesh.ranks());
+    if arguments.backward {
+        let name = |weight| run.plan().graph.producer(weight).name.as_str();
+        let statistics = |it: &exec::WeightGradient| {
+            let whole = run
+                .get(it.value, request.cursor.rank, Vantage::Unsharded)
+                .map_err(|reason| Diagnostic::new(Code::OpFailed, reason))?;
+            Ok((name(it.weight), statistics_json(&Statistics::of(&whole)?)))
+        };
+        answer.json["gradients"] = gradients.iter().map(statistics).collect::<Result<Value>>()?;
+        answer.json["wrong_gradients"] = gradients
+            .iter()
+            .filter(|it| !it.wrong_on.is_empty())
+            .map(|it| name(it.weight))
+            .collect();
+        let (verdict, style) = view::run::gradients_verdict(&gradients, ranks);
+        let verdict = if has_failed {
+            pair("gradients", "not judged, since the run stopped", BAD, width)
+        } else {
+            pair("gradients", verdict, style, width)
+        };
+        answer.text.splice(0..0, verdict);
+    }
+    answer.json["divergence"] =
+        run.divergence.as_ref().map(|found| divergence_json(found, run.plan())).into();
+    let verdict = match &run.divergence {
+        Some(found) => Some((
+            format!(
+                "departs from the unsharded run at {}",
+                run.plan().step_name(run.plan().flow.step(found.step))
+            ),
+            BAD,
+        )),
+        None if has_failed => None,
+        None if ranks == 1 => Some(("nothing to compare, on one rank".to_owned(), PLAIN)),
+        None => {
+            let ranks = words::count(
+                run.ranks_of_stage(0).len()
+                    * snapshot.plan.topology.mesh.size_of(AxisRole::Pipeline),
+                "rank",
+            );
+            Some((
+                format!(
+                    "equals the unsharded run on {ranks}, to within {}",
+                    words::number(run.rounding)
+                ),
+                GOOD,
+            ))
+        }
+    };
+    answer.text.splice(
+        0..0,
+        verdict.into_iter().flat_map(|(verdict, style)| pair("sharded run", verdict, style, width)),
+    );
+    answer.json["rounding"] = run.rounding.into();
+    answer.problems = run
+        .findings(&gradients)
         .into_iter()
-        .map(|(.., diagnostic)| diagnostic)
         .chain(std::mem::take(&mut answer.problems))
         .collect::<Problems>();
+    drop(run);
+    answer.json["seconds"] =
+        [seconds].into_iter().chain((0..arguments.repeat).map(|_| timed().2)).collect();
     Ok(())
 }
 
-/// The outputs and the loss of the whole run.
+fn divergence_json(found: &Divergence, plan: &Plan) -> Value {
+    let (expr, difference) = (plan.flow.step(found.step).expr, found.difference());
+    json!({
+        "module": plan.graph.module_path(expr),
+        "expr": plan.graph.expr(expr).name,
+        "pass": if found.step.0 < plan.flow.forward_len { "forward" } else { "backward" },
+        "kind": found.kind_name(),
+        "ranks": found.ranks,
+        "largest": difference.map(|difference| difference.largest),
+        "relative": difference.map(|difference| difference.relative),
+    })
+}
+
+fn statistics_json(statistics: &Statistics) -> Value {
+    json!({
+        "shape": statistics.shape,
+        "mean": statistics.mean(),
+        "absmax": statistics.absmax(),
+        "first": statistics.first,
+        "last": statistics.last,
+        "nans": statistics.nans,
+        "infinities": statistics.infinities,
+    })
+}
+
+/// The outputs and the loss of the unsharded run.
 fn describe(
     snapshot: &Snapshot,
     run: &Run,
@@ -165,7 +199,8 @@ fn describe(
     width: usize,
     answer: &mut Answer,
 ) -> Result<()> {
-    let pass = &run.pass;
+    let rank = arguments.cursor.cursor().rank;
+    let pass = &run.passes[run.locate(rank).map_or(0, |(index, _)| index)];
     let device = if pass.device.is_cpu() {
         "cpu".to_owned()
     } else {
@@ -174,25 +209,24 @@ fn describe(
     let is_random = pass.weights.checkpoint().is_none();
     let graph = &pass.plan.graph;
     let shape =
-        graph.inputs().next().map(|(_, node)| format!(" on {}", words::dims(graph.shape(node))));
-    let replica = pass.replica.map_or(String::new(), |replica| format!(" of dp rank {replica}"));
+        |pass: &exec::Pass| Some(words::dims(pass.inputs.get(graph.inputs().next()?.0)?.dims()));
+    let shapes = Some(words::join(run.passes.iter().filter_map(|pass| shape(pass)), ", "))
+        .filter(|shapes| !shapes.is_empty());
     let weights = if is_random { "random weights" } else { "its own weights" };
-    let ran = format!(
-        "{}{}{replica}, with {weights}, in f32 on {device}",
-        graph.class,
-        shape.unwrap_or_default()
-    );
+    let on = shapes.map(|shapes| format!(" on {shapes}")).unwrap_or_default();
+    let ran = format!("{}{on}, with {weights}, in f32 on {device}", graph.class_name());
     answer.text.extend(pair("model", ran, PLAIN, width));
     answer.json = json!({
         "device": device,
         "random_weights": is_random,
         "outputs": {},
         "loss": null,
+        "sharded_loss": run.sharded_loss(rank),
         "token_losses": null,
     });
     let tensors: Vec<_> = watches
         .iter()
-        .filter_map(|(&name, &value)| Some((name, run.get(value, Side::Whole).ok()?)))
+        .filter_map(|(&name, &value)| Some((name, run.get(value, rank, Vantage::Unsharded).ok()?)))
         .collect();
     for (name, tensor) in &tensors {
         let statistics = Statistics::of(tensor)?;
@@ -202,15 +236,7 @@ fn describe(
             ("watch", format!("{name}  "))
         };
         answer.text.extend(pair(label, text + &values::summary(&statistics), PLAIN, width));
-        answer.json["outputs"][name] = json!({
-            "shape": statistics.shape,
-            "mean": statistics.mean(),
-            "absmax": statistics.absmax(),
-            "first": statistics.first,
-            "last": statistics.last,
-            "nans": statistics.nans,
-            "infinities": statistics.infinities,
-        });
+        answer.json["outputs"][name] = statistics_json(&statistics);
         if name.is_empty() && statistics.nans + statistics.infinities > 0 {
             let finding =
                 Diagnostic::new(Code::NonFinite, "the model's output has NaNs or infinities");
@@ -220,9 +246,9 @@ fn describe(
         }
     }
     if let Some(losses) = run.losses().and_then(|losses| answer.problems.keep(losses)) {
-        answer.text.extend(pair("loss", words::number(losses.mean()), PLAIN, width));
+        answer.text.extend(pair("loss", view::run::losses(run, losses.mean(), rank), PLAIN, width));
         answer.text.push(Line::default());
-        let row = run.row_in_slot(&losses, arguments.cursor.cursor().rank, 0);
+        let row = losses.row_in_slot(pass.plan.topology.mesh.coord_on(rank, AxisRole::Data), 0);
         answer.text.extend(
             values::token_losses(&losses, row, snapshot.tokenizer(), width).into_iter().take(13),
         );

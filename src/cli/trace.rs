@@ -53,7 +53,7 @@ pub fn run(Arguments { config, all, attrs, save }: Arguments, context: &Context)
         answer.text.push(line(format!("wrote {}", path.display()), PLAIN));
         return Ok(answer);
     }
-    match (context.format.json, attrs || plan.graph.class.is_empty()) {
+    match (context.format.json, attrs || !plan.graph.has_model()) {
         (true, _) => answer.json = json(plan),
         (false, true) => answer.text = attributes(plan),
         (false, false) => answer.text = exprs(plan, !all),
@@ -65,14 +65,21 @@ fn exprs(plan: &Plan, fold: bool) -> Vec<Line> {
     let (graph, outline) = (&plan.graph, Outline::new(plan));
     let title = format!(
         "{}: {} on {}",
-        graph.class,
+        graph.class_name(),
         words::count(graph.parameters(), "parameter"),
         plan.topology.mesh
     );
     let mut lines = vec![line(title, STRONG)];
     for entry in outline.entries(
         plan,
-        Filter { fold, unfolded: None, terse: false, flat: false, is_open: &|_| true },
+        Filter {
+            is_backward: false,
+            fold,
+            unfolded: None,
+            terse: false,
+            flat: false,
+            is_open: &|_| true,
+        },
     ) {
         let mut line = line("  ".repeat(entry.depth), PLAIN);
         line.extend(outline::label(plan, entry, false, false));
@@ -87,19 +94,20 @@ fn exprs(plan: &Plan, fold: bool) -> Vec<Line> {
 }
 
 fn attributes(plan: &Plan) -> Vec<Line> {
-    let tensors = plan.tensors.iter().map(|tensor| tensor.attr.to_string());
-    let ops = plan.ops.iter().map(|op| format!("{}: {}", op.name, op.attr));
+    let tensors = plan.annotations.tensors.iter().map(|tensor| tensor.attr().to_string());
+    let ops = plan.annotations.ops.iter().map(|op| format!("{}: {}", op.name, op.attr));
     tensors.chain(ops).map(|text| line(text, PLAIN)).collect()
 }
 
 fn json(plan: &Plan) -> Value {
-    let declared = plan.tensors.iter().filter(|tensor| tensor.kind == TensorKind::Declared);
-    let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none());
+    let declared =
+        plan.annotations.tensors.iter().filter(|tensor| tensor.kind == TensorKind::Declared);
+    let declared_ops = plan.annotations.ops.iter().filter(|op| op.expr.is_none());
     let op = |PlannedOp { name, attr, .. }: &PlannedOp| {
         let valid = attr.validity().passes();
         json!({"name": name, "valid": valid, "attr": attr.to_string()})
     };
-    let mut object = json!({"class": plan.graph.class, "params": plan.graph.parameters()});
+    let mut object = json!({"class": plan.graph.class_name(), "params": plan.graph.parameters()});
     object["exprs"] = plan.graph.exprs().map(|(id, expr)| expr_json(plan, id, expr)).collect();
     object["declared_tensors"] = declared.map(|tensor| tensor_json(tensor)).collect();
     object["declared_ops"] = declared_ops.map(|declared| op(declared)).collect();
@@ -131,11 +139,11 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
     }
     object["moves"] =
         plan.flow.moves_beside(id).iter().filter_map(|&step| move_json(plan, step)).collect();
-    if let (Action::Op { op, rule }, Some(planned)) = (&expr.action, plan.op(id)) {
+    if let (Some(op), Some(planned)) = (expr.op(), plan.op(id)) {
         let attr = &planned.attr;
         object["op"] = json!({
-            "type": op,
-            "rule": rule.to_string(),
+            "type": op.name(),
+            "rule": op.rule.to_string(),
             "valid": attr.validity().passes(),
             "attr": attr.to_string(),
         });
@@ -145,16 +153,15 @@ fn expr_json(plan: &Plan, id: ExprId, expr: &Expr) -> Value {
 
 fn move_json(plan: &Plan, id: StepId) -> Option<Value> {
     let (step, flow) = (plan.flow.step(id), &plan.flow);
-    let (movement, [from, to]) =
-        (step.as_move()?, [step.inputs[0], step.outputs[0]].map(|value| flow.value(value)));
+    let (movement, [from, to]) = (step.as_move()?, [step.inputs[0], step.outputs[0]]);
     Some(json!({
         "kind": movement.exchange.name(),
         "axis": plan.axis_name(step),
         "when": if step.is_before { "before" } else { "after" },
-        "node": from.node.0,
+        "node": flow.value(from).node.0,
         "bytes": plan.move_bytes(step),
-        "from": layout_json(&plan.sharding(from)),
-        "to": layout_json(&plan.sharding(to)),
+        "from": layout_json(&plan.shown_sharding(from)),
+        "to": layout_json(&plan.shown_sharding(to)),
         "inferred": movement.is_inferred(),
         "reason": plan.move_reason(step, flow),
     }))
@@ -162,14 +169,14 @@ fn move_json(plan: &Plan, id: StepId) -> Option<Value> {
 
 fn tensor_json(tensor: &PlannedTensor) -> Value {
     json!({
-        "name": tensor.attr.name,
+        "name": tensor.name,
         "dtype": tensor.dtype.map(|dtype| dtype.to_string()),
         "shape": tensor.shape,
-        "layout": tensor.sharding.as_ref().map(layout_json),
-        "annotated": tensor.attr.dims_mapping.annotated,
-    "reason": tensor.reason,
-    "in_doubt": tensor.is_in_doubt,
-    "valid": tensor.attr.validity().passes(),
-        "attr": tensor.attr.to_string(),
+        "layout": tensor.sharding().as_ref().map(layout_json),
+        "annotated": tensor.is_annotated(),
+        "reason": tensor.reason().unwrap_or_default(),
+        "in_doubt": tensor.is_in_doubt,
+        "valid": tensor.attr().validity().passes(),
+        "attr": tensor.attr().to_string(),
     })
 }

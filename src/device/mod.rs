@@ -83,3 +83,6 @@ impl fmt::Display for Device {
 
 #[cfg(test)]
 mod tests;
+
+/// The label that counts for nothing, as in PyTorch.
+pub const IGNORED_LABEL: i64 = -100;

@@ -81,6 +81,12 @@ codes! {
     CostlyReshard "costly-reshard" Warning,
     CutOutput "cut-output" Warning,
     Retied "retied" Note,
+    NoGradient "no-gradient" Note,
+    UnknownGradient "unknown-gradient" Warning,
+    WrongGradient "wrong-gradient" Error,
+    FixedView "fixed-view" Note,
+    FewMicrobatches "few-microbatches" Note,
+    BadSchedule "bad-schedule" Error,
     OverMemory "over-memory" Error,
 
     LocalShapes "local-shapes" Error,

@@ -44,6 +44,7 @@ pub(crate) enum Subject {
     Recorded(String),
     Memory,
     Collectives,
+    Schedule,
 }
 
 impl Diagnostic {

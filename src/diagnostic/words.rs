@@ -8,6 +8,7 @@ pub fn count(n: usize, noun: &str) -> String {
         _ if n == 1 => noun.to_owned(),
         Some(start) => format!("{start}axes"),
         None if noun.ends_with("entry") => noun.replace("entry", "entries"),
+        None if noun.ends_with("batch") => format!("{noun}es"),
         None => format!("{noun}s"),
     };
     format!("{} {plural}", thousands(n))

@@ -1,14 +1,14 @@
-//! Holds each rank's shard against its piece of the whole run.
+//! Holds each rank's shard against its piece of the unsharded run.
 
 use std::collections::HashMap;
 
 use candle_core::{DType, Result, Tensor};
 use rayon::prelude::*;
 
-use super::{Pass, mesh};
+use super::mesh;
 use crate::diagnostic::{Code, Diagnostic, Subject, words};
 use crate::layout::Sharding;
-use crate::plan::StepId;
+use crate::plan::{Plan, StepId, ValueId};
 
 /// The largest difference that counts as rounding, as a share of each token's values in the whole
 /// run, and as a root mean square over the tokens.
@@ -22,6 +22,7 @@ const BLOCK: usize = 1 << 14;
 #[derive(Clone, Debug)]
 pub struct Divergence {
     pub step: StepId,
+    pub value: ValueId,
     /// Of the job's mesh.
     pub ranks: Vec<usize>,
     pub kind: Departure,
@@ -191,8 +192,8 @@ impl Divergence {
         if let Departure::Values(difference) = self.kind { Some(difference) } else { None }
     }
 
-    pub fn diagnostic(&self, pass: &Pass) -> Diagnostic {
-        let (plan, step) = (&pass.plan, pass.plan.flow.step(self.step));
+    pub fn diagnostic(&self, plan: &Plan) -> Diagnostic {
+        let step = plan.flow.step(self.step);
         let ranks = match &self.ranks[..] {
             [only] => format!("rank {only}"),
             all if all.len() <= 8 => format!("ranks {}", words::join(all, ", ")),
@@ -201,7 +202,7 @@ impl Divergence {
         let message = match &self.kind {
             Departure::Values(Difference { largest, relative }) => {
                 format!(
-                    "on {ranks} it differs from the whole run by {:.1}%, and by up to {}",
+                    "on {ranks} it differs from the unsharded run by {:.1}%, and by up to {}",
                     relative * 100.0,
                     words::number(*largest)
                 )
@@ -214,16 +215,13 @@ impl Divergence {
             Departure::Failed(reason) => format!("on {ranks} it fails: {reason}"),
         };
         let name = &plan.graph.expr(step.expr).name;
-        let cause = plan
-            .marks()
-            .find(|(expr, finding)| *expr == step.expr && finding.is_error())
-            .map(|(_, finding)| finding);
+        let cause = plan.foretold(self.step);
         let help = cause.map_or(
             "this is the first expr to go wrong; look at its operands in the Graph pane".to_owned(),
             |cause| format!("this is the first expr to go wrong, as `{}` foretold", cause.code()),
         );
         let finding = Diagnostic::new(Code::Diverged, message)
-            .context(name)
+            .context(plan.step_name(step))
             .about(Subject::Op(name.clone()))
             .help(help);
         cause.and_then(|cause| cause.location.as_deref()).into_iter().fold(finding, Diagnostic::at)

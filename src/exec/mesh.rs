@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, TensorId, bail};
 
-use crate::layout::{AxisLayout, Exchange, Layout, MeshAxis, Placement, Reduce, Sharding};
+use crate::layout::{AxisSet, Exchange, Layout, Placement, Reduce, Sharding};
 
 /// What the rank at `position` holds of `whole`, leaving aside that it may be partial.
 pub fn piece(whole: &Tensor, sharding: &Sharding, position: usize) -> Result<Tensor> {
@@ -32,18 +32,19 @@ fn join(mut parts: Vec<Tensor>, dim: usize) -> Result<Tensor> {
 pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
     let mut now = Sharding { layout: Layout::replicated(sharding.shape.len()), ..sharding.clone() };
     let mut shards = vec![whole.clone(); sharding.grid().ranks()];
-    for hop in now.layout.route(&sharding.layout) {
+    let grid = sharding.grid();
+    for hop in now.layout.route(&sharding.layout, |a, b| grid.origin(a) == grid.origin(b)) {
         let next = Sharding { layout: hop.layout, ..sharding.clone() };
-        let is_sum = next.layout.placement(hop.axis) == Placement::Partial(Reduce::Sum)
+        let is_sum = next.layout.placement_on(hop.axes) == Placement::Partial(Reduce::Sum)
             && whole.dtype().is_float();
         // With zeros for all terms but one, an op that is not linear could still give the right
         // sum.
         let term = |(position, held): (usize, &Tensor)| {
-            held * *[2.0, -1.0].get(now.grid().coord(position, hop.axis)).unwrap_or(&0.0)
+            held * *[2.0, -1.0].get(grid.place_in_group(position, hop.axes)).unwrap_or(&0.0)
         };
         shards = match is_sum {
             true => shards.iter().enumerate().map(term).collect::<Result<_>>()?,
-            false => exchange(&shards, &now, &next, hop.exchange, hop.axis)?,
+            false => exchange(&shards, &now, &next, hop.exchange, hop.axes)?,
         };
         now = next;
     }
@@ -53,7 +54,9 @@ pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
 /// The shards with every pending reduction made.
 pub fn reduced(shards: &[Tensor], sharding: &Sharding) -> Result<Vec<Tensor>> {
     let mut owed = sharding.layout.partial.iter();
-    owed.try_fold(shards.to_vec(), |shards, &(axis, _)| collect(&shards, sharding, axis))
+    owed.try_fold(shards.to_vec(), |shards, &(axis, _)| {
+        collect(&shards, sharding, [axis].into_iter().collect())
+    })
 }
 
 pub fn exchange(
@@ -61,15 +64,15 @@ pub fn exchange(
     from: &Sharding,
     to: &Sharding,
     kind: Exchange,
-    axis: MeshAxis,
+    axes: AxisSet,
 ) -> Result<Vec<Tensor>> {
-    let between =
-        Sharding { layout: from.layout.clone().with(axis, AxisLayout::REPLICATED), ..from.clone() };
+    let between = Sharding { layout: from.layout.clone().without(axes), ..from.clone() };
     let whole =
-        if kind == Exchange::Slice { shards.to_vec() } else { collect(shards, from, axis)? };
+        if kind == Exchange::Slice { shards.to_vec() } else { collect(shards, from, axes)? };
     let mut made: HashMap<(TensorId, usize, Vec<Range<usize>>), Tensor> = HashMap::new();
     let keep = |(position, held): (usize, &Tensor)| {
-        let (coord, placement) = (to.grid().coord(position, axis), to.layout.placement(axis));
+        let (coord, placement) =
+            (to.grid().place_in_group(position, axes), to.layout.placement_on(axes));
         let wanted = match placement {
             Placement::Shard(dim) => {
                 within(&between.ranges(dim, position), to.ranges(dim, position))
@@ -91,6 +94,23 @@ pub fn exchange(
     whole.iter().enumerate().map(keep).collect()
 }
 
+/// Of a shard under `from`, the part that the same position holds under `to`.
+pub fn narrowed(shard: &Tensor, from: &Sharding, to: &Sharding, position: usize) -> Result<Tensor> {
+    let mut dims = (0..to.shape.len()).filter(|&dim| from.pieces(dim) != to.pieces(dim));
+    dims.try_fold(shard.clone(), |held, dim| {
+        take(&held, dim, within(&from.ranges(dim, position), to.ranges(dim, position)))
+    })
+}
+
+/// The other way round, with zeros for what the position does not hold.
+pub fn widened(shard: &Tensor, from: &Sharding, to: &Sharding, position: usize) -> Result<Tensor> {
+    let mut dims = (0..to.shape.len()).filter(|&dim| from.pieces(dim) != to.pieces(dim));
+    dims.try_fold(shard.clone(), |held, dim| {
+        let (inner, outer) = (&from.ranges(dim, position)[0], &to.ranges(dim, position)[0]);
+        held.pad_with_zeros(dim, inner.start - outer.start, outer.end - inner.end)
+    })
+}
+
 /// Where the indices `wanted` lie in a shard that holds the indices `held`.
 fn within(held: &[Range<usize>], wanted: Vec<Range<usize>>) -> Vec<Range<usize>> {
     let local = |index: usize| {
@@ -99,13 +119,21 @@ fn within(held: &[Range<usize>], wanted: Vec<Range<usize>>) -> Vec<Range<usize>>
     wanted.into_iter().map(|range| local(range.start)..local(range.start) + range.len()).collect()
 }
 
-/// An all_reduce or an all_gather: afterwards the ranks along `axis` hold the same.
-fn collect(shards: &[Tensor], sharding: &Sharding, axis: MeshAxis) -> Result<Vec<Tensor>> {
-    let (grid, placement) = (sharding.grid(), sharding.layout.placement(axis));
+/// An all_reduce or an all_gather: afterwards the ranks along `axes` hold the same.
+fn collect(shards: &[Tensor], sharding: &Sharding, axes: AxisSet) -> Result<Vec<Tensor>> {
+    let (grid, placement) = (sharding.grid(), sharding.layout.placement_on(axes));
+    let in_order: Vec<_> = match placement {
+        Placement::Shard(dim) => sharding.layout.dims[dim]
+            .axes
+            .iter()
+            .copied()
+            .filter(|&axis| axes.contains(axis))
+            .collect(),
+        _ => axes.iter().collect(),
+    };
     let mut made: HashMap<Vec<TensorId>, Tensor> = HashMap::new();
     let of_position = |position| {
-        let peers: Vec<_> =
-            (0..grid.size(axis)).map(|coord| grid.moved(position, axis, coord)).collect();
+        let peers = grid.group_of(position, in_order.iter().copied());
         let key: Vec<_> = peers.iter().map(|&peer| shards[peer].id()).collect();
         if !made.contains_key(&key) {
             let result = match placement {

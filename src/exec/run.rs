@@ -1,43 +1,66 @@
 //! The interpreter: runs the flow's steps in order, keeps their values, and finds the divergence.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 
 use super::compare::{Departure, Divergence, compare};
 use super::size::{bytes_held, last_uses};
-use super::{Pass, mesh};
+use super::{Pass, lanes, mesh};
 use crate::device::failed;
-use crate::diagnostic::Result;
-use crate::plan::{Step, StepId, StepKind, ValueId};
+use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::graph::Node;
+use crate::plan::{Phase, Plan, Step, StepId, StepKind, ValueId};
 
-/// Which view of a value is wanted.
+/// How a value is looked at, for one rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Side {
-    Whole,
-    /// What the rank at this position holds.
-    Shard(usize),
-    /// The same, with any pending reduction made, less its piece of the whole.
-    Difference(usize),
+pub enum Vantage {
+    /// In the unsharded run of that rank's batch.
+    Unsharded,
+    Shard,
+    /// The shard, with any pending reduction made, less its piece of the unsharded value.
+    Difference,
+    /// The shard, less that of another rank.
+    Minus(usize),
+}
+
+/// How much of the flow is run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    Forward,
+    Step,
 }
 
 #[derive(Clone)]
-struct Held {
-    whole: Tensor,
+pub(super) struct Held {
+    pub whole: Tensor,
     /// `None` once the sharded run has failed.
-    shards: Option<Vec<Tensor>>,
+    pub shards: Option<Vec<Tensor>>,
+    /// It departs from the unsharded run, or comes of a value that does.
+    is_suspect: bool,
+}
+
+/// A trained weight, and the ranks on which its gradient is wrong.
+pub struct WeightGradient {
+    pub weight: Node,
+    pub value: ValueId,
+    pub wrong_on: Vec<usize>,
 }
 
 pub struct Run {
-    pub pass: Arc<Pass>,
+    /// One for all data ranks, or one for each that is run. Their flows have the same steps.
+    pub passes: Vec<Arc<Pass>>,
+    pub extent: Extent,
     /// How many steps have run.
     pub done: usize,
-    held: Vec<Option<Held>>,
+    /// For each value, what each pass holds. Empty if it is not made yet, or has been let go.
+    held: Vec<Vec<Held>>,
     /// For each value, the last step that needs it.
     last_use: Vec<usize>,
     /// Values that no later step needs, oldest first. They are kept up to `history` bytes.
     spent: VecDeque<(ValueId, usize)>,
+    spent_bytes: usize,
     history: usize,
     /// Values that are kept whatever their size.
     pub pinned: HashSet<ValueId>,
@@ -48,61 +71,158 @@ pub struct Run {
     pub first_non_finite: Option<StepId>,
 }
 
+impl Extent {
+    pub fn steps(self, plan: &Plan) -> usize {
+        if self == Self::Forward { plan.flow.forward_len } else { plan.flow.steps.len() }
+    }
+}
+
+impl Held {
+    /// Ranks that share tensors go on sharing them.
+    pub fn zip(
+        &self,
+        other: &Self,
+        combine: impl Fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>,
+    ) -> candle_core::Result<Self> {
+        let mut made = HashMap::new();
+        let mut once = |(a, b): (&Tensor, &Tensor)| {
+            let result = made.get(&(a.id(), b.id())).cloned().map_or_else(|| combine(a, b), Ok)?;
+            made.insert((a.id(), b.id()), result.clone());
+            Ok(result)
+        };
+        let whole = once((&self.whole, &other.whole))?;
+        let pairs = self.shards.as_ref().zip(other.shards.as_ref());
+        let shards = pairs
+            .map(|(a, b)| a.iter().zip(b).map(once).collect::<candle_core::Result<_>>())
+            .transpose()?;
+        Ok(Self { whole, shards, is_suspect: self.is_suspect || other.is_suspect })
+    }
+}
+
 impl Run {
-    pub fn new(pass: Arc<Pass>, history: usize) -> Self {
-        let (plan, flow) = (&pass.plan, &pass.plan.flow);
-        let outputs = plan.graph.outputs.iter().filter_map(|&node| flow.of_node(node));
+    pub fn new(passes: Vec<Arc<Pass>>, extent: Extent, history: usize) -> Self {
+        let plan = passes[0].plan.clone();
         Self {
+            passes,
+            extent,
             done: 0,
-            held: vec![None; flow.values.len()],
-            last_use: last_uses(flow),
+            held: vec![Vec::new(); plan.flow.values.len()],
+            last_use: last_uses(&plan, extent),
             spent: VecDeque::new(),
+            spent_bytes: 0,
             history,
-            pinned: outputs.collect(),
+            pinned: HashSet::new(),
             is_sharded: true,
             divergence: None,
             rounding: 0.0,
             first_non_finite: None,
-            pass,
         }
+    }
+
+    /// For the steps and their layouts, which all passes share.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.passes[0].plan
+    }
+
+    /// The pass that runs `rank`, by its number, and the rank's position in it.
+    pub fn locate(&self, rank: usize) -> Option<(usize, usize)> {
+        self.passes
+            .iter()
+            .enumerate()
+            .find_map(|(index, pass)| Some((index, pass.position_of(rank)?)))
+    }
+
+    /// The ranks of a stage that are run, in order.
+    pub fn ranks_of_stage(&self, stage: usize) -> Vec<usize> {
+        let ranks = self
+            .passes
+            .iter()
+            .flat_map(|pass| (0..pass.grid().ranks()).map(move |at| pass.rank_at(stage, at)));
+        let mut ranks: Vec<_> = ranks.collect();
+        ranks.sort_unstable();
+        ranks
     }
 
     pub fn is_finished(&self) -> bool {
-        self.done == self.pass.plan.flow.steps.len()
+        self.done == self.extent.steps(self.plan())
     }
 
     pub fn holds(&self, value: ValueId) -> bool {
-        self.held[value.0].is_some()
+        !self.held[value.0].is_empty()
+    }
+
+    pub(super) fn held(&self, value: ValueId) -> &[Held] {
+        &self.held[value.0]
     }
 
     /// A value that the run [`Self::holds`], or why there is none to show.
-    pub fn get(&self, value: ValueId, side: Side) -> std::result::Result<Tensor, String> {
-        let held = self.held[value.0].as_ref().ok_or("it has not been computed")?;
-        let (Side::Shard(position) | Side::Difference(position)) = side else {
-            return Ok(held.whole.clone());
-        };
-        let shards = held.shards.as_ref().ok_or("the sharded run failed before it was made")?;
-        let sharding = self.pass.plan.sharding(self.pass.plan.flow.value(value));
-        let difference = || {
-            let (shard, whole) = (
-                &mesh::reduced(shards, &sharding)?[position],
-                mesh::piece(&held.whole, &sharding, position)?,
-            );
-            let [shard, whole] =
-                [shard, &whole].map(|tensor| tensor.to_dtype(candle_core::DType::F32));
-            shard? - whole?
-        };
-        match side {
-            Side::Difference(_) => difference()
-                .map_err(|_| "the shard has another shape than its piece of the whole".to_owned()),
-            _ => Ok(shards[position].clone()),
+    pub fn get(
+        &self,
+        value: ValueId,
+        rank: usize,
+        vantage: Vantage,
+    ) -> std::result::Result<Tensor, String> {
+        if let Vantage::Minus(other) = vantage {
+            let (shard, others) =
+                (self.get(value, rank, Vantage::Shard)?, self.get(value, other, Vantage::Shard)?);
+            let difference = || shard.to_dtype(DType::F32)? - others.to_dtype(DType::F32)?;
+            return difference().map_err(|_| "the two ranks' shards differ in shape".to_owned());
         }
+        let (index, position) = self
+            .locate(rank)
+            .ok_or_else(|| format!("rank {rank} is not among those that are run"))?;
+        let (pass, held) =
+            (&self.passes[index], self.held[value.0].get(index).ok_or("it has not been computed")?);
+        if vantage == Vantage::Unsharded {
+            return Ok(held.whole.clone());
+        }
+        let (shards, sharding) = (
+            held.shards.as_ref().ok_or("the sharded run failed before it was made")?,
+            pass.sharding(value),
+        );
+        let seen = || {
+            let mut seen = shards[position].clone();
+            if vantage == Vantage::Difference {
+                let (shard, piece) = (
+                    &mesh::reduced(shards, &sharding)?[position],
+                    mesh::piece(&held.whole, &sharding, position)?,
+                );
+                seen = (shard.to_dtype(DType::F32)? - piece.to_dtype(DType::F32)?)?;
+            }
+            // A lane keeps the weights that the data axes shard in one piece.
+            let stored = pass.plan.sharding(pass.plan.flow.value(value));
+            match pass.replica.is_some() && stored.shape == sharding.shape {
+                true => mesh::narrowed(
+                    &seen,
+                    &crate::layout::Sharding { layout: sharding.layout.clone(), ..stored.clone() },
+                    &stored,
+                    pass.on_full_grid(position),
+                ),
+                false => Ok(seen),
+            }
+        };
+        seen().map_err(|_| "the shard has another shape than its piece of the whole".to_owned())
     }
 
-    /// The whole run's first output, once it is made.
-    pub fn output(&self) -> Option<Tensor> {
-        let plan = &self.pass.plan;
-        self.get(plan.flow.of_node(*plan.graph.outputs.first()?)?, Side::Whole).ok()
+    /// Which part of a value a rank holds. Rows are counted over all data ranks.
+    pub fn shard_of(&self, value: ValueId, rank: usize) -> Option<crate::layout::Shard> {
+        let (index, position) = self.locate(rank)?;
+        let pass = &self.passes[index];
+        Some(pass.plan.sharding(pass.plan.flow.value(value)).shard_at(pass.on_full_grid(position)))
+    }
+
+    /// How far a rank is from the unsharded run, as a share of the values. `None` if it has another shape.
+    pub fn distance(&self, value: ValueId, rank: usize) -> Option<f64> {
+        let (index, position) = self.locate(rank)?;
+        let (held, sharding) = (self.held(value).get(index)?, self.passes[index].sharding(value));
+        let (shard, piece) = (
+            mesh::reduced(held.shards.as_ref()?, &sharding).ok()?.swap_remove(position),
+            mesh::piece(&held.whole, &sharding, position).ok()?,
+        );
+        let found = (shard.dims() == piece.dims())
+            .then(|| super::difference(&shard, &piece, &[]).ok())??;
+        // A sound value was judged on the scale of its operands.
+        Some(if held.is_suspect { found.relative } else { found.relative.min(super::TOLERANCE) })
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -112,106 +232,241 @@ impl Run {
         Ok(())
     }
 
-    /// Fails only if the whole run does. A failure on a rank is a divergence.
+    /// Fails only if the unsharded run does. A failure on a rank is a divergence.
     pub fn advance(&mut self) -> Result<()> {
-        let (pass, id) = (self.pass.clone(), StepId(self.done));
-        let step = pass.plan.flow.step(id);
-        let given: Vec<_> =
-            step.inputs.iter().filter_map(|input| self.held[input.0].clone()).collect();
-        let operands: Vec<_> = given.iter().map(|operand| operand.whole.clone()).collect();
-        let wholes = pass
-            .run_whole(step, &operands)
-            .map_err(|error| pass.failure(step, &operands, error))?;
-        let sharded = given
-            .iter()
-            .map(|operand| operand.shards.as_deref())
-            .collect::<Option<Vec<_>>>()
-            .filter(|_| self.is_sharded);
-        let shards = match sharded.map(|shards| pass.run_sharded(step, &shards, &operands, &wholes))
-        {
-            Some(Ok(shards)) => shards.into_iter().map(Some).collect(),
-            Some(Err((positions, reason))) => {
-                self.depart(id, positions, Departure::Failed(reason));
-                self.is_sharded = false;
-                vec![None; wholes.len()]
+        let (passes, id) = (self.passes.clone(), StepId(self.done));
+        let (first, step) = (&passes[0], passes[0].plan.flow.step(id));
+        let made = match first.between_lanes(step) {
+            Some(movement) => {
+                let steps: Vec<_> = passes.iter().map(|pass| pass.plan.flow.step(id)).collect();
+                let passes: Vec<_> = passes.iter().map(|pass| &**pass).collect();
+                let moved =
+                    lanes::exchange(&passes, &steps, movement, self.held[step.inputs[0].0].clone());
+                moved
+                    .map_err(|error| first.failure(step, &[], failed(error)))?
+                    .into_iter()
+                    .map(|held| vec![held])
+                    .collect()
             }
-            None => vec![None; wholes.len()],
+            None => (0..passes.len())
+                .map(|index| self.advance_pass(index, id))
+                .collect::<Result<Vec<_>>>()?,
         };
-        for ((&value, whole), shards) in step.outputs.iter().zip(wholes).zip(shards) {
-            let held = Held { whole, shards };
-            self.judge(id, value, &held, &operands).map_err(failed)?;
-            self.held[value.0] = Some(held);
+        for (&value, held) in made.into_iter().flat_map(|outputs| step.outputs.iter().zip(outputs))
+        {
+            self.held[value.0].push(held);
         }
+        self.is_sharded &= step
+            .outputs
+            .iter()
+            .flat_map(|value| &self.held[value.0])
+            .all(|held| held.shards.is_some());
         self.release(step);
         self.done += 1;
         Ok(())
     }
 
-    fn judge(
-        &mut self,
-        id: StepId,
-        value: ValueId,
-        held: &Held,
-        operands: &[Tensor],
-    ) -> candle_core::Result<()> {
-        let pass = self.pass.clone();
-        let (plan, step) = (&pass.plan, pass.plan.flow.step(id));
-        let is_op = matches!(step.kind, StepKind::Op(_));
-        let is_view =
-            is_op && plan.graph.expr(step.expr).op().is_some_and(|(_, rule)| rule.is_view);
-        let is_new = matches!(step.kind, StepKind::Source) || (is_op && !is_view);
-        // Only the debugger, which keeps a history, stops at a NaN.
-        let seeks_non_finite = self.first_non_finite.is_none() && self.history > 0;
-        if is_new && seeks_non_finite && held.whole.dtype().is_float() {
-            self.first_non_finite =
-                (!held.whole.sum_all()?.to_scalar::<f32>()?.is_finite()).then_some(id);
-        }
-        let Some(shards) = held.shards.as_ref().filter(|_| self.divergence.is_none()) else {
-            return Ok(());
+    fn advance_pass(&mut self, index: usize, id: StepId) -> Result<Vec<Held>> {
+        let pass = self.passes[index].clone();
+        let step = pass.plan.flow.step(id);
+        let given: Vec<_> =
+            step.inputs.iter().map(|input| self.held[input.0][index].clone()).collect();
+        let inputs: Vec<_> = given.iter().map(|input| input.whole.clone()).collect();
+        let labels = if matches!(step.kind, StepKind::Seed) { self.counted_labels()? } else { 0 };
+        let wholes = pass
+            .run_whole(step, &inputs, labels)
+            .map_err(|error| pass.failure(step, &inputs, error))?;
+        let sharded = given
+            .iter()
+            .map(|input| input.shards.as_deref())
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| self.is_sharded);
+        let shards = match sharded.map(|shards| pass.run_sharded(step, &shards, &inputs, &wholes)) {
+            Some(Ok(shards)) => shards.into_iter().map(Some).collect(),
+            Some(Err((positions, reason))) => {
+                self.depart(&pass, step.outputs[0], positions, Departure::Failed(reason));
+                vec![None; wholes.len()]
+            }
+            None => vec![None; wholes.len()],
         };
-        let sharding = plan.sharding(plan.flow.value(value));
-        // What only cuts, renames or rearranges sound values needs no more than the right shape.
+        let is_suspect = given.iter().any(|input| input.is_suspect);
+        let judged = |((&value, whole), shards)| {
+            let mut held = Held { whole, shards, is_suspect };
+            self.seek_non_finite(step, id, &held.whole)?;
+            held.is_suspect = is_suspect || self.departs(&pass, value, &held, &inputs)?;
+            Ok(held)
+        };
+        step.outputs
+            .iter()
+            .zip(wholes)
+            .zip(shards)
+            .map(judged)
+            .collect::<candle_core::Result<_>>()
+            .map_err(failed)
+    }
+
+    /// Only the debugger, which keeps a history, stops at a NaN.
+    fn seek_non_finite(
+        &mut self,
+        step: &Step,
+        id: StepId,
+        made: &Tensor,
+    ) -> candle_core::Result<()> {
+        let is_view = self.plan().graph.expr(step.expr).rule().is_some_and(|rule| rule.is_view());
+        let is_new =
+            matches!(step.kind, StepKind::Source | StepKind::Op(_) | StepKind::Gradient(_))
+                && !is_view;
+        if is_new && self.first_non_finite.is_none() && self.history > 0 && made.dtype().is_float()
+        {
+            self.first_non_finite =
+                (!made.sum_all()?.to_scalar::<f32>()?.is_finite()).then_some(id);
+        }
+        Ok(())
+    }
+
+    /// For a value whose inputs are sound.
+    fn departs(
+        &mut self,
+        pass: &Pass,
+        id: ValueId,
+        held: &Held,
+        inputs: &[Tensor],
+    ) -> candle_core::Result<bool> {
+        let Some(shards) = &held.shards else { return Ok(true) };
+        let (flow, sharding) = (&pass.plan.flow, pass.sharding(id));
+        let (value, step) = (flow.value(id), flow.step(flow.value(id).step));
+        // What only shards, renames or rearranges sound values needs no more than the right shape.
+        let is_view = pass.plan.graph.expr(step.expr).rule().is_some_and(|rule| rule.is_view());
         let has_its_shape = || {
             shards
                 .iter()
                 .enumerate()
                 .all(|(at, shard)| shard.dims() == sharding.shard_at(at).shape())
         };
-        let is_sound = match step.kind {
-            StepKind::Source => true,
-            StepKind::Relabel => plan.flow.value(step.inputs[0]).layout == sharding.layout,
-            _ => is_view && plan.flow.value(value).doubt.is_none() && has_its_shape(),
-        };
-        if !is_sound {
-            let (departures, rounding) = compare(&held.whole, shards, &sharding, operands)?;
-            self.rounding = self.rounding.max(rounding);
-            if let Some((_, first)) = departures.first() {
-                let positions = departures.iter().map(|(position, _)| *position).collect();
-                self.depart(id, positions, first.clone());
+        let is_sound = match &step.kind {
+            StepKind::Source | StepKind::Seed => true,
+            _ if step.is_boundary() => flow.value(step.inputs[0]).layout == value.layout,
+            StepKind::Op(_) | StepKind::Gradient(_) if is_view => {
+                value.doubt.is_none() && has_its_shape()
             }
+            // A gradient may be all rounding, and only the op that makes it tells its true scale.
+            StepKind::Move(_) | StepKind::Accumulate => value.is_gradient && has_its_shape(),
+            _ => false,
+        };
+        if is_sound {
+            return Ok(false);
         }
-        Ok(())
+        let scales = if let StepKind::Gradient(gradient) = &step.kind {
+            &inputs[..gradient.given.len()]
+        } else {
+            inputs
+        };
+        let (departures, rounding) = compare(&held.whole, shards, &sharding, scales)?;
+        self.rounding = self.rounding.max(rounding);
+        if let Some((_, first)) = departures.first() {
+            self.depart(
+                pass,
+                id,
+                departures.iter().map(|(position, _)| *position).collect(),
+                first.clone(),
+            );
+        }
+        Ok(!departures.is_empty())
     }
 
-    fn depart(&mut self, step: StepId, positions: Vec<usize>, kind: Departure) {
-        let flow = &self.pass.plan.flow;
-        let stage = flow.value(flow.step(step).outputs[0]).stage;
-        let ranks =
-            positions.into_iter().map(|position| self.pass.rank_at(stage, position)).collect();
-        self.divergence.get_or_insert(Divergence { step, ranks, kind });
+    fn depart(&mut self, pass: &Pass, id: ValueId, positions: Vec<usize>, kind: Departure) {
+        let value = pass.plan.flow.value(id);
+        let first = self.divergence.get_or_insert(Divergence {
+            step: value.step,
+            value: id,
+            ranks: Vec::new(),
+            kind,
+        });
+        if first.value == id {
+            first
+                .ranks
+                .extend(positions.into_iter().map(|position| pass.rank_at(value.stage, position)));
+            first.ranks.sort_unstable();
+        }
     }
 
     fn release(&mut self, step: &Step) {
-        let touched = step.inputs.iter().chain(&step.outputs);
-        for &value in touched.filter(|value| self.last_use[value.0] == self.done) {
-            self.spent.push_back((value, bytes_held(&self.pass.plan, value)));
-        }
-        let mut kept: usize = self.spent.iter().map(|(_, bytes)| bytes).sum();
-        while let Some((value, bytes)) =
-            self.spent.pop_front_if(|_| kept > self.history || self.history == 0)
+        for &value in step
+            .inputs
+            .iter()
+            .chain(&step.outputs)
+            .filter(|value| self.last_use[value.0] == self.done)
         {
-            kept -= bytes;
-            self.held[value.0].take_if(|_| !self.pinned.contains(&value));
+            let bytes =
+                self.passes.iter().map(|pass| bytes_held(&pass.plan, value, pass.replica)).sum();
+            self.spent.push_back((value, bytes));
+            self.spent_bytes += bytes;
         }
+        while let Some((value, bytes)) =
+            self.spent.pop_front_if(|_| self.spent_bytes > self.history || self.history == 0)
+        {
+            self.spent_bytes -= bytes;
+            if !self.pinned.contains(&value) {
+                self.held[value.0].clear();
+            }
+        }
+    }
+
+    /// Those that have been made so far.
+    pub fn weight_gradients(&self) -> Result<Vec<WeightGradient>> {
+        let judged = |&(weight, value): &(Node, ValueId)| {
+            let (mut wrong_on, stage) = (Vec::new(), self.plan().flow.value(value).stage);
+            for (pass, held) in
+                self.passes.iter().zip(self.held(value)).filter(|(_, held)| held.is_suspect)
+            {
+                let positions: Vec<_> = match &held.shards {
+                    Some(shards) => compare(&held.whole, shards, &pass.sharding(value), &[])
+                        .map_err(failed)?
+                        .0
+                        .iter()
+                        .map(|it| it.0)
+                        .collect(),
+                    None => (0..pass.grid().ranks()).collect(),
+                };
+                wrong_on
+                    .extend(positions.into_iter().map(|position| pass.rank_at(stage, position)));
+            }
+            wrong_on.sort_unstable();
+            Ok(WeightGradient { weight, value, wrong_on })
+        };
+        self.plan()
+            .flow
+            .weight_gradients
+            .iter()
+            .filter(|(_, value)| self.holds(*value))
+            .map(judged)
+            .collect()
+    }
+
+    /// The divergence, and the gradients that are wrong for it.
+    pub fn findings(&self, gradients: &[WeightGradient]) -> Vec<Diagnostic> {
+        let (plan, wrong) =
+            (self.plan(), Vec::from_iter(gradients.iter().filter(|it| !it.wrong_on.is_empty())));
+        let wrong = wrong.last().map(|last| {
+            let name = &plan.graph.producer(last.weight).name;
+            let message = format!(
+                "{} of {} weights get a wrong gradient, the last of them {name}",
+                words::thousands(wrong.len()),
+                words::thousands(gradients.len())
+            );
+            let is_silent = self
+                .divergence
+                .as_ref()
+                .is_some_and(|it| plan.flow.step(it.step).phase != Phase::Forward);
+            let help = if is_silent {
+                "the loss is right, so the job would run on and train another model"
+            } else {
+                "mend the forward pass first"
+            };
+            Diagnostic::new(Code::WrongGradient, message)
+                .about(crate::diagnostic::Subject::Tensor(name.clone()))
+                .help(help)
+        });
+        self.divergence.iter().map(|divergence| divergence.diagnostic(plan)).chain(wrong).collect()
     }
 }

@@ -1,96 +1,147 @@
 //! How much memory a run takes, worked out before it starts.
 
+use super::{Extent, lane_shape};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
-use crate::graph::ATTENTION;
-use crate::plan::{Flow, Plan, StepKind, Value, ValueId};
+use crate::graph::OpKind;
+use crate::plan::{Plan, Step, StepKind, ValueId};
 
 const ELEMENT: usize = size_of::<f32>();
 const MAX_STAGE_RANKS: usize = 1024;
 
-/// What a value adds: its whole, and its shards, of which a partial value has many.
-/// Parameters are counted apart.
-pub fn bytes_held(plan: &Plan, id: ValueId) -> usize {
-    let (value, step) = (plan.flow.value(id), plan.flow.step(plan.flow.value(id).step));
-    let terms: usize = value.layout.partial.iter().map(|&(axis, _)| plan.grid.size(axis)).product();
-    let elements = |value: &Value| plan.graph.shape(value.node).iter().product::<usize>();
-    // An `expand` is a view, but whatever reads it makes a copy.
-    let grows = || elements(value) > elements(plan.flow.value(step.inputs[0]));
-    let copies = match (&step.kind, plan.graph.expr(step.expr).op()) {
-        (StepKind::Op(_), Some((_, rule))) if !rule.is_view || grows() => {
-            1 + if plan.grid.ranks() > 1 { terms } else { 0 }
-        }
-        (StepKind::Move(_), _) => terms,
-        (StepKind::Source, _) => usize::from(!plan.graph.is_parameter(value.node)),
-        _ => 0,
-    };
-    elements(value).saturating_mul(copies * ELEMENT)
+fn ranks_run(plan: &Plan, replica: Option<usize>) -> usize {
+    plan.grid.ranks() / replica.map_or(1, |_| plan.grid.group_size(plan.data_axes))
 }
 
-/// For each value, the last step that needs it.
-pub fn last_uses(flow: &Flow) -> Vec<usize> {
-    let mut last = vec![0; flow.values.len()];
-    for (index, step) in flow.steps.iter().enumerate() {
+/// What a value adds: its whole, and its shards, of which a partial value has many.
+/// Parameters are counted apart.
+pub fn bytes_held(plan: &Plan, id: ValueId, replica: Option<usize>) -> usize {
+    let (value, step) = (plan.flow.value(id), plan.flow.step(plan.flow.value(id).step));
+    let owing = value
+        .layout
+        .partial
+        .iter()
+        .filter(|(axis, _)| replica.is_none() || !plan.data_axes.contains(*axis));
+    let terms: usize = owing.map(|&(axis, _)| plan.grid.size(axis)).product();
+    let elements = |value| lane_shape(plan, value, replica).iter().product::<usize>();
+    // An `expand` is a view, but whatever reads it makes a copy.
+    let is_view = plan.graph.expr(step.expr).rule().is_some_and(|rule| rule.is_view());
+    let copies = match &step.kind {
+        StepKind::Op(_) if is_view && elements(id) <= elements(step.inputs[0]) => 0,
+        StepKind::Source => usize::from(!plan.graph.is_parameter(value.node)),
+        StepKind::Move(_) if !value.is_gradient => terms,
+        _ if step.is_boundary() && !value.is_gradient => 0,
+        _ => 1 + if ranks_run(plan, replica) > 1 { terms } else { 0 },
+    };
+    elements(id).saturating_mul(copies * ELEMENT)
+}
+
+/// For each value, the last step that needs it. The model's outputs and the weights' gradients are
+/// needed after all steps.
+pub fn last_uses(plan: &Plan, extent: Extent) -> Vec<usize> {
+    let (flow, mut last) = (&plan.flow, vec![0; plan.flow.values.len()]);
+    for (index, step) in flow.steps[..extent.steps(plan)].iter().enumerate() {
         step.inputs.iter().chain(&step.outputs).for_each(|value| last[value.0] = index);
     }
+    let outputs = plan.graph.outputs.iter().filter_map(|&node| flow.of_node(node));
+    outputs
+        .chain(flow.weight_gradients.iter().map(|&(_, value)| value))
+        .for_each(|value| last[value.0] = usize::MAX);
     last
 }
 
-fn peak_activations(plan: &Plan) -> usize {
-    let (flow, last_use) = (&plan.flow, last_uses(&plan.flow));
-    let (mut alive, mut peak) = (0usize, 0);
-    for (index, step) in flow.steps.iter().enumerate() {
-        let made = step
-            .outputs
+/// Attention makes its scores three times over, and twice that for its gradient.
+fn attention_scratch(plan: &Plan, step: &Step, replica: Option<usize>) -> Option<usize> {
+    plan.graph.expr(step.expr).rule().filter(|rule| rule.kind == OpKind::Attention)?;
+    let (operands, copies) = match &step.kind {
+        StepKind::Op(_) => (&step.inputs, 3),
+        StepKind::Gradient(gradient) => (&gradient.operands, 6),
+        _ => return None,
+    };
+    let [query, key] = [0, 1].map(|operand| lane_shape(plan, operands[operand], replica));
+    Some(
+        query[..3]
             .iter()
-            .map(|&value| bytes_held(plan, value))
-            .fold(0, usize::saturating_add);
-        // Attention makes its scores three times over, and a comparison copies both of its sides.
-        let scratch = match plan.graph.expr(step.expr).op().filter(|(op, _)| *op == ATTENTION) {
-            Some((_, rule)) => {
-                let [query, key] =
-                    [0, 1].map(|operand| plan.graph.shape(rule.operands[operand].node));
-                query[..3]
-                    .iter()
-                    .chain(&key[2..3])
-                    .fold(3 * ELEMENT, |bytes, &size| bytes.saturating_mul(size))
-            }
-            None => made,
-        };
+            .chain(&key[2..3])
+            .fold(copies * ELEMENT, |bytes, &size| bytes.saturating_mul(size)),
+    )
+}
+
+fn peak_activations(plan: &Plan, replica: Option<usize>, extent: Extent) -> usize {
+    let (flow, mut last_use) = (&plan.flow, last_uses(plan, extent));
+    // A view or a renamed tensor keeps alive what it is made of.
+    let mut sizes: Vec<_> =
+        (0..flow.values.len()).map(|value| bytes_held(plan, ValueId(value), replica)).collect();
+    for step in flow.steps[..extent.steps(plan)].iter().rev().filter(|step| !step.inputs.is_empty())
+    {
+        for view in step.outputs.iter().filter(|output| sizes[output.0] == 0) {
+            last_use[step.inputs[0].0] = last_use[step.inputs[0].0].max(last_use[view.0]);
+        }
+    }
+    let mut freed = vec![0usize; flow.steps.len()];
+    let (mut alive, mut peak) = (0usize, 0);
+    for (index, step) in flow.steps[..extent.steps(plan)].iter().enumerate() {
+        let mut made = 0usize;
+        for output in &step.outputs {
+            let bytes = std::mem::take(&mut sizes[output.0]);
+            made = made.saturating_add(bytes);
+            freed
+                .get_mut(last_use[output.0])
+                .into_iter()
+                .for_each(|freed| *freed = freed.saturating_add(bytes));
+        }
         alive = alive.saturating_add(made);
-        peak = alive.saturating_add(scratch).max(peak);
-        let spent =
-            step.inputs.iter().chain(&step.outputs).filter(|value| last_use[value.0] == index);
-        alive = spent.fold(alive, |alive, &value| alive.saturating_sub(bytes_held(plan, value)));
+        // A comparison copies both of its sides.
+        peak =
+            alive.saturating_add(attention_scratch(plan, step, replica).unwrap_or(made)).max(peak);
+        alive = alive.saturating_sub(freed[index]);
     }
     peak
 }
 
-/// Gives the memory that the run leaves free. `loaded` bytes of weights are in memory already.
-pub fn check_fits(plan: &Plan, loaded: usize) -> Result<usize> {
-    if plan.grid.ranks() > MAX_STAGE_RANKS {
-        let message = format!(
-            "a run may have {MAX_STAGE_RANKS} ranks on a stage, and this one has {}",
-            plan.grid.ranks()
-        );
-        return Err(Diagnostic::new(Code::OverLimit, message).help("use a smaller mesh"));
-    }
-    let (weights, activations) =
-        (plan.graph.parameters().saturating_mul(ELEMENT), peak_activations(plan));
-    let free = crate::memory::available().saturating_add(loaded);
-    free.checked_sub(weights.saturating_add(activations)).ok_or_else(|| {
-        let message = format!(
-            "this run needs {} for weights and {} for activations, and {} are free",
-            words::bytes(weights),
-            words::bytes(activations),
-            words::bytes(free)
-        );
-        let help = match weights > free / 2 {
-            true => {
-                "run a smaller copy, with shrink = true or layers = 2 under [run] \
-                 (--shrink, --layers 2)"
+/// The bytes that a run takes.
+#[derive(Clone, Copy)]
+pub struct Need {
+    weights: usize,
+    pub activations: usize,
+    extent: Extent,
+}
+
+impl Need {
+    /// Of passes, each by its plan and its data rank.
+    pub fn of<'a>(
+        passes: impl IntoIterator<Item = (&'a Plan, Option<usize>)>,
+        extent: Extent,
+    ) -> Result<Self> {
+        let mut need = Self { weights: 0, activations: 0, extent };
+        for (plan, replica) in passes {
+            if ranks_run(plan, replica) > MAX_STAGE_RANKS {
+                let message = format!(
+                    "a run may have {MAX_STAGE_RANKS} ranks on a stage, and this one has {}",
+                    ranks_run(plan, replica)
+                );
+                return Err(Diagnostic::new(Code::OverLimit, message).help("use a smaller mesh"));
             }
-            false => "use a smaller batch_size or max_length under [loader]",
-        };
-        Diagnostic::new(Code::OverLimit, message).help(help)
-    })
+            need.weights = plan.graph.parameters().saturating_mul(ELEMENT);
+            need.activations =
+                need.activations.saturating_add(peak_activations(plan, replica, extent));
+        }
+        Ok(need)
+    }
+
+    /// Gives the memory that the run leaves free. `loaded` bytes of weights are in memory already.
+    pub fn check_fits(self, loaded: usize) -> Result<usize> {
+        let free = crate::memory::available().saturating_add(loaded);
+        free.checked_sub(self.weights.saturating_add(self.activations)).ok_or_else(|| {
+            let message = format!(
+                "this run needs {} for weights and {} for activations{}, and {} are free",
+                words::bytes(self.weights),
+                words::bytes(self.activations),
+                if self.extent == Extent::Step { " and gradients" } else { "" },
+                words::bytes(free)
+            );
+            let help = "run a smaller copy, with shrink = true or layers = 2 under [run] \
+                        (--shrink, --layers 2), or use a smaller batch_size or max_length";
+            Diagnostic::new(Code::OverLimit, message).help(help)
+        })
+    }
 }

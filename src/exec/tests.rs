@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use std::sync::Arc;
+
+use candle_core::{Device, Tensor};
+
 use super::*;
 use crate::diagnostic::Problems;
-use crate::graph::{self, Graph};
-use crate::layout::{Framework, Layout, Sharding, Stages, Topology};
-use crate::models::uniform;
-use crate::plan::{Job, PlanConfig};
+use crate::graph::{self, Graph, Site};
+use crate::layout::{Framework, Layout, Mesh, Sharding, Stages, Submesh, Topology};
+use crate::models::{Weights, uniform};
+use crate::plan::{Job, Plan, PlanSpec};
 
 /// An op's call, and the types of its operands `%a`, `%b`, ... Ids are drawn from 0 to 3.
 const CASES: &[(&str, &str)] = &[
@@ -34,6 +38,8 @@ const CASES: &[(&str, &str)] = &[
     ("addmm(%c, %a, %b)", "f32[4,5] f32[5,7] f32[7]"),
     ("matmul(%a, %b)", "f32[2,1,4,5] f32[4,5,2]"),
     ("embedding(%a, %b)", "i64[2,5] f32[4,5]"),
+    ("gelu(%a, \"tanh\")", "f32[4,5]"),
+    ("conv2d(%a, %b, 2, 1, 1, 2)", "f32[2,4,5,4] f32[6,2,3,2]"),
     ("pick(%a, %b)", "f32[2,5,4] i64[2,5]"),
     ("cross_entropy(%a, %b)", "f32[2,5,4] i64[2,5]"),
     ("shift_labels(%a)", "i64[4,5]"),
@@ -64,7 +70,8 @@ const CASES: &[(&str, &str)] = &[
     ("index(%a, [%b], 1)", "f32[5,4,2] i64[5]"),
     ("slice_scatter(%a, %b, 1, 1, 3)", "f32[4,7] f32[4,2]"),
 ];
-const UNARY: &str = "silu tanh sigmoid exp log sin cos sqrt rsqrt gelu relu neg abs logical_not";
+const UNARY: &str =
+    "silu tanh sigmoid exp log sin cos sqrt rsqrt gelu relu neg abs logical_not detach";
 const BINARY: &str = "sub mul div minimum maximum eq ne lt le gt ge logical_and logical_or";
 
 fn cases() -> Vec<(String, &'static str)> {
@@ -74,13 +81,32 @@ fn cases() -> Vec<(String, &'static str)> {
 }
 
 fn graph(call: &str, types: &str) -> Arc<Graph> {
+    graph_with(call, types, "")
+}
+
+/// Each float operand is multiplied by a trained number, so that it gets a gradient in its own layout.
+fn trained_graph(call: &str, types: &str) -> Arc<Graph> {
+    let (mut call, mut scaled) = (call.to_owned(), String::new());
+    for (_, name) in types.split(' ').zip('a'..).filter(|(kind, _)| kind.starts_with("f32")) {
+        scaled += &format!(
+            "%w{name} = GetAttr(%self, \"w{name}\") f32[1]\n%s{name} = mul(%{name}, %w{name})\n"
+        );
+        call = call.replace(&format!("%{name}"), &format!("%s{name}"));
+    }
+    graph_with(&call, types, &scaled)
+}
+
+fn graph_with(call: &str, types: &str, before_call: &str) -> Arc<Graph> {
     let inputs: String = types
         .split(' ')
         .zip('a'..)
         .map(|(kind, name)| format!("%{name} = Input({name}) {kind}\n"))
         .collect();
     let with = |labels| {
-        Graph::from_file("case".as_ref(), &format!("{inputs}{labels} = {call}\nreturn {labels}"))
+        Graph::from_file(
+            "case".as_ref(),
+            &format!("{inputs}{before_call}{labels} = {call}\nreturn {labels}"),
+        )
     };
     Arc::new(with("%x").or_else(|_| with("%x, %y")).or_else(|_| with("%x, %y, %z")).unwrap())
 }
@@ -99,7 +125,7 @@ fn diverges(
     let document = crate::config::parse("case".as_ref(), &entries.collect::<String>()).unwrap();
     let (mut problems, mesh): (_, Mesh) = (Problems::default(), mesh.parse().unwrap());
     let config =
-        PlanConfig::read(&document.section(&["plan"], &mut problems).unwrap(), &mut problems)
+        PlanSpec::read(&document.section(&["plan"], &mut problems).unwrap(), &mut problems)
             .unwrap();
     let topology = Topology { framework, mesh: mesh.clone(), stages: Stages::unknown_layers(1) };
     let whole = |_: &str, shape: &[usize]| {
@@ -107,46 +133,43 @@ fn diverges(
         (Ok(Sharding { shape: shape.to_vec(), layout, submesh, framework }), None)
     };
     let plan = Plan::new(
-        &config,
+        config.into(),
         Job {
             graph: graph.clone(),
             standard_plan: None,
             topology,
             inputs: &whole,
-            micro_batches: 1,
+            is_causal: None,
         },
         &mut problems,
     );
-    let input = |(name, node): (&str, _)| {
-        let fact = graph.fact(node).unwrap();
-        let range = if fact.dtype.is_float() {
-            0.0
-        } else {
-            4.0 / (1 + u8::from(fact.dtype.size() == 1)) as f32
-        };
-        let values = uniform(name, 1).map(|x| if range > 0.0 { x.abs() * range } else { 3.0 * x });
-        let flat =
-            Tensor::from_iter(values.take(fact.shape.iter().product()), &Device::Cpu).unwrap();
-        (
-            name.to_owned(),
-            flat.reshape(&fact.shape[..]).unwrap().to_dtype(fact.dtype.computed()).unwrap(),
-        )
-    };
-    let (inputs, weights) =
-        (graph.inputs().map(input).collect(), Arc::new(Weights::new(None, 0, Device::Cpu)));
+    let inputs = graph
+        .inputs()
+        .map(|(name, node)| (name.to_owned(), random(name, graph.fact(node).unwrap())))
+        .collect();
+    let weights = Arc::new(Weights::new(None, 0, Device::Cpu));
     let pass = Pass {
         plan: plan.into(),
         inputs,
         weights,
         device: Device::Cpu,
-        mesh: mesh.clone(),
         replica: None,
-        is_causal: None,
         _batches: Vec::new(),
     };
-    let mut run = Run::new(pass.into(), 0);
+    let mut run = Run::new(vec![pass.into()], Extent::Step, 0);
     run.finish().unwrap();
     run.divergence
+}
+
+fn random(name: &str, fact: &graph::Fact) -> Tensor {
+    let range = if fact.dtype.is_float() {
+        0.0
+    } else {
+        4.0 / (1 + u8::from(fact.dtype.size() == 1)) as f32
+    };
+    let values = uniform(name, 1).map(|x| if range > 0.0 { x.abs() * range } else { 3.0 * x });
+    let flat = Tensor::from_iter(values.take(fact.shape.iter().product()), &Device::Cpu).unwrap();
+    flat.reshape(&fact.shape[..]).unwrap().to_dtype(fact.dtype.computed()).unwrap()
 }
 
 /// What one axis can do to each input.
@@ -187,9 +210,9 @@ fn every_op_has_a_case() {
 }
 
 #[test]
-fn every_op_agrees_with_the_whole_under_every_layout_on_one_axis() {
+fn every_op_and_its_gradient_agree_with_the_whole_under_every_layout_on_one_axis() {
     for (call, types) in cases() {
-        let graph = graph(&call, types);
+        let graph = trained_graph(&call, types);
         for placements in every_combination(&placements(&graph)) {
             let found = diverges(&graph, "x=3", Framework::Torch, &placements, "");
             assert!(found.is_none(), "{call} on {placements:?}: {found:?}");
@@ -198,10 +221,10 @@ fn every_op_agrees_with_the_whole_under_every_layout_on_one_axis() {
 }
 
 #[test]
-fn every_op_agrees_with_the_whole_under_random_layouts_on_two_axes() {
+fn every_op_and_its_gradient_agree_with_the_whole_under_random_layouts_on_two_axes() {
     let mut random = fastrand::Rng::with_seed(6);
     for (call, types) in cases() {
-        let graph = graph(&call, types);
+        let graph = trained_graph(&call, types);
         for framework in [Framework::Torch, Framework::Oneflow].repeat(8) {
             let mut pick = |choices: &[String]| {
                 random
@@ -224,7 +247,71 @@ fn every_op_agrees_with_the_whole_under_random_layouts_on_two_axes() {
     }
 }
 
-/// The same harness can fail: on plain tensors nothing reshards, and no kernel knows its offset.
+#[test]
+fn every_gradient_is_the_slope_that_finite_differences_give() {
+    const STEP: f64 = 4e-3;
+    for (call, types) in cases() {
+        let graph = graph(&call, types);
+        let (_, expr) = graph.exprs().last().unwrap();
+        let (op, fact) = (expr.op().unwrap(), |node| graph.fact(node).unwrap());
+        if op.stops_gradients()
+            || !op.has_known_gradient()
+            || !fact(expr.outputs[0]).dtype.is_float()
+        {
+            continue;
+        }
+        // These are defined, and smooth, only away from zero.
+        let is_positive =
+            ["log(", "sqrt(", "rsqrt(", "div("].iter().any(|start| call.starts_with(start));
+        let draw = |name: &str, node| {
+            Some(random(name, fact(node)))
+                .map(|x| if is_positive { (x.abs().unwrap() + 0.5).unwrap() } else { x })
+                .unwrap()
+        };
+        let operands: Vec<_> =
+            op.rule.operands.iter().map(|operand| draw(&operand.name, operand.node)).collect();
+        let weights: Vec<_> =
+            expr.outputs.iter().map(|&node| random("result", fact(node))).collect();
+        let shapes: Vec<_> = weights.iter().map(|weight| weight.dims().to_vec()).collect();
+        let dot = |a: &Tensor, b: &Tensor| {
+            let [a, b] = [a, b].map(|x| x.to_dtype(candle_core::DType::F64).unwrap());
+            (a * b).unwrap().sum_all().unwrap().to_scalar::<f64>().unwrap()
+        };
+        for at in (0..operands.len()).filter(|&at| operands[at].dtype().is_float()) {
+            let direction = (random("direction", fact(op.rule.operands[at].node)) / 3.0).unwrap();
+            let weighted_sum = |by: f64| {
+                let mut moved = operands.clone();
+                moved[at] = (&moved[at] + (&direction * by).unwrap()).unwrap();
+                let site = Site {
+                    device: &Device::Cpu,
+                    operands: &moved,
+                    ranges: None,
+                    shapes: shapes.clone(),
+                };
+                site.run(&graph, op)
+                    .unwrap()
+                    .iter()
+                    .zip(&weights)
+                    .map(|(result, weight)| dot(result, weight))
+                    .sum::<f64>()
+            };
+            let site = Site {
+                device: &Device::Cpu,
+                operands: &operands,
+                ranges: None,
+                shapes: shapes.clone(),
+            };
+            let ours = dot(&site.run_gradient(&graph, op, &weights, &[at]).unwrap()[0], &direction);
+            let slope = (weighted_sum(STEP) - weighted_sum(-STEP)) / (2.0 * STEP);
+            assert!(
+                (ours - slope).abs() < 3e-3 * (1.0 + slope.abs()),
+                "{call}, operand {at}: {ours} against {slope}"
+            );
+        }
+    }
+}
+
+/// The same harness can fail: on local tensors nothing reshards, and no kernel knows its offset.
 #[test]
 fn the_usual_traps_diverge_on_plain_tensors() {
     for (call, types, placements) in [

@@ -9,14 +9,15 @@ mod rule;
 mod text;
 mod tracer;
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use args::{Arg, Args};
 #[cfg(test)]
 pub(crate) use ops::names as op_names;
-pub(crate) use ops::{ATTENTION, IGNORED, Site, UNKNOWN};
-pub(crate) use rule::{Dim, Factor, FactorKind, Linearity, Rule};
+pub(crate) use ops::{ATTENTION, BoundOp, Saved, Site, UNKNOWN, gcd, loss};
+pub(crate) use rule::{Dim, FactorKind, Linearity, OpKind, Rule};
 pub(crate) use tracer::{Callee, Spelling};
 pub use tracer::{Module, Tracer};
 
@@ -59,7 +60,10 @@ pub struct Graph {
     nodes: Vec<NodeInfo>,
     /// In trace order, so a module's body follows its call.
     exprs: Vec<Expr>,
-    pub(crate) class: String,
+    /// Each expr by its name, from the first time that one is looked up.
+    by_name: OnceLock<HashMap<String, ExprId>>,
+    /// `None` for the empty graph that stands where there is no model.
+    pub(crate) class: Option<String>,
     pub(crate) outputs: Vec<Node>,
     pub(crate) weights: Vec<Weight>,
     /// Tensors from whose shape the model's code takes the length of the sequence.
@@ -143,10 +147,7 @@ pub(crate) enum ExprKind {
 pub(crate) enum Action {
     /// It only names a value.
     None,
-    Op {
-        op: &'static str,
-        rule: Box<Rule>,
-    },
+    Op(Box<BoundOp>),
     Module {
         path: String,
         class: String,
@@ -160,12 +161,15 @@ impl Expr {
         matches!(self.action, Action::Module { is_layer: true, .. })
     }
 
-    /// The op's name and rule, if it is one.
-    pub fn op(&self) -> Option<(&'static str, &Rule)> {
+    pub fn op(&self) -> Option<&BoundOp> {
         match &self.action {
-            Action::Op { op, rule } => Some((op, rule)),
+            Action::Op(op) => Some(op),
             _ => None,
         }
+    }
+
+    pub fn rule(&self) -> Option<&Rule> {
+        self.op().map(|op| &op.rule)
     }
 }
 
@@ -201,7 +205,17 @@ impl Graph {
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<ExprId> {
-        self.exprs.iter().position(|expr| expr.name == name).map(ExprId)
+        let index = || self.exprs().map(|(id, expr)| (expr.name.clone(), id)).collect();
+        self.by_name.get_or_init(index).get(name).copied()
+    }
+
+    pub(crate) fn has_model(&self) -> bool {
+        self.class.is_some()
+    }
+
+    /// For showing.
+    pub(crate) fn class_name(&self) -> &str {
+        self.class.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn node(&self, node: Node) -> &NodeInfo {
@@ -277,6 +291,11 @@ impl Graph {
             _ => None,
         };
         path(id).or_else(|| path(self.expr(id).parent?)).unwrap_or("")
+    }
+
+    /// Empty unless `call` calls a module.
+    pub(crate) fn module_class(&self, call: ExprId) -> &str {
+        if let Action::Module { class, .. } = &self.expr(call).action { class } else { "" }
     }
 
     /// The calls around `id`, innermost first.

@@ -12,15 +12,39 @@ pub struct Rule {
     pub factors: Vec<Factor>,
     pub operands: Vec<Operand>,
     pub results: Vec<(DType, Vec<Dim>)>,
+    pub kind: OpKind,
+}
+
+/// What plans and runs must know of an op besides its dims. They never ask for its name.
+#[derive(Debug, Default, PartialEq)]
+pub enum OpKind {
+    #[default]
+    Compute,
     /// Its results share their memory with its one operand.
-    pub is_view: bool,
+    View,
+    /// A view whose sizes are written out, but for the dim that is `inferred`.
+    Reshape { inferred: Option<usize> },
+    /// Its result has a dtype that is written out, whatever the operand's is.
+    Cast,
+    /// It fills a tensor of the sizes that it is given.
+    Fill,
+    /// It looks ids up in a table, whose rows are this factor.
+    Lookup { rows: usize },
+    /// It rescales each token by itself.
+    Norm,
+    /// Its first three operands are the query, the key and the value.
+    Attention,
+    /// A mask that fused attention applies without storing it.
+    ImplicitMask,
+    /// An operator of an export that we cannot follow, and why, if it is one that we know.
+    Unknown { name: String, reason: Option<String> },
 }
 
 #[derive(Debug)]
 pub struct Factor {
     pub size: usize,
     pub kind: FactorKind,
-    /// The lengths of the factors that it is a concatenation of. It is cut as each of them is.
+    /// The lengths of the factors that it is a concatenation of. It is sharded as each of them is.
     pub parts: Vec<usize>,
     pub part_of: Option<usize>,
     /// To cut it, the kernel must know where its shard lies in the whole.
@@ -29,11 +53,11 @@ pub struct Factor {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FactorKind {
-    /// Can be cut anywhere that it appears.
+    /// Can be sharded anywhere that it appears.
     Free,
     /// Reduced over: cutting it makes the result partial.
     Reduced(Reduce),
-    /// Cannot be cut.
+    /// Cannot be sharded.
     Whole,
 }
 
@@ -79,12 +103,38 @@ impl Dim {
 
 impl Rule {
     pub fn view() -> Self {
-        Self { is_view: true, ..Self::default() }
+        Self::of(OpKind::View)
+    }
+
+    pub fn of(kind: OpKind) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
+    pub fn is_view(&self) -> bool {
+        matches!(self.kind, OpKind::View | OpKind::Reshape { .. })
+    }
+
+    /// Whether the gradient of operand `of` depends on the values of `operand`.
+    pub fn gradient_reads(&self, of: usize, operand: usize) -> bool {
+        match (self.operands[of].linearity, self.operands[operand].linearity) {
+            (Linearity::Adds, _) | (_, Linearity::Adds) => false,
+            (Linearity::Scales, _) => of != operand,
+            (Linearity::None, _) => true,
+        }
+    }
+
+    pub fn position(&self, operand_name: &str) -> Option<usize> {
+        self.operands.iter().position(|operand| operand.name == operand_name)
     }
 
     pub fn dim(&mut self, size: usize, kind: FactorKind) -> Dim {
-        let (parts, part_of) = Default::default();
-        self.factors.push(Factor { size, kind, parts, part_of, needs_offset: false });
+        self.factors.push(Factor {
+            size,
+            kind,
+            parts: Vec::new(),
+            part_of: None,
+            needs_offset: false,
+        });
         Dim(vec![self.factors.len() - 1])
     }
 

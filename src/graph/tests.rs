@@ -29,7 +29,7 @@ fn rule_of(op: &'static str, shapes: &[&[usize]], rest: Args) -> Result<String> 
         args
     })?;
     let (id, last) = graph.exprs().last().unwrap();
-    let Action::Op { rule, .. } = &last.action else { panic!("the last expr is no op") };
+    let rule = last.rule().unwrap();
     Ok(format!("{}: {rule}", graph.outputs_text(id)))
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::args::exactly;
 use super::rule::bad_operands;
 use super::{
-    Action, Arg, Args, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind, Weight, ops,
+    Action, Arg, Args, BoundOp, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind,
+    Weight,
 };
 use crate::device::{DType, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
@@ -92,7 +93,7 @@ impl Graph {
     /// `forward` fails.
     pub fn trace(model: &dyn Module, inputs: &[(&str, DType, &[usize])]) -> Result<Self> {
         let mut t = Tracer {
-            graph: Self { class: model.class().to_owned(), ..Self::default() },
+            graph: Self { class: Some(model.class().to_owned()), ..Self::default() },
             scope: Scope { call: None, path: String::new(), this: Node(0) },
             names: HashMap::new(),
             weights: HashMap::new(),
@@ -245,8 +246,8 @@ impl Tracer {
     fn give_name(&mut self, weight: ExprId, path: &str) {
         if self.graph.expr(weight).name != path {
             let numbered = std::mem::take(&mut self.graph.exprs[weight.0].name);
-            if let Some(holder) = self.graph.find(path) {
-                self.graph.exprs[holder.0].name = numbered;
+            if let Some(holder) = self.graph.exprs.iter_mut().find(|expr| expr.name == path) {
+                holder.name = numbered;
             }
             self.graph.exprs[weight.0].name = path.to_owned();
         }
@@ -330,9 +331,11 @@ impl Tracer {
         spelling: Spelling,
     ) -> Result<Vec<Node>> {
         let args = self.capture(args)?;
-        let (op, rule) = ops::rule(name, receiver, &args, &self.graph)
+        let bound = BoundOp::new(name, receiver, &args, &self.graph)
             .map_err(|error| error.context(self.path(name)))?;
-        let kinds = rule
+        let op = bound.name();
+        let kinds = bound
+            .rule
             .facts()
             .map(|fact| tensor_kind(fact.dtype, &fact.shape))
             .collect::<Result<Vec<_>>>()?;
@@ -342,7 +345,7 @@ impl Tracer {
             (None, Spelling::Operator) => ExprKind::Apply { op },
         };
         let expr = self.record(op, kind, args);
-        self.graph.exprs[expr.0].action = Action::Op { op, rule: Box::new(rule) };
+        self.graph.exprs[expr.0].action = Action::Op(Box::new(bound));
         Ok(kinds.into_iter().map(|kind| self.output(expr, kind, None)).collect())
     }
 

@@ -1,8 +1,9 @@
-//! Each framework's rule for cutting a dim that does not divide evenly.
+//! All that differs between the frameworks.
 
 use std::fmt;
 use std::ops::Range;
 
+use super::{StageSplit, Syntax};
 use crate::config::{FromValue, Value};
 use crate::diagnostic::Result;
 
@@ -21,7 +22,67 @@ pub enum Framework {
     Jax,
 }
 
+#[derive(Debug)]
+pub struct FrameworkRules {
+    /// On tp, a tensor may be a local one, whose layout the job does not know. Styles then act as
+    /// `parallelize_module` does, and parameters must suit PyTorch's optimizers and FSDP.
+    pub has_local_tensors: bool,
+    /// The users of a value share one reshard. In eager code, each makes its own.
+    pub shares_reshards: bool,
+    /// It can describe a result that is sharded segment by segment.
+    pub makes_segments: bool,
+    /// It can turn a replicated tensor into a partial one on request.
+    pub makes_partial: bool,
+    /// An op runs on the stage of its weights.
+    pub ops_follow_weights: bool,
+    /// The ranks' batches become one global tensor, on one stage. Otherwise each stage reads its own.
+    pub has_global_batches: bool,
+    /// A pipeline sizes its buffers by the first batch.
+    pub fixes_stage_shapes: bool,
+    pub usual_split: StageSplit,
+    /// It has no layouts but those that this notation can say.
+    pub only_notation: Option<Syntax>,
+}
+
+const TORCH: FrameworkRules = FrameworkRules {
+    has_local_tensors: true,
+    shares_reshards: false,
+    makes_segments: true,
+    makes_partial: false,
+    ops_follow_weights: false,
+    has_global_batches: false,
+    fixes_stage_shapes: true,
+    usual_split: StageSplit::Even,
+    only_notation: None,
+};
+/// What those have in common that know every tensor's layout.
+const GLOBAL: FrameworkRules = FrameworkRules {
+    has_local_tensors: false,
+    shares_reshards: true,
+    makes_segments: false,
+    makes_partial: true,
+    fixes_stage_shapes: false,
+    ..TORCH
+};
+const ONEFLOW: FrameworkRules = FrameworkRules {
+    has_global_batches: true,
+    usual_split: StageSplit::Libai,
+    only_notation: Some(Syntax::Sbp),
+    ..GLOBAL
+};
+const PADDLE: FrameworkRules = FrameworkRules { ops_follow_weights: true, ..GLOBAL };
+const JAX: FrameworkRules = FrameworkRules { only_notation: Some(Syntax::Spec), ..GLOBAL };
+
 impl Framework {
+    pub(crate) fn rules(self) -> &'static FrameworkRules {
+        match self {
+            Self::Torch => &TORCH,
+            Self::Oneflow => &ONEFLOW,
+            Self::Paddle => &PADDLE,
+            Self::Jax => &JAX,
+        }
+    }
+
     pub(crate) const NAMES: [(&str, Self); 4] = [
         ("torch", Self::Torch),
         ("oneflow", Self::Oneflow),
@@ -39,7 +100,7 @@ impl Framework {
         whole.start + edge(index)..whole.start + edge(index + 1)
     }
 
-    /// Why the framework will not cut `len` elements `parts` ways, if it will not.
+    /// Why the framework will not sharded `len` elements `parts` ways, if it will not.
     pub(crate) fn refusal(self, len: usize, parts: usize) -> Option<&'static str> {
         match self {
             Self::Oneflow if parts > 1 && len < parts => Some("OneFlow allows no empty shard"),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::roles::{AxisRole, NamedRole};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
@@ -24,7 +25,7 @@ pub struct MeshAxis(pub usize);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mesh {
-    axes: Vec<Axis>,
+    axes: Arc<[Axis]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +33,8 @@ struct Axis {
     name: String,
     size: usize,
     role: Option<NamedRole>,
+    /// For a sub-axis and those after it, the axis of the written mesh that it stands for.
+    origin: Option<MeshAxis>,
 }
 
 impl Mesh {
@@ -57,17 +60,22 @@ impl Mesh {
                 return bad(format!("two axes are named `{name}`"), "give each its own name");
             }
         }
-        let axis = |(name, size): (String, _)| Axis { role: NamedRole::of(&name), name, size };
+        let axis = |(name, size): (String, _)| Axis {
+            role: NamedRole::of(&name),
+            name,
+            size,
+            origin: None,
+        };
         Ok(Self { axes: axes.into_iter().map(axis).collect() })
     }
 
     pub(super) fn set_role(&mut self, axis: MeshAxis, role: NamedRole) {
-        self.axes[axis.0].role = Some(role);
+        Arc::make_mut(&mut self.axes)[axis.0].role = Some(role);
     }
 
     /// For a mesh that a job has recorded, which has only names and sizes.
     pub(crate) fn take_roles_from(&mut self, other: &Self) {
-        for axis in &mut self.axes {
+        for axis in Arc::make_mut(&mut self.axes) {
             axis.role = other.find(&axis.name).map_or(axis.role, |same| other.axes[same.0].role);
         }
     }
@@ -78,7 +86,15 @@ impl Mesh {
     }
 
     pub(crate) fn single() -> Self {
-        Self { axes: vec![Axis { name: "dp".to_owned(), size: 1, role: Some(NamedRole::Dp) }] }
+        Self {
+            axes: [Axis {
+                name: "dp".to_owned(),
+                size: 1,
+                role: Some(NamedRole::Dp),
+                origin: None,
+            }]
+            .into(),
+        }
     }
 
     pub(crate) fn ndim(&self) -> usize {
@@ -127,10 +143,10 @@ impl Mesh {
         self.axes_with(AxisRole::Pipeline).next()
     }
 
-    /// The data axes that FSDP shards over unless it is given others.
+    /// The axes that FSDP shards over unless it is given others.
     pub(crate) fn usual_fsdp_axes(&self) -> impl Iterator<Item = MeshAxis> {
-        let shards = |axis: &MeshAxis| self.axes[axis.0].role != Some(NamedRole::DpReplicate);
-        self.axes_with(AxisRole::Data).filter(shards)
+        let roles = [NamedRole::Dp, NamedRole::DpShard, NamedRole::Cp].map(Some);
+        self.axes().filter(move |axis| roles.contains(&self.axes[axis.0].role))
     }
 
     /// Of all the axes with that role together. With none, it is 1.
@@ -169,15 +185,41 @@ impl Mesh {
     /// The mesh of one data rank: every data axis has size 1.
     pub(crate) fn of_one_replica(&self) -> Self {
         let mut mesh = self.clone();
-        self.axes_with(AxisRole::Data).for_each(|axis| mesh.axes[axis.0].size = 1);
+        self.axes_with(AxisRole::Data)
+            .for_each(|axis| Arc::make_mut(&mut mesh.axes)[axis.0].size = 1);
         mesh
     }
 
     /// One stage's mesh. A pure pipeline keeps an axis of one rank, for notations to address.
     pub(crate) fn without_pp(&self) -> Self {
-        let mut axes = self.axes.clone();
-        axes.retain(|axis| axis.role != Some(NamedRole::Pp));
+        let axes: Arc<[_]> =
+            self.axes.iter().filter(|axis| axis.role != Some(NamedRole::Pp)).cloned().collect();
         if axes.is_empty() { Self::single() } else { Self { axes } }
+    }
+
+    /// With `axis` split into `tp.0`, `tp.1`, ... of these sizes. Every rank keeps its place.
+    pub(crate) fn subdivided(&self, axis: MeshAxis, sizes: &[usize]) -> Self {
+        let parts = |index: MeshAxis| {
+            let written = Axis { origin: Some(self.origin(index)), ..self.axes[index.0].clone() };
+            if index != axis {
+                return vec![written];
+            }
+            let part = |(number, &size)| Axis {
+                name: format!("{}.{number}", written.name),
+                size,
+                ..written.clone()
+            };
+            sizes.iter().enumerate().map(part).collect()
+        };
+        Self { axes: self.axes().flat_map(parts).collect() }
+    }
+
+    pub(crate) fn has_sub_axes(&self) -> bool {
+        self.axes.iter().any(|axis| axis.origin.is_some())
+    }
+
+    pub(crate) fn origin(&self, axis: MeshAxis) -> MeshAxis {
+        self.axes[axis.0].origin.unwrap_or(axis)
     }
 
     /// `dp 1, tp 0`.

@@ -1,37 +1,41 @@
 //! Where a tensor lives: meshes, the one layout type, its notations, slices and stages. No I/O.
 
 mod attr;
+mod axes;
 mod framework;
 mod global;
 mod mesh;
 mod notation;
 mod reshard;
 mod roles;
+mod schedule;
 mod sharding;
 mod stages;
 mod submesh;
 mod topology;
 
 pub use attr::{Marked, OpAttr, OpOperand, TensorAttr, Validity};
-pub use framework::Framework;
+pub use axes::AxisSet;
+pub use framework::{Framework, FrameworkRules};
 pub use global::{GlobalPlan, SbpList, ToGlobal};
 pub use mesh::{Mesh, MeshAxis};
 pub use notation::{AxisNotation, DimsMapping, Notation, Printed, Syntax};
 pub use reshard::Exchange;
 pub use roles::AxisRole;
+pub use schedule::Schedule;
 pub use sharding::{Shard, Sharding};
 pub use stages::{StageSplit, Stages, python_index};
 pub use submesh::{RankGrid, Submesh};
 pub use topology::{Topology, TopologyConfig};
 
-/// For each tensor dim the mesh axes that cut it, and the axes on which the value is partial.
+/// For each tensor dim the mesh axes that shard it, and the axes on which the value is partial.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub dims: Vec<Split>,
     pub partial: Vec<(MeshAxis, Reduce)>,
 }
 
-/// How one tensor dim is cut.
+/// How one tensor dim is sharded.
 #[derive(Clone, Debug, Default, Eq, Hash)]
 #[expect(clippy::derived_hash_with_manual_eq, reason = "it is the derived equality, but faster")]
 pub struct Split {
@@ -84,7 +88,7 @@ pub enum Placement {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisLayout {
     pub placement: Placement,
-    /// Those of the dim that it cuts.
+    /// Those of the dim that it shards.
     pub segments: Vec<usize>,
 }
 
@@ -140,6 +144,25 @@ impl Layout {
             }
         }
         self
+    }
+
+    pub fn with_placement(self, axis: MeshAxis, placement: Placement) -> Self {
+        self.with(axis, AxisLayout { placement, segments: Vec::new() })
+    }
+
+    /// Replicated on `axes`.
+    pub fn without(self, axes: AxisSet) -> Self {
+        axes.iter().fold(self, |layout, axis| layout.with(axis, AxisLayout::REPLICATED))
+    }
+
+    pub fn is_partial_on(&self, axis: MeshAxis) -> bool {
+        self.partial.iter().any(|(owing, _)| *owing == axis)
+    }
+
+    /// What the first of `axes` does that does anything.
+    pub fn placement_on(&self, axes: AxisSet) -> Placement {
+        let mut placements = axes.iter().map(|axis| self.placement(axis));
+        placements.find(|it| *it != Placement::Replicate).unwrap_or(Placement::Replicate)
     }
 
     /// Without the axes of one rank, which neither cut nor owe anything.

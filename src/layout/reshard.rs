@@ -1,6 +1,6 @@
 //! The collectives that take a tensor from one layout to another.
 
-use super::{AxisLayout, Layout, MeshAxis, Placement};
+use super::{AxisLayout, AxisSet, Layout, MeshAxis, Placement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Exchange {
@@ -36,21 +36,70 @@ impl Exchange {
     }
 }
 
-/// One exchange along one axis, and the layout that it leaves.
+/// One exchange, and the layout that it leaves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hop {
     pub exchange: Exchange,
-    pub axis: MeshAxis,
+    pub axes: AxisSet,
     pub layout: Layout,
 }
 
+/// What shrinks a shard comes before what grows it, so that each collective moves little.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Slice,
+    ReduceScatter,
+    AllReduce,
+    AllToAll,
+    GatherForGood,
+    GatherToShardAgain,
+    /// Late, since the axis may yet reach its other dim by an all_to_all.
+    GatherForAnotherDim,
+    MakePartial,
+}
+
+impl Turn {
+    fn exchange(self) -> Exchange {
+        match self {
+            Self::Slice => Exchange::Slice,
+            Self::ReduceScatter => Exchange::ReduceScatter,
+            Self::AllReduce => Exchange::AllReduce,
+            Self::AllToAll => Exchange::AllToAll,
+            Self::GatherForGood | Self::GatherToShardAgain | Self::GatherForAnotherDim => {
+                Exchange::AllGather
+            }
+            Self::MakePartial => Exchange::MakePartial,
+        }
+    }
+}
+
 impl Layout {
-    /// What shrinks a shard comes before what grows it, so that each collective moves little.
-    pub fn route(&self, target: &Self) -> Vec<Hop> {
-        std::iter::successors(self.next_hop(target), |hop| hop.layout.next_hop(target)).collect()
+    /// Like exchanges in a row are one, if their axes `are_joined`.
+    pub fn route(
+        &self,
+        target: &Self,
+        are_joined: impl Fn(MeshAxis, MeshAxis) -> bool,
+    ) -> Vec<Hop> {
+        let mut hops: Vec<Hop> = Vec::new();
+        loop {
+            let now = hops.last().map_or(self, |hop| &hop.layout);
+            let Some((exchange, axis, layout)) = now.next_hop(target) else { return hops };
+            // Axes that shard different dims need a collective each.
+            let placements = |axis| (self.placement(axis), target.placement(axis));
+            let joins = |last: &&mut Hop| {
+                last.exchange == exchange
+                    && last.axes.iter().all(|other| {
+                        are_joined(other, axis) && placements(other) == placements(axis)
+                    })
+            };
+            match hops.last_mut().filter(joins) {
+                Some(last) => (last.axes, last.layout) = (last.axes.with(axis), layout),
+                None => hops.push(Hop { exchange, axes: AxisSet::default().with(axis), layout }),
+            }
+        }
     }
 
-    fn next_hop(&self, target: &Self) -> Option<Hop> {
+    fn next_hop(&self, target: &Self) -> Option<(Exchange, MeshAxis, Self)> {
         let dims = 0..self.dims.len();
         let on_course = |dim: usize| {
             let (current, wanted) = (&self.dims[dim], &target.dims[dim]);
@@ -66,10 +115,10 @@ impl Layout {
         let addable =
             addable.filter_map(|dim| target.dims[dim].axes.get(self.dims[dim].axes.len()));
         let cuts = addable.filter_map(|&axis| match self.placement(axis) {
-            Placement::Replicate => Some((0, Exchange::Slice, axis)),
-            Placement::Partial(_) => Some((1, Exchange::ReduceScatter, axis)),
+            Placement::Replicate => Some((Turn::Slice, axis)),
+            Placement::Partial(_) => Some((Turn::ReduceScatter, axis)),
             Placement::Shard(_) => {
-                undoable().any(|other| other == axis).then_some((3, Exchange::AllToAll, axis))
+                undoable().any(|other| other == axis).then_some((Turn::AllToAll, axis))
             }
         });
         let owed = self.partial.iter().filter(|owed| !target.partial.contains(owed));
@@ -77,23 +126,21 @@ impl Layout {
             owed.filter(|(axis, _)| !matches!(target.placement(*axis), Placement::Shard(_)));
         let lacking =
             target.partial.iter().filter(|(axis, _)| self.placement(*axis) == Placement::Replicate);
-        // An axis that moves to another dim may yet find its way by an all_to_all.
         let undo = |axis| match target.placement(axis) {
-            Placement::Replicate => (4, Exchange::AllGather, axis),
-            placement @ Placement::Shard(_) => {
-                (5 + u8::from(placement != self.placement(axis)), Exchange::AllGather, axis)
-            }
-            Placement::Partial(_) => (7, Exchange::MakePartial, axis),
+            Placement::Replicate => (Turn::GatherForGood, axis),
+            wanted if wanted == self.placement(axis) => (Turn::GatherToShardAgain, axis),
+            Placement::Shard(_) => (Turn::GatherForAnotherDim, axis),
+            Placement::Partial(_) => (Turn::MakePartial, axis),
         };
-        let (_, exchange, axis) = cuts
-            .chain(reductions.map(|&(axis, _)| (2, Exchange::AllReduce, axis)))
+        let (turn, axis) = cuts
+            .chain(reductions.map(|&(axis, _)| (Turn::AllReduce, axis)))
             .chain(undoable().map(undo))
-            .chain(lacking.map(|&(axis, _)| (7, Exchange::MakePartial, axis)))
+            .chain(lacking.map(|&(axis, _)| (Turn::MakePartial, axis)))
             .min()?;
-        let reached = match exchange {
+        let reached = match turn.exchange() {
             Exchange::AllReduce | Exchange::AllGather => AxisLayout::REPLICATED,
             _ => target.on(axis),
         };
-        Some(Hop { exchange, axis, layout: self.clone().with(axis, reached) })
+        Some((turn.exchange(), axis, self.clone().with(axis, reached)))
     }
 }

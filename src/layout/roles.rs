@@ -8,6 +8,8 @@ use crate::diagnostic::{Code, Diagnostic, Result, words};
 pub enum AxisRole {
     /// Its ranks get different rows. A mesh may have several such axes, as under HSDP.
     Data,
+    /// Its ranks share the positions of one sequence.
+    Context,
     /// Styles shard over it.
     Tensor,
     /// It holds the stages.
@@ -20,14 +22,16 @@ pub(super) enum NamedRole {
     Dp,
     DpReplicate,
     DpShard,
+    Cp,
     Tp,
     Pp,
 }
 
-const NAMES: [(&str, NamedRole); 5] = [
+const NAMES: [(&str, NamedRole); 6] = [
     ("dp", NamedRole::Dp),
     ("dp_replicate", NamedRole::DpReplicate),
     ("dp_shard", NamedRole::DpShard),
+    ("cp", NamedRole::Cp),
     ("tp", NamedRole::Tp),
     ("pp", NamedRole::Pp),
 ];
@@ -40,6 +44,7 @@ impl NamedRole {
     pub fn role(self) -> AxisRole {
         match self {
             Self::Dp | Self::DpReplicate | Self::DpShard => AxisRole::Data,
+            Self::Cp => AxisRole::Context,
             Self::Tp => AxisRole::Tensor,
             Self::Pp => AxisRole::Pipeline,
         }
@@ -66,10 +71,12 @@ impl Mesh {
             })?;
             self.set_role(axis, NamedRole::from_value(&entry.value)?);
         }
-        let shared = [AxisRole::Tensor, AxisRole::Pipeline].into_iter().find_map(|role| {
-            let mut names = self.axes_with(role).map(|axis| self.name(axis));
-            names.next().zip(names.next())
-        });
+        let shared = [AxisRole::Context, AxisRole::Tensor, AxisRole::Pipeline]
+            .into_iter()
+            .find_map(|role| {
+                let mut names = self.axes_with(role).map(|axis| self.name(axis));
+                names.next().zip(names.next())
+            });
         shared.map_or(Ok(()), |(one, other)| {
             let message = format!("the axes `{one}` and `{other}` have the same role");
             let help = "only the data roles can be shared; merge the two axes into one";

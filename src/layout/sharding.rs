@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Framework, Layout, Mesh, MeshAxis, Notation, Submesh, Syntax};
+use super::{Framework, Layout, Mesh, MeshAxis, Notation, Submesh};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A tensor's shape, cut over the ranks of a mesh.
@@ -33,7 +33,7 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Where the shard starts on each dim. On one that is cut in segments, where its first part does.
+    /// Where the shard starts on each dim. On one that is sharded in segments, where its first part does.
     pub fn offset(&self) -> Vec<usize> {
         let first = |ranges: &[Range<usize>]| {
             ranges.iter().find(|range| !range.is_empty()).or(ranges.last()).map(|range| range.start)
@@ -86,11 +86,15 @@ impl Sharding {
 
     pub(crate) fn ranges(&self, dim: usize, position: usize) -> Vec<Range<usize>> {
         let grid = self.grid();
-        let narrow = |range, &axis: &MeshAxis| {
-            self.framework.cut(&range, grid.size(axis), grid.coord(position, axis))
+        // The parts of one axis shard a dim at once, which matters where that is uneven.
+        let narrow = |range, parts: &[MeshAxis]| {
+            let (count, index) = parts.iter().fold((1, 0), |(count, index), &axis| {
+                (count * grid.size(axis), index * grid.size(axis) + grid.coord(position, axis))
+            });
+            self.framework.cut(&range, count, index)
         };
-        let axes = &self.layout.dims[dim].axes;
-        self.segments(dim).into_iter().map(|whole| axes.iter().fold(whole, narrow)).collect()
+        let axes = self.layout.dims[dim].axes.chunk_by(|&a, &b| grid.origin(a) == grid.origin(b));
+        self.segments(dim).into_iter().map(|whole| axes.clone().fold(whole, narrow)).collect()
     }
 
     pub(crate) fn segments(&self, dim: usize) -> Vec<Range<usize>> {
@@ -106,7 +110,7 @@ impl Sharding {
         lengths.iter().map(next).collect()
     }
 
-    /// Into how many pieces each segment of `dim` is cut.
+    /// Into how many pieces each segment of `dim` is sharded.
     pub(crate) fn pieces(&self, dim: usize) -> usize {
         self.layout.dims[dim].axes.iter().map(|&axis| self.grid().size(axis)).product()
     }
@@ -142,27 +146,23 @@ impl Sharding {
 
     /// What the framework would refuse, or do badly.
     pub(crate) fn faults(&self) -> Vec<Diagnostic> {
-        self.cut_faults().chain(self.inexpressible()).collect()
+        self.split_faults().chain(self.inexpressible()).collect()
     }
 
-    pub(crate) fn cut_faults(&self) -> impl Iterator<Item = Diagnostic> {
+    pub(crate) fn split_faults(&self) -> impl Iterator<Item = Diagnostic> {
         let first = self.uneven_dim().unwrap_or(self.shape.len());
-        (first..self.shape.len()).filter_map(|dim| self.cut_fault(dim))
+        (first..self.shape.len()).filter_map(|dim| self.split_fault(dim))
     }
 
     fn inexpressible(&self) -> Option<Diagnostic> {
-        let syntax = match self.framework {
-            Framework::Oneflow => Syntax::Sbp,
-            Framework::Jax => Syntax::Spec,
-            Framework::Torch | Framework::Paddle => return None,
-        };
+        let syntax = self.framework.rules().only_notation?;
         let lost = syntax.print(&self.layout, self.grid()).lost?;
         let message = format!("{} has no such layout: its notation {lost}", self.framework);
         Some(Diagnostic::new(Code::BadLayout, message).help("change the layout or the framework"))
     }
 
     /// Follows the few distinct piece lengths down the axes, so that mesh size costs nothing.
-    fn cut_fault(&self, dim: usize) -> Option<Diagnostic> {
+    fn split_fault(&self, dim: usize) -> Option<Diagnostic> {
         let (grid, size) = (self.grid(), self.shape[dim]);
         let mut lengths: BTreeSet<_> = self.segments(dim).iter().map(Range::len).collect();
         let help = || format!("make it a multiple of {}, or leave it whole", self.pieces(dim));
@@ -185,7 +185,7 @@ impl Sharding {
         (size > 0 && lengths.contains(&0)).then(|| {
             let pieces = words::count(self.pieces(dim), "piece");
             let message =
-                format!("dim {dim} (size {size}) is cut into {pieces}, and some are empty");
+                format!("dim {dim} (size {size}) is sharded into {pieces}, and some are empty");
             Diagnostic::new(Code::EmptyShard, message).help(help())
         })
     }

@@ -1,7 +1,8 @@
-//! Which pipeline stage holds each layer.
+//! Which pipeline stage holds each layer, and which rank holds each stage.
 
+use super::Schedule;
 use crate::config::{FromValue, Value};
-use crate::diagnostic::{Code, Diagnostic, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Result, words};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stages {
@@ -9,6 +10,8 @@ pub struct Stages {
     layers: Option<usize>,
     custom: Option<Vec<usize>>,
     split: StageSplit,
+    pub per_rank: usize,
+    pub schedule: Option<Located<Schedule>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +37,14 @@ fn bad(message: String, help: impl Into<String>) -> Diagnostic {
 impl Stages {
     /// With no layer count, only the first and the last layer can be placed.
     pub fn unknown_layers(count: usize) -> Self {
-        Self { count, layers: None, custom: None, split: StageSplit::Even }
+        Self {
+            count,
+            layers: None,
+            custom: None,
+            split: StageSplit::Even,
+            per_rank: 1,
+            schedule: None,
+        }
     }
 
     /// `custom` gives each layer's stage. LiBai ignores it when there is one stage.
@@ -66,7 +76,23 @@ impl Stages {
             })
         };
         let custom = custom.map(|ids| ids.iter().map(stage).collect()).transpose()?;
-        Ok(Self { count, layers: Some(layers), custom, split })
+        Ok(Self { count, layers: Some(layers), custom, split, ..Self::unknown_layers(count) })
+    }
+
+    pub fn scheduled(self, per_rank: usize, schedule: Option<Located<Schedule>>) -> Self {
+        Self { per_rank, schedule, ..self }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The place on the pipeline's axis of the ranks that hold `stage`.
+    pub fn pp_coord(&self, stage: usize) -> usize {
+        let ranks = self.count / self.per_rank;
+        let goes_back =
+            self.schedule.as_ref().is_some_and(|it| it.is_v_shaped()) && stage / ranks % 2 == 1;
+        if goes_back { ranks - 1 - stage % ranks } else { stage % ranks }
     }
 
     /// `index` counts layers, from the end if negative. It is not a stage number.

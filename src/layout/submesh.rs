@@ -16,7 +16,13 @@ pub struct Submesh {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Ranks {
-    Stage { stage: usize, stages: usize, stride: usize },
+    /// Those at `coord` on a pipeline axis of this size and stride.
+    Stage {
+        stage: usize,
+        coord: usize,
+        size: usize,
+        stride: usize,
+    },
     Listed(Arc<[usize]>),
 }
 
@@ -28,10 +34,20 @@ pub struct RankGrid {
 }
 
 impl Submesh {
+    /// Where each place on the pipeline's axis holds one stage.
     pub fn of_stage(mesh: &Mesh, stage: usize) -> Self {
+        Self::of_stage_at(mesh, stage, stage)
+    }
+
+    pub(super) fn of_stage_at(mesh: &Mesh, stage: usize, coord: usize) -> Self {
         let stride = mesh.pipeline_axis().map_or(1, |pp| mesh.stride(pp));
-        let ranks = Ranks::Stage { stage, stages: mesh.size_of(AxisRole::Pipeline), stride };
+        let ranks = Ranks::Stage { stage, coord, size: mesh.size_of(AxisRole::Pipeline), stride };
         Self { grid: mesh.without_pp(), ranks }
+    }
+
+    /// The same ranks in the same order, on a grid with more or fewer sub-axes.
+    pub fn with_grid(&self, grid: &Mesh) -> Self {
+        Self { grid: grid.clone(), ranks: self.ranks.clone() }
     }
 
     pub fn listed(mesh: &Mesh, listed: &RankGrid) -> Result<Self> {
@@ -58,25 +74,27 @@ impl Submesh {
     /// The stage, where there is more than one.
     pub fn stage(&self) -> Option<usize> {
         match self.ranks {
-            Ranks::Stage { stage, stages, .. } if stages > 1 => Some(stage),
+            Ranks::Stage { stage, size, .. } if size > 1 => Some(stage),
             _ => None,
         }
     }
 
-    /// The stage of `mesh` whose ranks these are, in their order.
+    /// The first stage of `mesh` whose ranks these are, in their order.
     pub fn as_stage(&self, mesh: &Mesh) -> Option<usize> {
         if let Ranks::Stage { stage, .. } = self.ranks {
             return Some(stage);
         }
         let stage = mesh.coord_on(self.rank_at(0), AxisRole::Pipeline);
         let whole_stage = Self::of_stage(mesh, stage);
-        (whole_stage.grid == self.grid && whole_stage.ranks().eq(self.ranks())).then_some(stage)
+        ((whole_stage.grid == self.grid || self.grid.has_sub_axes())
+            && whole_stage.ranks().eq(self.ranks()))
+        .then_some(stage)
     }
 
     pub fn rank_at(&self, position: usize) -> usize {
         match &self.ranks {
-            Ranks::Stage { stage, stages, stride } => {
-                (position / stride * stages + stage) * stride + position % stride
+            Ranks::Stage { coord, size, stride, .. } => {
+                (position / stride * size + coord) * stride + position % stride
             }
             Ranks::Listed(ranks) => ranks[position],
         }
@@ -89,8 +107,8 @@ impl Submesh {
     /// Where `rank` sits, or else where the rank sits that differs from it only in its stage.
     pub fn position_like(&self, rank: usize) -> Option<usize> {
         match &self.ranks {
-            Ranks::Stage { stages, stride, .. } => {
-                Some(rank / (stride * stages) * stride + rank % stride)
+            Ranks::Stage { size, stride, .. } => {
+                Some(rank / (stride * size) * stride + rank % stride)
                     .filter(|&position| position < self.grid.ranks())
             }
             Ranks::Listed(ranks) => ranks.iter().position(|&listed| listed == rank),

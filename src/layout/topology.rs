@@ -1,8 +1,10 @@
 //! The job's mesh, stages and framework, and the config keys that set them.
 
-use super::{AxisRole, Framework, Mesh, StageSplit, Stages, Submesh};
-use crate::config::Section;
+use super::{AxisRole, Framework, Mesh, Schedule, StageSplit, Stages, Submesh};
+use crate::config::{FromValue, Section, Value};
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, words};
+
+const MAX_STAGES_PER_RANK: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topology {
@@ -14,7 +16,11 @@ pub struct Topology {
 impl Topology {
     /// The ranks of the stage that holds layer `index`.
     pub fn submesh(&self, index: i64) -> Result<Submesh> {
-        Ok(Submesh::of_stage(&self.mesh, self.stages.of_layer(index)?))
+        Ok(self.stage_submesh(self.stages.of_layer(index)?))
+    }
+
+    pub fn stage_submesh(&self, stage: usize) -> Submesh {
+        Submesh::of_stage_at(&self.mesh, stage, self.stages.pp_coord(stage))
     }
 }
 
@@ -26,6 +32,8 @@ pub struct TopologyConfig {
     layers: Option<usize>,
     stages: Option<Vec<i64>>,
     split: StageSplit,
+    schedule: Option<Located<Schedule>>,
+    stages_per_rank: usize,
     /// The line to change if layers and stages do not fit.
     blame: Location,
 }
@@ -33,14 +41,28 @@ pub struct TopologyConfig {
 impl TopologyConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
         let mesh = root.section("mesh", &["names", "shape", "roles"], problems)?;
-        let pipeline = root.section("pipeline", &["layers", "stages", "split"], problems)?;
-        let blame = [pipeline.value("stages"), pipeline.value("layers"), mesh.value("shape")];
-        let framework = root.get("framework")?.unwrap_or_default();
-        let usual_split =
-            if framework == Framework::Oneflow { StageSplit::Libai } else { StageSplit::Even };
+        let pipeline = root.section(
+            "pipeline",
+            &["layers", "stages", "split", "schedule", "stages_per_rank"],
+            problems,
+        )?;
+        let blame = [
+            pipeline.value("stages"),
+            pipeline.value("layers"),
+            pipeline.value("stages_per_rank"),
+            mesh.value("shape"),
+        ];
+        let framework: Framework = root.get("framework")?.unwrap_or_default();
+        let per_rank = |value: &Value| {
+            let count = Some(usize::from_value(value)?)
+                .filter(|count| (1..=MAX_STAGES_PER_RANK).contains(count));
+            count.ok_or_else(|| value.expected(&format!("a count from 1 to {MAX_STAGES_PER_RANK}")))
+        };
         Ok(Self {
             framework,
-            split: pipeline.get("split")?.unwrap_or(usual_split),
+            split: pipeline.get("split")?.unwrap_or(framework.rules().usual_split),
+            schedule: pipeline.get("schedule")?,
+            stages_per_rank: pipeline.value("stages_per_rank").map_or(Ok(1), per_rank)?,
             mesh: if mesh.is_empty() { Mesh::single() } else { read_mesh(&mesh)? },
             layers: pipeline.get("layers")?,
             stages: pipeline.get("stages")?,
@@ -58,7 +80,7 @@ impl TopologyConfig {
     }
 
     pub fn resolve(&self, model_layers: Option<usize>, problems: &mut Problems) -> Topology {
-        let count = self.mesh.size_of(AxisRole::Pipeline);
+        let count = self.mesh.size_of(AxisRole::Pipeline) * self.stages_per_rank;
         let stages = match (self.layers, model_layers) {
             (Some(given), Some(of_model)) if given < of_model => Err(Diagnostic::new(
                 Code::BadStage,
@@ -73,7 +95,9 @@ impl TopologyConfig {
             }
         };
         let stages = problems.keep(stages.map_err(|error| error.at(&self.blame)));
-        let stages = stages.unwrap_or_else(|| Stages::unknown_layers(count));
+        let stages = stages
+            .unwrap_or_else(|| Stages::unknown_layers(count))
+            .scheduled(self.stages_per_rank, self.schedule.clone());
         problems.extend(stages.empty_stage().map(|fault| fault.at(&self.blame)));
         Topology { framework: self.framework, mesh: self.mesh.clone(), stages }
     }

@@ -133,7 +133,7 @@ fn model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
 fn embeddings(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
     let [ids, types] = args.nodes()?;
 
-    let [words] = t.child("word_embeddings", &c.table(c.vocab), args![ids])?;
+    let [words] = t.child("word_embeddings", &c.padded_table(Some(0)), args![ids])?;
     let [types] =
         t.child("token_type_embeddings", &c.table(c.specific.token_types), args![types])?;
     let [x] = t.apply("add", args![words, types])?;

@@ -66,6 +66,12 @@ impl ModelCard {
         self.get("pad_token_id")?.as_u64()?.try_into().ok()
     }
 
+    /// `None` if the key is absent. A negative id counts from the end of the `vocab`.
+    pub fn padding_row(&self, vocab: usize) -> Option<Option<usize>> {
+        let id = self.json.get("pad_token_id")?.as_i64();
+        Some(id.and_then(|id| crate::layout::python_index(id, vocab)))
+    }
+
     pub fn quantization(&self) -> Option<Diagnostic> {
         const KEY: &str = "quantization_config";
         let message = "the weights are quantized, which is not modelled";

@@ -33,6 +33,8 @@ pub struct Common {
     pub vocab: usize,
     pub dtype: DType,
     tied: bool,
+    /// `None` if the config does not have the key.
+    padding: Option<Option<usize>>,
     heads_key: &'static str,
 }
 
@@ -50,6 +52,7 @@ impl Keys {
             vocab: card.size("vocab_size", self.vocab)?,
             dtype: card.dtype()?,
             tied: card.flag("tie_word_embeddings", self.tied)?,
+            padding: card.padding_row(card.size("vocab_size", self.vocab)?),
             heads_key: self.heads.0,
         })
     }
@@ -67,7 +70,12 @@ impl Common {
     }
 
     pub fn table(&self, entries: usize) -> Embedding {
-        Embedding { entries, width: self.hidden, dtype: self.dtype }
+        Embedding { entries, width: self.hidden, dtype: self.dtype, padding: None }
+    }
+
+    /// The table of the vocabulary, whose row for padding is not trained.
+    pub fn padded_table(&self, usual_padding: Option<usize>) -> Embedding {
+        Embedding { padding: self.padding.unwrap_or(usual_padding), ..self.table(self.vocab) }
     }
 
     pub fn linear(&self, inputs: usize, outputs: usize, bias: bool) -> Linear {

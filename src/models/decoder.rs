@@ -218,7 +218,7 @@ impl Module for Model {
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let (c, [ids, padding]) = (&self.0, args.nodes()?);
 
-        let [mut x] = t.child("embed_tokens", &c.table(c.vocab), args![ids])?;
+        let [mut x] = t.child("embed_tokens", &c.padded_table(None), args![ids])?;
         t.take_length_from(x);
         let mut masks = HashMap::new();
         for &window in &c.specific.windows {

@@ -36,6 +36,8 @@ pub struct Embedding {
     pub entries: usize,
     pub width: usize,
     pub dtype: DType,
+    /// The row that gets no gradient.
+    pub padding: Option<usize>,
 }
 
 impl Module for Embedding {
@@ -46,7 +48,9 @@ impl Module for Embedding {
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         let [ids] = args.nodes()?;
         let weight = t.parameter("weight", self.dtype, &[self.entries, self.width])?;
-        Ok(t.function::<1>("embedding", args![ids, weight])?.into())
+        let args =
+            self.padding.map_or(args![ids, weight], |row| args![ids, weight; padding_idx = row]);
+        Ok(t.function::<1>("embedding", args)?.into())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use crate::args;
 use crate::config::{FromValue, Value};
+use crate::device::IGNORED_LABEL;
 use crate::diagnostic::Result;
-use crate::graph::{Args, IGNORED, Module, Node, Tracer};
+use crate::graph::{Args, Module, Node, Tracer};
 
 pub const LABELS: &str = "labels";
 /// The path of the module that computes it.
@@ -12,7 +13,7 @@ pub const LOSS: &str = "loss";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
     Whole,
-    /// Taken apart into sums and a maximum over the vocabulary, so that it can stay cut.
+    /// Taken apart into sums and a maximum over the vocabulary, so that it can stay sharded.
     VocabParallel,
 }
 
@@ -67,14 +68,15 @@ impl Module for TokenLoss {
         if self.loss == Loss::Whole {
             return Ok(vec![call("cross_entropy", args![logits, labels])?]);
         }
-        let peak = call("amax", args![logits, -1; keepdim = true])?;
+        let constant = call("detach", args![logits])?;
+        let peak = call("amax", args![constant, -1; keepdim = true])?;
         let shifted = call("sub", args![logits, peak])?;
         let powers = call("exp", args![shifted])?;
         let total = call("sum", args![powers, -1])?;
         let (norm, label_logit) =
             (call("log", args![total])?, call("pick", args![shifted, labels])?);
         let (losses, counted) =
-            (call("sub", args![norm, label_logit])?, call("ne", args![labels, IGNORED])?);
+            (call("sub", args![norm, label_logit])?, call("ne", args![labels, IGNORED_LABEL])?);
         Ok(vec![call("where", args![counted, losses, 0.0])?])
     }
 }

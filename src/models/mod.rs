@@ -69,7 +69,7 @@ pub struct StandardPlan {
     pub rows: &'static [&'static str],
     /// Norms over each head, which see only the rank's own heads.
     pub head_norms: &'static [&'static str],
-    /// Norms on the residual stream, and the blocks behind them. Empty if it cannot be cut.
+    /// Norms on the residual stream, and the blocks behind them. Empty if it cannot be sharded.
     pub norms: &'static [&'static str],
     pub blocks: &'static [&'static str],
 }
@@ -150,7 +150,7 @@ impl Model {
     fn architecture(&self) -> Option<(&'static Architecture, bool)> {
         match self {
             Self::Card(card) => named(card.class()),
-            Self::Graph(graph) | Self::Exported(_, graph) => named(&graph.class),
+            Self::Graph(graph) | Self::Exported(_, graph) => named(graph.class_name()),
         }
     }
 

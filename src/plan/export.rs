@@ -2,11 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::style::{Style, StyleKind};
+use super::spec::{Style, StyleKind};
 use super::{Plan, TensorKind};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::Action;
-use crate::layout::{AxisNotation, AxisRole, Framework, MeshAxis};
+use crate::layout::{AxisNotation, AxisRole, MeshAxis};
 
 const TEMPLATE: &str = include_str!("../../assets/python/plan_template.py");
 const MARKS: [&str; 2] = ["# The plan.\n", "# End of the plan.\n"];
@@ -74,22 +74,23 @@ impl Plan {
     pub fn to_python(&self) -> Result<String> {
         self.check_exportable()?;
         let (graph, mesh) = (&self.graph, &self.topology.mesh);
-        let ties = graph.weights.iter().filter(|_| self.reties).filter_map(|weight| {
-            Some((&graph.producer(weight.node).name, quoted(weight.tied_to.as_ref()?)))
-        });
+        let ties =
+            graph.weights.iter().filter(|_| self.spec.parallel.reties()).filter_map(|weight| {
+                Some((&graph.producer(weight.node).name, quoted(weight.tied_to.as_ref()?)))
+            });
         let calls = graph.exprs().filter(|(_, expr)| expr.is_layer());
         let layers: IndexMap<_, _> = calls
             .map(|(id, expr)| (graph.module_path(id), self.stage_of_layer(expr.layer).to_string()))
             .collect();
-        let replicated = self.replicating_axes().filter(|_| !self.fsdp.is_empty());
-        let fsdp = replicated.chain(self.fsdp.iter().copied());
+        let replicated = self.replicating_axes().filter(|_| !self.annotations.fsdp.is_empty());
+        let fsdp = replicated.chain(self.annotations.fsdp.iter());
         let fsdp: String = fsdp.map(|axis| quoted(self.grid.name(axis)) + ",").collect();
         // The code below the constants asks for axes by these names.
         let name = |axis| match mesh.role(axis) {
             Some(AxisRole::Tensor) => "tp",
             Some(AxisRole::Pipeline) => "pp",
             Some(AxisRole::Data)
-                if self.fsdp.is_empty()
+                if self.annotations.fsdp.is_empty()
                     && mesh.size(axis) == mesh.size_of(AxisRole::Data)
                     && mesh.size(axis) > 1 =>
             {
@@ -115,7 +116,7 @@ impl Plan {
     /// The data axes over which every rank keeps the same weights.
     fn replicating_axes(&self) -> impl Iterator<Item = MeshAxis> {
         let axes = self.grid.axes_with(AxisRole::Data);
-        axes.filter(|axis| self.grid.size(*axis) > 1 && !self.fsdp.contains(axis))
+        axes.filter(|axis| self.grid.size(*axis) > 1 && !self.annotations.fsdp.contains(*axis))
     }
 
     /// Each styled module's path, or one glob where all layers are alike, with its style.
@@ -124,7 +125,8 @@ impl Plan {
         let mut families = IndexMap::<_, IndexMap<_, _>>::new();
         for (id, expr) in self.graph.exprs() {
             if let Action::Module { path, .. } = &expr.action {
-                let style = self.styled.get(&id).filter(|_| has_tp).map(|styled| &styled.style);
+                let style =
+                    self.annotations.styled.get(&id).filter(|_| has_tp).map(|styled| &styled.style);
                 families.entry(words::unnumbered(path)).or_default().insert(path, style);
             }
         }
@@ -150,17 +152,22 @@ impl Plan {
 
     fn check_exportable(&self) -> Result<()> {
         let by_hand = self
+            .annotations
             .tensors
             .iter()
             .filter(|tensor| matches!(tensor.kind, TensorKind::Weight | TensorKind::Activation))
-            .find_map(|tensor| Some((&tensor.attr.name, &tensor.written.as_ref()?.at)));
+            .find_map(|tensor| Some((&tensor.name, tensor.written()?.1)));
         let fused = self
+            .annotations
             .styled
             .iter()
             .filter(|(_, styled)| !styled.segments.is_empty())
             .min_by_key(|(id, _)| **id);
-        let is_idle = |&axis: &_| self.grid.size(axis) > 1 && self.grid.role(axis).is_none();
-        if self.topology.framework != Framework::Torch {
+        let is_idle = |&axis: &_| {
+            self.grid.size(axis) > 1
+                && matches!(self.grid.role(axis), None | Some(AxisRole::Context))
+        };
+        if !self.rules().has_local_tensors {
             Err(refused(
                 format!(
                     "this plan was judged under {}'s rules, not PyTorch's",
@@ -177,15 +184,31 @@ impl Plan {
         } else if let Some((&id, styled)) = fused {
             Err(refused(
                 format!(
-                    "{} is cut by segments, which PyTorch's styles cannot do",
+                    "{} is sharded by segments, which PyTorch's styles cannot do",
                     self.graph.expr(id).name
                 ),
                 "split the fused weight into a module for each part",
             )
             .at(&styled.at))
-        } else if let Some(fault) = self.cut_conv1d(Code::Unsupported) {
-            Err(fault.help("make each an nn.Linear, and plan a torch.export file of that model"))
-        } else if self.fsdp.len() > 1 {
+        } else if let Some((call, at)) = self.annotations.sharded_conv1d(&self.graph) {
+            let message = format!(
+                "{} is a Conv1D, which PyTorch's styles cannot shard",
+                self.graph.module_path(call)
+            );
+            Err(refused(
+                message,
+                "make each an nn.Linear, and plan a torch.export file of that model",
+            )
+            .at(at))
+        } else if let Some(styled) =
+            self.annotations.styled.values().find(|styled| styled.axes != self.tp)
+        {
+            Err(refused(
+                "PyTorch's styles cannot copy heads to several ranks",
+                "use transformers' own tp_plan, or a smaller tp",
+            )
+            .at(&styled.at))
+        } else if self.annotations.fsdp.iter().count() > 1 {
             Err(refused(
                 "fully_shard cuts weights over one axis",
                 "merge the axes of `fsdp` into one",

@@ -1,26 +1,36 @@
 //! Why each value has its layout, and why each move is made, in words.
 
-use super::Plan;
-use super::flow::{Flow, Step, StepKind, Tracking, ValueId, Why};
+use super::flow::{Flow, Phase, Step, StepKind, Tracking, ValueId, Why};
 use super::solve::Obstacle;
+use super::{Deployment, Plan};
 use crate::diagnostic::words;
 use crate::layout::Placement;
 
-/// `cut on dim 2 over tp`.
+/// `sharded on dim 2 over tp`.
 pub fn on_axis(placement: Placement, axis: &str) -> String {
     match placement {
         Placement::Replicate => format!("replicated on {axis}"),
         Placement::Partial(reduce) => format!("a partial {} on {axis}", reduce.name()),
-        Placement::Shard(dim) => format!("cut on dim {dim} over {axis}"),
+        Placement::Shard(dim) => format!("sharded on dim {dim} over {axis}"),
     }
 }
 
-impl Plan {
-    pub fn axis_name(&self, step: &Step) -> &str {
+impl Deployment {
+    pub fn axis_name(&self, step: &Step) -> String {
         let mesh = &self.topology.mesh;
-        match step.as_move().and_then(|movement| movement.axis) {
-            Some(axis) => self.grid.name(axis),
-            None => mesh.pipeline_axis().map_or("pp", |axis| mesh.name(axis)),
+        match step.as_move().filter(|movement| !movement.axes.is_empty()) {
+            Some(movement) => self.grid.names(movement.axes),
+            None => mesh.pipeline_axis().map_or("pp", |axis| mesh.name(axis)).to_owned(),
+        }
+    }
+
+    /// Its expr's name, and whether it belongs to the backward pass.
+    pub fn step_name(&self, step: &Step) -> String {
+        let name = &self.graph.expr(step.expr).name;
+        if step.phase == Phase::Forward {
+            name.clone()
+        } else {
+            format!("the backward pass of {name}")
         }
     }
 
@@ -47,15 +57,26 @@ impl Plan {
             Why::Pipeline => {
                 return format!("stage {} hands it on to stage {}", from.stage, to.stage);
             }
+            Why::Undoes(forward) => {
+                return format!("the backward pass of {}", self.move_name(flow.step(*forward)));
+            }
+            Why::GradientNeeds => {
+                return "the next step of the backward pass needs the gradient so".to_owned();
+            }
+            Why::WeightGradient => {
+                return "each of these ranks has only its share of the weight's gradient"
+                    .to_owned();
+            }
             Why::Operand(index, obstacle) => (*index, obstacle),
         };
-        let Some((op, rule)) = self.graph.expr(step.expr).op() else { return String::new() };
+        let Some(bound) = self.graph.expr(step.expr).op() else { return String::new() };
+        let (op, rule) = (bound.name(), &bound.rule);
         let name = &rule.operands[index].name;
         match obstacle {
             Some(Obstacle::Whole) => format!("{op} needs all of that dim of `{name}`"),
-            Some(Obstacle::Indivisible) => format!("{op} cannot keep that cut of `{name}`"),
+            Some(Obstacle::Indivisible) => format!("{op} cannot keep that shard of `{name}`"),
             Some(Obstacle::Segments) => {
-                format!("`{name}` is not cut segment by segment, as {op} needs")
+                format!("`{name}` is not sharded segment by segment, as {op} needs")
             }
             Some(Obstacle::Contested) => {
                 format!("{op} uses that axis for another operand than `{name}`")
@@ -70,52 +91,78 @@ impl Plan {
             None => format!("`{name}` must fit the other operands of {op}"),
         }
     }
+}
 
+impl Plan {
     pub fn reason(&self, id: ValueId) -> String {
         let (value, step) = (self.flow.value(id), self.flow.step(self.flow.value(id).step));
         match &step.kind {
             _ if value.doubt.is_some() => "a guess, since it comes after a fault".to_owned(),
-            StepKind::Source => match self.annotated_tensor(value.node) {
-                Some(tensor) => tensor.reason.clone(),
+            StepKind::Source => match self.annotations.tensor(value.node) {
+                Some(tensor) => tensor.reason().unwrap_or_default(),
                 None => "a constant is the same on every rank".to_owned(),
             },
             StepKind::Move(_) => {
                 format!("{}: {}", self.move_name(step), self.move_reason(step, &self.flow))
             }
-            StepKind::Relabel => match (self.flow.value(step.inputs[0]), &value.cause) {
-                (before, Some(at)) if before.layout != value.layout || before.doubt.is_some() => {
-                    format!("{} takes it to be so", at.short())
+            StepKind::Seed => "the loss's gradient lies as the model's output does".to_owned(),
+            StepKind::Gradient(_) if !value.layout.partial.is_empty() => {
+                let axes =
+                    self.grid.names(value.layout.partial.iter().map(|&(axis, _)| axis).collect());
+                format!(
+                    "partial on {axes}, whose ranks use the same tensor for different parts of the work"
+                )
+            }
+            StepKind::Gradient(_) => "a gradient is sharded as its tensor is".to_owned(),
+            StepKind::Accumulate => "the sum of the gradients from two users".to_owned(),
+            StepKind::MissingSum => {
+                "the tied weight's gradient should be added here, and is not".to_owned()
+            }
+            StepKind::FromLocal | StepKind::ToLocal | StepKind::Annotate => {
+                match (self.flow.value(step.inputs[0]), &value.cause) {
+                    (before, _) if value.is_gradient && before.layout != value.layout => {
+                        format!(
+                            "the job takes it to be so, but it is {}",
+                            before.layout.short(&self.grid)
+                        )
+                    }
+                    (before, Some(at))
+                        if before.layout != value.layout || before.doubt.is_some() =>
+                    {
+                        format!("{} takes it to be so", at.short())
+                    }
+                    _ => self.reason(step.inputs[0]),
                 }
-                _ => self.reason(step.inputs[0]),
-            },
+            }
             StepKind::Op(_) => self.op_reason(id, step),
         }
     }
 
     fn op_reason(&self, id: ValueId, step: &Step) -> String {
-        let Some((op, rule)) = self.graph.expr(step.expr).op() else { return String::new() };
+        let Some(bound) = self.graph.expr(step.expr).op() else { return String::new() };
+        let (op, rule) = (bound.name(), &bound.rule);
         let reason = |axis| {
             let (name, placement) =
                 (self.grid.name(axis), self.flow.value(id).layout.placement(axis));
-            let standard_plan =
+            let placements =
                 step.inputs.iter().map(|&input| self.flow.value(input).layout.placement(axis));
             let (operand, given) = rule
                 .operands
                 .iter()
-                .zip(standard_plan)
+                .zip(placements)
                 .find(|(_, placement)| *placement != Placement::Replicate)?;
             Some(match (placement, given) {
                 (Placement::Partial(_), Placement::Shard(_)) => {
-                    format!("partial on {name}, which cuts the dim that {op} reduces")
+                    format!("partial on {name}, which shards the dim that {op} reduces")
                 }
                 (Placement::Partial(_), _) => {
                     format!("partial on {name}, as `{}` is", operand.name)
                 }
-                _ => format!("cut on {name}, as `{}` is", operand.name),
+                _ => format!("sharded on {name}, as `{}` is", operand.name),
             })
         };
         match words::join(self.grid.axes().filter_map(reason), "; ") {
-            none if none.is_empty() => "no operand is cut or partial".to_owned(),
+            none if none.is_empty() => "no operand is sharded or partial".to_owned(),
             some => some,
         }
     }
@@ -123,7 +170,7 @@ impl Plan {
     /// What PyTorch knows of a value's layout on tp, where that can be less than all.
     pub fn tracking_text(&self, id: ValueId) -> Option<&'static str> {
         match self.flow.value(id).tracking {
-            Tracking::Plain => Some("a plain tensor: the job does not know its layout on tp"),
+            Tracking::Local => Some("a local tensor: the job does not know its layout on tp"),
             Tracking::DTensor => Some("a DTensor on tp"),
             Tracking::Global => None,
         }

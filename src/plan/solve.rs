@@ -2,17 +2,19 @@
 //!
 //! Each mesh axis is given to one factor of the op's rule, or to none.
 
-use crate::graph::{Dim, FactorKind, Linearity, Rule};
-use crate::layout::{AxisLayout, Layout, Mesh, MeshAxis, Placement, Reduce, Split};
+use std::borrow::Cow;
 
-/// A factor, and the segments that it is cut in.
-type CutFactor = (usize, Vec<usize>);
+use crate::graph::{Dim, FactorKind, Linearity, Rule};
+use crate::layout::{AxisLayout, AxisSet, Layout, Mesh, MeshAxis, Placement, Reduce, Split};
+
+/// A factor, and the segments that it is sharded in.
+type ShardedFactor = (usize, Vec<usize>);
 
 /// The most segments that a reshape may turn an inner cut into.
 const MAX_SEGMENTS: usize = 1024;
 
 pub struct Held<'a> {
-    pub layout: &'a Layout,
+    pub layout: Cow<'a, Layout>,
     pub kind: OperandKind,
 }
 
@@ -53,15 +55,25 @@ pub struct Solution {
 
 pub struct Solver<'a> {
     pub grid: &'a Mesh,
-    /// On this axis weights stay in place; on the others, activations do.
-    pub tp: Option<MeshAxis>,
-    /// Whether the framework can describe a result that is cut segment by segment.
+    /// On these axes weights stay in place; on the others, activations do.
+    pub tp: AxisSet,
+    /// Whether the framework can describe a result that is sharded segment by segment.
     pub makes_segments: bool,
+}
+
+/// Whose claim is granted first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    WeightOnTp,
+    FreeActivation,
+    ReducedActivation,
+    Weight,
+    Doubtful,
 }
 
 /// One operand's wish to keep an axis on a factor.
 struct Claim {
-    precedence: u8,
+    precedence: Precedence,
     operand: usize,
     axis: MeshAxis,
     factor: usize,
@@ -76,7 +88,7 @@ impl Solution {
             .map(|obstacle| obstacle.2)
     }
 
-    pub fn factor_cut_by(&self, axis: MeshAxis) -> Option<usize> {
+    pub fn factor_sharded_by(&self, axis: MeshAxis) -> Option<usize> {
         self.cuts.iter().position(|cut| cut.axes.contains(&axis))
     }
 }
@@ -120,23 +132,28 @@ impl Solver<'_> {
         solution
     }
 
-    fn precedence(&self, operand_kind: OperandKind, axis: MeshAxis, kind: FactorKind) -> u8 {
+    fn precedence(
+        &self,
+        operand_kind: OperandKind,
+        axis: MeshAxis,
+        kind: FactorKind,
+    ) -> Precedence {
         match operand_kind {
-            OperandKind::Weight if Some(axis) == self.tp => 0,
-            OperandKind::Activation if kind == FactorKind::Free => 1,
-            OperandKind::Activation => 2,
-            OperandKind::Weight => 3,
-            OperandKind::Doubtful => 4,
+            OperandKind::Weight if self.tp.contains(axis) => Precedence::WeightOnTp,
+            OperandKind::Activation if kind == FactorKind::Free => Precedence::FreeActivation,
+            OperandKind::Activation => Precedence::ReducedActivation,
+            OperandKind::Weight => Precedence::Weight,
+            OperandKind::Doubtful => Precedence::Doubtful,
         }
     }
 
-    /// The factor that each axis of `split` cuts, with the segments that it is cut in.
+    /// The factor that each axis of `split` cuts, with the segments that it is sharded in.
     fn targets(
         &self,
         rule: &Rule,
         dim: &Dim,
         split: &Split,
-    ) -> Vec<(MeshAxis, Result<CutFactor, Obstacle>)> {
+    ) -> Vec<(MeshAxis, Result<ShardedFactor, Obstacle>)> {
         let all =
             |target: Result<_, _>| split.axes.iter().map(|&axis| (axis, target.clone())).collect();
         if split.axes.is_empty() {
@@ -180,7 +197,7 @@ impl Solver<'_> {
 
     fn grant(&self, rule: &Rule, solution: &mut Solution, claim: Claim) -> Result<(), Obstacle> {
         let (holder, before) =
-            (solution.factor_cut_by(claim.axis), solution.cuts[claim.factor].clone());
+            (solution.factor_sharded_by(claim.axis), solution.cuts[claim.factor].clone());
         match holder {
             _ if rule.factors[claim.factor].kind == FactorKind::Whole => {
                 return Err(Obstacle::Whole);
@@ -213,7 +230,7 @@ impl Solver<'_> {
         Ok(())
     }
 
-    /// How `dim` is cut when its factors are, if a layout can say it.
+    /// How `dim` is sharded when its factors are, if a layout can say it.
     fn split(&self, rule: &Rule, dim: &Dim, cuts: &[Split]) -> Option<Split> {
         if let Some(only) = sole_factor(rule, dim) {
             let (factor, mut split) =
@@ -254,7 +271,7 @@ fn sole_factor(rule: &Rule, dim: &Dim) -> Option<usize> {
     proper.next().filter(|_| proper.next().is_none())
 }
 
-/// The results are partial on `axis` if it cuts a reduced factor, or if partial operands can pass.
+/// The results are partial on `axis` if it shards a reduced factor, or if partial operands can pass.
 fn settle_partials(rule: &Rule, held: &[Held], axis: MeshAxis, solution: &mut Solution) {
     let owed = |operand: usize| match held[operand].layout.placement(axis) {
         Placement::Partial(reduce) => Some(reduce),
@@ -264,7 +281,7 @@ fn settle_partials(rule: &Rule, held: &[Held], axis: MeshAxis, solution: &mut So
         (0..held.len()).filter(move |&operand| rule.operands[operand].linearity == linearity)
     };
     let can_pass = |operand: &usize| matches!(owed(*operand), Some(Reduce::Sum | Reduce::Avg));
-    let cut = solution.factor_cut_by(axis).map(|factor| rule.factors[factor].kind);
+    let cut = solution.factor_sharded_by(axis).map(|factor| rule.factors[factor].kind);
     let (carrier, reduce) = match (cut, with(Linearity::Scales).find(can_pass)) {
         (Some(FactorKind::Reduced(reduce)), _) => (None, Some(reduce)),
         (Some(_), _) => (None, None),

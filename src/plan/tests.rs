@@ -99,16 +99,22 @@ fn the_rules_give_paddles_layouts_or_a_documented_alternative() {
             args
         });
         let graph = graph.unwrap();
-        let (_, rule) = graph.exprs().last().unwrap().1.op().unwrap();
+        let rule = graph.exprs().last().unwrap().1.rule().unwrap();
         let sizes: Vec<usize> = typed(&case["mesh"]);
         let grid = Mesh::new(
             sizes.iter().enumerate().map(|(axis, &size)| (format!("a{axis}"), size)).collect(),
         )
         .unwrap();
         let given: Vec<_> = inputs.iter().map(layout).collect();
-        let held: Vec<_> =
-            given.iter().map(|layout| Held { layout, kind: OperandKind::Activation }).collect();
-        let ours = Solver { grid: &grid, tp: None, makes_segments: false }.solve(rule, &held);
+        let held: Vec<_> = given
+            .iter()
+            .map(|layout| Held {
+                layout: std::borrow::Cow::Borrowed(layout),
+                kind: OperandKind::Activation,
+            })
+            .collect();
+        let ours = Solver { grid: &grid, tp: Default::default(), makes_segments: false }
+            .solve(rule, &held);
 
         let paddles =
             |key: &str| case[key].as_array().unwrap().iter().map(layout).collect::<Vec<_>>();
@@ -117,7 +123,7 @@ fn the_rules_give_paddles_layouts_or_a_documented_alternative() {
             given
                 .iter()
                 .zip(needed)
-                .flat_map(|(from, to)| from.route(to))
+                .flat_map(|(from, to)| from.route(to, |_, _| false))
                 .filter(|hop| hop.exchange.is_collective())
                 .count()
         };

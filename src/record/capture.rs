@@ -194,7 +194,7 @@ impl Rank {
 }
 
 impl Step {
-    /// A plain tensor counts as replicated.
+    /// A local tensor counts as replicated.
     pub(super) fn sharding(&self, rank: &Rank, name: &str, tensor: &Described) -> Result<Sharding> {
         let submesh =
             Submesh::of_stage(&self.mesh, self.mesh.coord_on(rank.rank, AxisRole::Pipeline));
@@ -204,7 +204,10 @@ impl Step {
         {
             return Err(bad(
                 &rank.file,
-                format!("{name} is cut over `{axis}`, which is no axis of the mesh {}", self.mesh),
+                format!(
+                    "{name} is sharded over `{axis}`, which is no axis of the mesh {}",
+                    self.mesh
+                ),
             )
             .help("pass the job's whole mesh to Capture"));
         }

@@ -28,7 +28,7 @@ pub fn open_checkpoint(
         .filter_map(|weight| {
             Some((
                 checkpoint.find(graph, weight)?.0,
-                plan.annotated_tensor(weight.node)?.sharding.as_ref()?,
+                plan.annotations.tensor(weight.node)?.sharding()?,
             ))
         })
         .collect();
@@ -40,7 +40,7 @@ pub fn open_checkpoint(
         let planned = planned.get(name).filter(|sharding| sharding.shape == stored.shape);
         let is_as_planned = planned.is_some_and(|sharding| shard_boxes(sharding) == held);
         let sharding = match planned {
-            Some(&sharding) if is_as_planned => Some(sharding.clone()),
+            Some(sharding) if is_as_planned => Some(sharding.clone()),
             _ => known.entry((&stored.shape, held)).or_insert_with(|| infer(stored)).clone(),
         };
         // A file that holds whole tensors says nothing of how the job held them.
@@ -157,7 +157,7 @@ fn boxes(chunks: &[Chunk]) -> Boxes {
 }
 
 fn shard_boxes(sharding: &Sharding) -> Boxes {
-    // Only the axes that cut it are walked, so that a large mesh of replicas costs nothing.
+    // Only the axes that shard it are walked, so that a large mesh of replicas costs nothing.
     let (grid, axes) = (sharding.grid(), sharding.layout.dims.iter().flat_map(|dim| &dim.axes));
     let positions = axes.fold(vec![0], |all, &axis| {
         all.iter()
@@ -172,7 +172,7 @@ fn shard_boxes(sharding: &Sharding) -> Boxes {
 }
 
 /// The simplest layout on one or two axes that gives these chunks, in the order of their writers.
-/// Replicas are saved once, so an axis that does not cut the tensor leaves no trace.
+/// Replicas are saved once, so an axis that does not sharded the tensor leaves no trace.
 fn infer(stored: &StoredTensor) -> Option<Sharding> {
     let (count, held) = (stored.chunks.len(), boxes(&stored.chunks));
     let on = |sizes: &[usize], cuts: &[(usize, usize)]| {

@@ -8,7 +8,7 @@ use super::Step;
 use super::capture::{BATCH, Described, OUTPUT, Rank};
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
-use crate::exec::{self, Run, Side, Statistics};
+use crate::exec::{self, Run, Statistics, Vantage};
 use crate::layout::{AxisRole, Mesh, Sharding};
 use crate::plan::Plan;
 
@@ -245,13 +245,13 @@ pub fn against_prediction(
             break;
         }
     }
-    let weights = plan.graph.weights.iter().filter_map(|weight| plan.annotated_tensor(weight.node));
+    let weights =
+        plan.graph.weights.iter().filter_map(|weight| plan.annotations.tensor(weight.node));
     let planned: HashMap<_, _> = weights
         .filter(|tensor| !tensor.is_in_doubt)
-        .filter_map(|tensor| Some((tensor.attr.name.as_str(), tensor.sharding.as_ref()?)))
+        .filter_map(|tensor| Some((tensor.name.as_str(), tensor.sharding()?)))
         .collect();
-    findings
-        .extend(step.placements_differ("planned", |_, name| planned.get(name).copied().cloned())?);
+    findings.extend(step.placements_differ("planned", |_, name| planned.get(name).cloned())?);
     let is_sound = findings.is_empty();
     if !has_batch {
         findings.push(skipped(
@@ -286,12 +286,11 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
     let modules =
         || step.ranks.values().flat_map(|rank| rank.named(OUTPUT)).map(|(_, module)| module);
     for (&number, rank) in &step.ranks {
-        let replica = step.mesh.coord_on(number, AxisRole::Data);
         let mut run = last
             .take()
-            .filter(|run| run.pass.replica.is_none_or(|other_replica| other_replica == replica))
+            .filter(|run| run.locate(number).is_some())
             .map_or_else(|| prediction.run(number), Ok)?;
-        let pass = run.pass.clone();
+        let plan = run.plan().clone();
         for (name, parameter) in &rank.parameters {
             if !has_weight(&run, step.sharding(rank, name, parameter)?, number, name, parameter)? {
                 let why = format!("{name} has other values than in the config's weights");
@@ -303,12 +302,12 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
         }
         if !run.is_finished() {
             let wanted: HashSet<_> = modules().collect();
-            run.pinned.extend(wanted.into_iter().filter_map(|module| pass.plan.output_of(module)));
+            run.pinned.extend(wanted.into_iter().filter_map(|module| plan.output_of(module)));
             run.finish()?;
         }
-        let shard = |module: &str, _: &Tensor| match pass.plan.output_of(module) {
+        let shard = |module: &str, _: &Tensor| match plan.output_of(module) {
             Some(value) => run
-                .get(value, Side::Shard(pass.position_of(number)))
+                .get(value, number, Vantage::Shard)
                 .map(Some)
                 .map_err(|reason| Diagnostic::new(Code::OpFailed, format!("{module}: {reason}"))),
             None => Ok(None),
@@ -317,7 +316,7 @@ fn predicted_outputs(step: &Step, prediction: &dyn Prediction) -> Result<Option<
         last = Some(run);
     }
     let unknown = last.and_then(|run| {
-        step.first_lacking(OUTPUT, |module| run.pass.plan.output_of(module).is_none())
+        step.first_lacking(OUTPUT, |module| run.plan().output_of(module).is_none())
     });
     Ok(earliest(found).or(unknown
         .map(|module| skipped("some outputs are", &format!("the config's model has no {module}")))))
@@ -331,12 +330,12 @@ fn has_weight(
     name: &str,
     recorded: &Described,
 ) -> Result<bool> {
-    let graph = &run.pass.plan.graph;
+    let graph = &run.plan().graph;
     let weight = graph.weight_named(name);
     let Some(weight) = weight.filter(|weight| graph.shape(weight.node) == sharding.shape) else {
         return Ok(true);
     };
-    let whole = run.pass.weights.get(graph, weight)?;
+    let whole = run.passes[0].weights.get(graph, weight)?;
     let position = sharding.submesh.position_of(rank).unwrap_or(0);
     let expected = Statistics::of(&exec::piece(&whole, &sharding, position).map_err(failed)?)?;
     Ok(recorded.has_sums_of(Some([expected.sum, expected.squares]), SAME_WEIGHTS))
@@ -371,7 +370,9 @@ pub fn against_capture(step: &Step, other: &Step) -> Result<Vec<Diagnostic>> {
             let rank = other.ranks.get(&number)?;
             other.sharding(rank, name, rank.parameters.get(name)?).ok()
         })?,
-        false => Some(skipped("placements, and outputs that are cut, are", "the meshes differ")),
+        false => {
+            Some(skipped("placements, and outputs that are sharded, are", "the meshes differ"))
+        }
     });
     let (is_half, mut found) = (other.ranks.values().any(Rank::is_half), Vec::new());
     for &number in step.ranks.keys().filter(|_| has_same_batch) {

@@ -104,7 +104,7 @@ impl Step {
         {
             let axis = self.mesh.name(place);
             for (first, rank, [one, other]) in self.peers(place) {
-                // A job with no DTensor on this axis may have cut its plain tensors by hand.
+                // A job with no DTensor on this axis may have cut its local tensors by hand.
                 let is_described = self.mesh.role(place) == Some(AxisRole::Data)
                     || rank.parameters.values().any(|parameter| {
                         parameter

@@ -9,6 +9,7 @@ pub mod picture;
 pub mod problem;
 pub mod recorded;
 pub mod rows;
+pub mod run;
 pub mod style;
 pub mod tensor;
 pub mod text;

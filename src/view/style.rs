@@ -12,6 +12,8 @@ const GREEN: Color = Color::Indexed(29);
 const RED: Color = Color::Indexed(197);
 const AMBER: Color = Color::Indexed(136);
 const PINK: Color = Color::Indexed(169);
+const VIOLET: Color = Color::Indexed(99);
+const GREY: Color = Color::Indexed(244);
 const SHARDS: [u8; 7] = [159, 221, 79, 212, 193, 177, 143];
 
 pub const PLAIN: Style = Style::new();
@@ -33,7 +35,7 @@ pub fn of(severity: Severity) -> Style {
 
 /// The colour of the `index`th part of a bar.
 pub fn part(index: usize) -> Style {
-    Style::new().fg([BLUE, AMBER, GREEN, PINK][index % 4])
+    Style::new().fg([BLUE, AMBER, GREEN, VIOLET, PINK, GREY][index % 6])
 }
 
 /// Black on the background of the `index`th shard.

@@ -73,17 +73,14 @@ fn verdict(validity: &Validity) -> (String, Style) {
 
 /// The layout in a few cells, and a mark for how sound it is.
 pub fn badge(tensor: &PlannedTensor) -> [Span; 2] {
-    let layout = tensor.sharding.as_ref().map(|sharding| sharding.layout.short(sharding.grid()));
-    let layout = layout.or(tensor.written.as_ref().map(|written| written.to_string()));
+    let layout = tensor.sharding().map(|sharding| sharding.layout.short(sharding.grid()));
+    let layout = layout.or(tensor.written().map(|(written, _)| written.to_string()));
     let mark = match tensor.is_in_doubt && tensor.findings.is_empty() {
         true => span("?", NOTICE),
         false => mark(&tensor.findings, layout.is_some()),
     };
     [
-        span(
-            layout.unwrap_or_default(),
-            if tensor.attr.dims_mapping.annotated { style::ACCENT } else { PLAIN },
-        ),
+        span(layout.unwrap_or_default(), if tensor.is_annotated() { style::ACCENT } else { PLAIN }),
         mark,
     ]
 }
@@ -123,21 +120,28 @@ fn process_mesh(mesh: &Marked<crate::layout::Submesh>, width: usize) -> Vec<Line
     )
 }
 
+/// Which of its ranks hold it, where `shard_mask` or `offload_device` takes it off some.
+fn holders(tensor: &PlannedTensor, width: usize) -> Vec<Line> {
+    let cell = |(rank, holds): (usize, bool)| format!("{}{rank}", if holds { '●' } else { '○' });
+    let mask = tensor.holders().map(|holders| {
+        words::join(tensor.submesh.ranks().zip(holders).map(cell).take(64), " ")
+            + "  (○ holds no shard)"
+    });
+    let device = tensor.is_offloaded().then(|| "the host's memory, and no device's".to_owned());
+    mask.into_iter().chain(device).flat_map(|text| pair("held by", text, NOTICE, width)).collect()
+}
+
 pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
-    let (attr, width) = (&tensor.attr, frame.width);
+    let (attr, width) = (&tensor.attr(), frame.width);
     let mut lines = findings(&tensor.findings, width);
-    if !tensor.reason.is_empty() {
-        lines.extend(pair(
-            "why",
-            &tensor.reason,
-            if tensor.is_in_doubt { NOTICE } else { PLAIN },
-            width,
-        ));
+    if let Some(reason) = tensor.reason() {
+        lines.extend(pair("why", reason, if tensor.is_in_doubt { NOTICE } else { PLAIN }, width));
     }
     lines.extend(tensor.tracking.iter().flat_map(|known| pair("held as", known, PLAIN, width)));
-    if let Some(placed) = &tensor.sharding {
+    if let Some(placed) = &tensor.sharding() {
         lines.push(Line::default());
         lines.extend(sharding(placed, frame));
+        lines.extend(holders(tensor, width));
     }
     lines.extend([Line::default(), line("Paddle tensor attribute", STRONG)]);
     let (validity, style) = verdict(&attr.validity());

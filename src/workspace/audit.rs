@@ -6,7 +6,10 @@ use std::sync::{Arc, OnceLock, PoisonError};
 use super::{Snapshot, Workspace};
 use crate::data::{BuildKey, Cursor, Survey, Task};
 use crate::device::Device;
-use crate::diagnostic::{Code, Diagnostic, Problems, Subject};
+use crate::diagnostic::{Code, Diagnostic, Problems, Subject, words};
+use crate::layout::Placement;
+use crate::models::Feed;
+use crate::plan::Value;
 use crate::progress::Progress;
 
 const HISTOGRAM_BUCKETS: usize = 28;
@@ -88,6 +91,7 @@ impl Audit {
                     .into_iter()
                     .filter(|problem| !self.snapshot.explains(problem)),
             );
+            problems.extend(self.snapshot.faults_at_other_lengths(loader.batch_lengths(&surveys)));
         }
         Some(Audited {
             problems: self.snapshot.with_first_batch(problems),
@@ -123,6 +127,35 @@ impl Snapshot {
             }
         }
         known.sorted()
+    }
+
+    /// The plan is judged for `max_length`, but a shorter batch may not divide as that does.
+    fn faults_at_other_lengths(
+        &self,
+        mut lengths: impl Iterator<Item = (usize, usize)>,
+    ) -> Vec<Diagnostic> {
+        let (plan, planner) = (&self.plan, &self.planner);
+        let shards_length = |value: &Value| {
+            value.layout.placement_on(plan.tp) == Placement::Shard(1)
+                && plan.graph.shape(value.node)[1] == planner.feed.length
+        };
+        let model = planner.model.as_ref().filter(|_| plan.flow.values.iter().any(shards_length));
+        let uneven = model.and_then(|_| {
+            lengths.find(|&(_, length)| !length.is_multiple_of(plan.grid.group_size(plan.tp)))
+        });
+        let (Some((model, _)), Some((batch, length))) = (model, uneven) else { return Vec::new() };
+        let mut found = Problems::default();
+        if let Ok(graph) = model.trace(Feed { length, ..planner.feed }, &Default::default()) {
+            planner.plan(graph, &plan.topology, &mut found);
+        }
+        let is_new = |fault: &Diagnostic| {
+            fault.is_error() && self.problems.iter().all(|known| known.code != fault.code)
+        };
+        let in_batch = |fault: Diagnostic| {
+            fault.context(format!("batch {batch} is padded to {}", words::count(length, "token")))
+                .help("set padding = \"max_length\" under [loader], or keep the sequence a DTensor, with local_output = false")
+        };
+        found.into_iter().filter(is_new).take(1).map(in_batch).collect()
     }
 
     fn explains(&self, problem: &Diagnostic) -> bool {

@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::layout::TopologyConfig;
 use crate::models::{Checkpoint, Model, ModelConfig, RunConfig};
-use crate::plan::PlanConfig;
+use crate::plan::PlanSpec;
 use crate::record::{Capture, RecordConfig};
 
 const VERSION: i64 = 1;
@@ -115,7 +115,7 @@ pub struct Config {
     pub topology: TopologyConfig,
     pub model: Option<ModelConfig>,
     pub data: DataConfig,
-    pub plan: PlanConfig,
+    pub plan: PlanSpec,
     pub run: RunConfig,
     pub records: RecordConfig,
     pub settings: Vec<Setting>,
@@ -146,10 +146,10 @@ impl Config {
             _ => PathBuf::new(),
         };
         let topology = TopologyConfig::read(&root, problems)?;
-        let plan = PlanConfig::read(&root, problems)?;
+        let plan = PlanSpec::read(&root, problems)?;
         Ok(Self {
             device: root.get("device")?.unwrap_or_default(),
-            topology: topology.with_fsdp_over(plan.named_fsdp_axes()),
+            topology: topology.with_fsdp_over(plan.parallel.named_fsdp_axes()),
             model: ModelConfig::read(&root, problems)?,
             data: DataConfig::read(&root, &folder, problems)?,
             plan,

@@ -8,8 +8,8 @@ use crate::data::{Cursor, Instance, stack, token_fields};
 use crate::device::{
     Device, DeviceChoice, Pad, Samples, Side, StackTimes, Summary, Tensor, failed,
 };
-use crate::diagnostic::{Code, Diagnostic, Problems, Result};
-use crate::exec::{self, Run};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::exec::{self, Extent, Run, Vantage};
 
 /// Rows and tokens.
 pub const SIZES: [(usize, usize); 3] = [(8, 512), (64, 4096), (1024, 512)];
@@ -58,14 +58,14 @@ pub fn compare_forward(choice: DeviceChoice) -> Result<f64> {
         let loaded = Workspace::new(Origin::Config(demo.config()), Vec::new(), Some(choice))
             .load(Needs::Both);
         let snapshot = loaded.outcome.map_err(|problems| problems[0].clone())?;
-        let share = snapshot
-            .shares(&Request { cursor: Cursor::default(), inputs: None }, &mut Problems::default())?
-            .swap_remove(0);
-        let mut run = Run::new(snapshot.prepare(share)?.pass, 0);
+        let request = Request { cursor: Cursor::default(), inputs: None, extent: Extent::Step };
+        let mut run = Run::new(snapshot.prepare(&request)?.passes, request.extent, 0);
         run.finish()?;
-        match (&run.divergence, run.output()) {
+        let logits =
+            run.plan().output_of("").and_then(|logits| run.get(logits, 0, Vantage::Unsharded).ok());
+        match (&run.divergence, logits) {
             (None, Some(logits)) => logits.to_device(&candle_core::Device::Cpu).map_err(failed),
-            _ => Err(mismatch("the demo's sharded run departs from its whole run".to_owned())),
+            _ => Err(mismatch("the demo's sharded run departs from its unsharded run".to_owned())),
         }
     };
     match exec::difference(&logits(choice)?, &logits(DeviceChoice::Cpu)?, &[])

@@ -9,7 +9,7 @@ use crate::data::{self, Batch, InputsConfig};
 use crate::device::{Tensor, failed};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
 use crate::formats;
-use crate::graph::{FactorKind, Graph};
+use crate::graph::{Graph, Node, OpKind};
 use crate::models::{self, LABELS};
 
 /// Labels serve the loss that is shown, whether or not the graph has one.
@@ -85,16 +85,39 @@ pub fn joined(
     ranks.iter().take(1).flat_map(HashMap::keys).map(join).collect()
 }
 
+/// The first rows and tokens of each of the `replicas` whose batches these are.
+pub fn cropped(
+    given: &HashMap<String, Computed>,
+    replicas: usize,
+    rows: usize,
+    length: usize,
+) -> candle_core::Result<HashMap<String, Computed>> {
+    let crop = |(name, tensor): (&String, &Computed)| {
+        let first = |batch: &Computed| {
+            batch.narrow(0, 0, rows.min(batch.dim(0)?))?.narrow(1, 0, length.min(batch.dim(1)?))
+        };
+        let batches = tensor
+            .chunk(replicas, 0)?
+            .iter()
+            .map(first)
+            .collect::<candle_core::Result<Vec<_>>>()?;
+        Ok((name.clone(), Computed::cat(&batches, 0)?.contiguous()?))
+    };
+    given.iter().map(crop).collect()
+}
+
 /// Every input of the graph. With none `given`, they are drawn from `seed`.
 pub fn completed(
     mut given: HashMap<String, Computed>,
     graph: &Graph,
+    shape_of: impl Fn(Node) -> Option<Vec<usize>>,
     seed: u32,
     device: &Device,
 ) -> Result<HashMap<String, Computed>> {
     let is_random = given.is_empty();
     for (name, node) in graph.inputs() {
-        let Some(fact) = graph.fact(node) else { continue };
+        let Some((fact, shape)) = graph.fact(node).zip(shape_of(node)) else { continue };
+        let fact = crate::graph::Fact { shape, ..*fact };
         let (shape, dtype) = (&fact.shape[..], fact.dtype.computed());
         let tensor = match (given.get(name), name) {
             (Some(given), _)
@@ -135,9 +158,12 @@ pub fn completed(
 
 /// How many entries the first lookup has, so that random ids fall inside it.
 fn first_table(graph: &Graph) -> usize {
-    let mut factors =
-        graph.exprs().filter_map(|(_, expr)| expr.op()).flat_map(|(_, rule)| &rule.factors);
-    factors
-        .find(|factor| factor.needs_offset && factor.kind != FactorKind::Whole)
-        .map_or(2, |factor| factor.size.max(1))
+    let rows = |rule: &crate::graph::Rule| {
+        if let OpKind::Lookup { rows } = rule.kind {
+            Some(rule.factors[rows].size.max(1))
+        } else {
+            None
+        }
+    };
+    graph.exprs().find_map(|(_, expr)| rows(expr.rule()?)).unwrap_or(2)
 }

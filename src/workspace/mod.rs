@@ -1,5 +1,6 @@
 //! A config loaded into answers, reusing whatever a change has not touched.
 
+mod advice;
 mod audit;
 mod config;
 mod data;
@@ -14,6 +15,7 @@ mod planner;
 mod records;
 mod untrained;
 mod watch;
+mod weights;
 
 use std::sync::{Arc, Mutex};
 
@@ -28,9 +30,10 @@ pub use watch::{Notice, Watcher};
 use self::audit::SurveyJob;
 use self::config::Config;
 use self::memo::Memo;
-use self::passes::WeightsKey;
 use self::planner::Planner;
+use self::weights::WeightsKey;
 use crate::config::{Override, Setting};
+use crate::cost::Costs;
 use crate::data::{
     BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
 };
@@ -74,6 +77,7 @@ pub struct Snapshot {
     /// An error if a data file cannot be opened.
     pub loader: Result<Loader>,
     pub plan: Arc<Plan>,
+    pub costs: Arc<Costs>,
     /// The tensors of the newest captured step, and of the checkpoint.
     pub recorded: Vec<Recorded>,
     pub settings: Vec<Setting>,
@@ -104,19 +108,18 @@ struct Found<'a> {
 
 impl Workspace {
     pub fn new(origin: Origin, overrides: Vec<Override>, device: Option<DeviceChoice>) -> Self {
-        let (gpus, files, packs, tokenizer, model, graph, weights, surveys) = Default::default();
         Self {
             origin,
             overrides,
             device,
-            gpus,
-            files,
-            packs,
-            tokenizer,
-            model,
-            graph,
-            weights,
-            surveys,
+            gpus: Arc::default(),
+            files: Memo::default(),
+            packs: Memo::default(),
+            tokenizer: Memo::default(),
+            model: Memo::default(),
+            graph: Memo::default(),
+            weights: Arc::default(),
+            surveys: Mutex::default(),
         }
     }
 
@@ -130,7 +133,20 @@ impl Workspace {
         let config =
             Config::load(origin, self.overrides.iter().chain(more), &touched, &mut problems);
         let outcome = match problems.keep(config) {
-            Some(config) => Ok(self.answer(origin, config, needs, &touched, problems)),
+            Some(config) => {
+                let mut snapshot = self.answer(origin, config, needs, &touched, problems);
+                let with = |changes: &[Override]| {
+                    let all = self.overrides.iter().chain(more).chain(changes);
+                    Config::load(origin, all, &Touched::default(), &mut Problems::default()).ok()
+                };
+                let verdict = snapshot
+                    .costs
+                    .memory
+                    .verdict()
+                    .map(|verdict| verdict.help(advice::to_fit(&snapshot, &with)));
+                snapshot.problems.extend(verdict);
+                Ok(snapshot)
+            }
             None => Err(problems.sorted()),
         };
         Loaded { outcome, stamps: touched.into_stamps() }
@@ -154,10 +170,12 @@ impl Workspace {
             Config::load(&self.origin, &self.overrides, &Touched::default(), &mut ignored).ok()?;
         let topology = config.topology.resolve(None, &mut ignored);
         let loader = Ok(data::heads(&config.data, topology.clone())?);
+        let plan = Plan::empty(topology.clone());
         Some(Snapshot {
             loader,
+            costs: Costs::of(&plan, 1).into(),
             planner: Planner::new(config, None, &topology),
-            plan: Plan::empty(topology).into(),
+            plan: plan.into(),
             recorded: Vec::new(),
             settings: Vec::new(),
             weights: self.weights.clone(),
@@ -188,7 +206,11 @@ impl Workspace {
             )
         });
         if needs == Needs::All {
-            passes::touch_weights(&config, found.as_ref().map(|found| &*found.key.0.path), touched);
+            weights::touch_weights(
+                &config,
+                found.as_ref().map(|found| &*found.key.0.path),
+                touched,
+            );
         }
         let topology = config
             .topology
@@ -210,10 +232,13 @@ impl Workspace {
             None => Plan::empty(topology),
         };
         problems.extend(planner.misfits(&plan.graph, &settings));
+        let costs = Arc::new(Costs::of(&plan, planner.micro_batches));
+        problems.extend(costs.pipeline.verdict());
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
         let mut snapshot = Snapshot {
             loader,
             plan,
+            costs,
             recorded,
             settings,
             planner,
@@ -269,6 +294,11 @@ impl Snapshot {
         let written =
             self.settings.iter().filter(is_around).filter_map(|setting| setting.at.as_ref());
         written.rev().find(|at| at.line.is_some())
+    }
+
+    /// The sequences in one optimizer step.
+    pub fn global_batch(&self) -> usize {
+        self.planner.feed.batch.saturating_mul(self.planner.micro_batches)
     }
 
     pub fn tokenizer(&self) -> Option<&Tokenizer> {

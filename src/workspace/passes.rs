@@ -1,73 +1,172 @@
-//! From a snapshot to passes that can be run: their inputs, their plans and their weights.
+//! From a snapshot to passes that can be run: their rows, their plans and their weights.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::untrained::untrained_tokens;
-use super::{Config, Snapshot, feed};
-use crate::config::resolve_path;
+use super::{Snapshot, feed};
 use crate::data::Cursor;
-use crate::device::Tensor;
-use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
-use crate::exec::{self, Pass};
-use crate::formats::{Repo, Stamp, Touched};
-use crate::graph::Graph;
-use crate::layout::{AxisRole, Framework, Topology};
-use crate::models::{self, Checkpoint, Feed, Model, ModelConfig, Weights};
+use crate::device::{Tensor, failed};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
+use crate::exec::{Extent, Need, Pass, lane_shape};
+use crate::layout::{AxisRole, Placement};
+use crate::models::{Feed, LABELS, Model};
+use crate::plan::Plan;
 
-/// How many dp ranks are run, at most.
+/// How many data ranks are run, at most.
 const MAX_REPLICAS: usize = 8;
+/// What a shrunk run's activations should take, at most.
+const SHRUNK_BYTES: usize = 2 << 30;
 
 pub struct Request<'a> {
     pub cursor: Cursor,
     /// A JSON file to take the place of the batch.
     pub inputs: Option<&'a Path>,
-}
-
-/// The rows of one pass, as the fields of each dp rank in it. With none, the inputs are random.
-pub struct PassRows {
-    replica: Option<usize>,
-    fields: Vec<HashMap<String, Tensor>>,
+    pub extent: Extent,
 }
 
 pub struct Prepared {
-    pub pass: Arc<Pass>,
+    /// In the order of their data ranks.
+    pub passes: Vec<Arc<Pass>>,
     /// What the user should know of what is run.
     pub notes: Problems,
     /// The memory that the run leaves free.
     pub spare: usize,
 }
 
-pub(super) type WeightsKey = (Vec<Stamp>, u32, bool);
+/// The rows of one pass, as the fields of each data rank in it. With none, the inputs are random.
+struct Rows {
+    replica: Option<usize>,
+    fields: Vec<HashMap<String, Tensor>>,
+}
+
+/// How much of the step is run.
+#[derive(Clone, Copy, PartialEq)]
+struct Limits {
+    replicas: usize,
+    /// For each data rank.
+    rows: usize,
+    length: usize,
+}
+
+type Inputs = HashMap<String, candle_core::Tensor>;
+
+impl Limits {
+    /// The next smaller. A length keeps its remainder by tp, so that it shards as it did.
+    fn reduced(self, tp: usize) -> Option<Self> {
+        let shorter =
+            Self { length: (self.length / 2).next_multiple_of(tp) + self.length % tp, ..self };
+        match self {
+            _ if self.length > 256 && shorter.length < self.length => Some(shorter),
+            Self { rows: 2.., .. } => Some(Self { rows: self.rows / 2, ..self }),
+            Self { replicas: 3.., .. } => Some(Self { replicas: 2, ..self }),
+            _ => Some(shorter).filter(|shorter| self.length > 16 && shorter.length < self.length),
+        }
+    }
+}
 
 impl Snapshot {
-    /// The pass that holds the cursor's rank comes first.
-    pub fn shares(
+    pub fn prepare(&self, request: &Request) -> Result<Prepared> {
+        let (planner, mut notes) = (&self.planner, Problems::default());
+        let (full, settings) =
+            planner.model.as_ref().filter(|_| self.plan.graph.has_model()).ok_or_else(|| {
+                Diagnostic::new(Code::BadArgument, "there is no model to run")
+                    .help("set `path` under [model]")
+            })?;
+        let (mesh, all_rows) = (&self.plan.topology.mesh, self.rows(request, &mut notes)?);
+        let reduced = full.reduced(&planner.run, mesh.size_of(AxisRole::Tensor))?;
+        notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
+        let (model, device) = (
+            reduced.as_ref().map_or(&**full, |(model, _)| model),
+            self.choose_device().insist()?.device.for_models()?,
+        );
+        let given = all_rows
+            .iter()
+            .map(|rows| feed::joined(&rows.fields, &device))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut planned, need) =
+            self.planned_to_fit(model, &all_rows, &given, request.extent, &mut notes)?;
+        let spare =
+            need.check_fits(self.weights.peek().map_or(0, |weights| weights.bytes_loaded()))?;
+        let first = planned[0].0.clone();
+        planned.retain(|(plan, ..)| plan.flow.steps.len() == first.flow.steps.len());
+        let mut replicas: Vec<_> = planned.iter().filter_map(|(.., rows)| rows.replica).collect();
+        replicas.sort_unstable();
+        if (1..mesh.size_of(AxisRole::Data)).contains(&replicas.len()) {
+            let message = format!(
+                "only data ranks {} of {} are run",
+                words::join(replicas, ", "),
+                words::thousands(mesh.size_of(AxisRole::Data))
+            );
+            notes.push(Diagnostic::new(Code::ReducedRun, message));
+        }
+        if given[0].is_empty() {
+            notes.push(
+                Diagnostic::new(Code::RandomInputs, "there is no batch, so the inputs are random")
+                    .help("add a [[task]], or pass --inputs"),
+            );
+        }
+        let weights = self.weights(model, settings, &first.graph, &device, &mut notes)?;
+        let mut passes = Vec::new();
+        for (plan, given, Rows { replica, fields }) in planned {
+            let shape =
+                |node| plan.flow.of_node(node).map(|value| lane_shape(&plan, value, *replica));
+            let seed = planner.run.seed.wrapping_add(replica.unwrap_or(0) as u32);
+            let mut inputs = feed::completed(given, &plan.graph, shape, seed, &device)?;
+            if let Some(ids) =
+                inputs.get("input_ids").filter(|_| request.extent == Extent::Step).cloned()
+            {
+                inputs.entry(LABELS.to_owned()).or_insert(ids);
+            }
+            let batches = fields.iter().flat_map(HashMap::values).cloned().collect();
+            let pass = Pass {
+                plan,
+                inputs,
+                weights: weights.clone(),
+                device: device.clone(),
+                replica: *replica,
+                _batches: batches,
+            };
+            // The run itself reports weights that cannot be read.
+            notes.extend(untrained_tokens(&pass, self.tokenizer()).ok().flatten());
+            passes.push(Arc::new(pass));
+        }
+        passes.sort_by_key(|pass| pass.replica);
+        Ok(Prepared { passes, notes, spare })
+    }
+
+    /// Those that hold the cursor's rank come first.
+    fn rows(
         &self,
-        Request { cursor, inputs }: &Request,
+        Request { cursor, inputs, .. }: &Request,
         notes: &mut Problems,
-    ) -> Result<Vec<PassRows>> {
-        let (mesh, framework) = (&self.plan.topology.mesh, self.plan.topology.framework);
+    ) -> Result<Vec<Rows>> {
+        let mesh = &self.plan.topology.mesh;
         mesh.check_rank(cursor.rank)?;
         if let Some(path) = inputs {
-            return Ok(vec![PassRows {
+            return Ok(vec![Rows {
                 replica: None,
                 fields: vec![feed::read_inputs(path, &self.plan.graph)?],
             }]);
         }
         let (chosen_replica, count) =
             (mesh.coord_on(cursor.rank, AxisRole::Data), mesh.size_of(AxisRole::Data));
-        let loader = self.loader.as_ref().map_err(Clone::clone)?;
+        let (loader, others) = (
+            self.loader.as_ref().map_err(Clone::clone)?,
+            (0..count).filter(|&other| other != chosen_replica),
+        );
+        let replicas = [chosen_replica].into_iter().chain(others);
         if loader.tasks.is_empty() {
-            return Ok(vec![PassRows {
-                replica: (count > MAX_REPLICAS).then_some(chosen_replica),
-                fields: Vec::new(),
-            }]);
+            let random = |replica| Rows { replica, fields: Vec::new() };
+            return Ok(if count > MAX_REPLICAS {
+                replicas.take(2).map(Some).map(random).collect()
+            } else {
+                vec![random(None)]
+            });
         }
-        let others = (0..count).filter(|&other| other != chosen_replica).take(MAX_REPLICAS - 1);
-        let (chosen, mut shares) = (self.choose_device().insist()?, Vec::new());
-        for replica in [chosen_replica].into_iter().chain(others) {
+        let (chosen, mut all) = (self.choose_device().insist()?, Vec::new());
+        for replica in replicas.take(MAX_REPLICAS) {
             let rank = mesh.moved_on(cursor.rank, AxisRole::Data, replica);
             let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
             let fields = feed::model_inputs(&batch, &self.planner.inputs, &self.plan.graph, notes);
@@ -75,219 +174,130 @@ impl Snapshot {
                 Some(error) if fields.is_empty() => return Err(error.clone()),
                 _ if batch.slots.is_empty() && replica != chosen_replica => {}
                 _ if fields.is_empty() => return Err(feed::no_inputs(&self.plan.graph)),
-                _ => shares.push(PassRows { replica: Some(replica), fields: vec![fields] }),
+                _ => all.push(Rows { replica: Some(replica), fields: vec![fields] }),
             }
         }
-        let shapes = |share: &PassRows| {
-            share.fields[0]
-                .iter()
-                .map(|(name, tensor)| (name.clone(), tensor.shape().to_vec()))
-                .collect::<HashMap<_, _>>()
+        let is_like_first = |rows: &Rows| {
+            let first = &all[0].fields[0];
+            rows.fields[0].len() == first.len()
+                && rows.fields[0].iter().all(|(name, tensor)| {
+                    first.get(name).is_some_and(|it| it.shape() == tensor.shape())
+                })
         };
-        let are_alike = shares.iter().all(|share| shapes(share) == shapes(&shares[0]));
-        if !are_alike && framework == Framework::Oneflow {
-            return Err(Diagnostic::new(
-                Code::LocalShapes,
-                "the dp ranks' batches differ in shape, so OneFlow cannot join them",
-            )
-            .help("set padding = \"max_length\" under [loader]"));
-        } else if count > MAX_REPLICAS {
-            notes.push(Diagnostic::new(
-                Code::ReducedRun,
-                format!("{MAX_REPLICAS} of the {count} dp ranks are run, at most"),
-            ));
-        } else if are_alike && shares.len() == count {
-            shares.sort_by_key(|share| share.replica);
-            return Ok(vec![PassRows {
+        let are_alike = all.iter().all(is_like_first);
+        if !are_alike && self.plan.rules().has_global_batches {
+            let message = format!(
+                "the dp ranks' batches differ in shape, so {} cannot join them",
+                self.plan.topology.framework
+            );
+            return Err(Diagnostic::new(Code::LocalShapes, message)
+                .help("set padding = \"max_length\" under [loader]"));
+        } else if are_alike && all.len() == count {
+            all.sort_by_key(|rows| rows.replica);
+            return Ok(vec![Rows {
                 replica: None,
-                fields: shares.into_iter().flat_map(|share| share.fields).collect(),
+                fields: all.into_iter().flat_map(|rows| rows.fields).collect(),
             }]);
         }
-        Ok(shares)
+        Ok(all)
     }
 
-    pub fn prepare(&self, share: PassRows) -> Result<Prepared> {
-        let (planner, mut notes) = (&self.planner, Problems::default());
-        let (full, settings) =
-            planner.model.as_ref().filter(|_| !self.plan.graph.class.is_empty()).ok_or_else(
-                || {
-                    Diagnostic::new(Code::BadArgument, "there is no model to run")
-                        .help("set `path` under [model]")
-                },
-            )?;
-        let mesh = self.plan.topology.mesh.clone();
-        let reduced = full.reduced(&planner.run, mesh.size_of(AxisRole::Tensor))?;
-        notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
-        let model = reduced.as_ref().map_or(&**full, |(model, _)| model);
-
-        let device = self.choose_device().insist()?.device.for_models()?;
-        let given = feed::joined(&share.fields, &device)?;
-        let pass_mesh = if share.replica.is_some() { mesh.of_one_replica() } else { mesh.clone() };
-        let rows =
-            planner.feed.batch / mesh.size_of(AxisRole::Data) * pass_mesh.size_of(AxisRole::Data);
-        let (batch, length) = given
-            .get("input_ids")
-            .and_then(|ids| ids.dims2().ok())
-            .unwrap_or((rows, planner.feed.length));
-        let shapes =
-            given.iter().map(|(name, tensor)| (name.clone(), tensor.dims().to_vec())).collect();
-        let graph = model.trace(Feed { batch, length, ..planner.feed }, &shapes)?;
-        // The plan's own faults have been reported, for the config's shape.
-        let topology = Topology { mesh: pass_mesh, ..self.plan.topology.clone() };
-        let plan = Arc::new(planner.plan(graph.clone(), &topology, &mut Problems::default()));
-        let spare = exec::check_fits(
-            &plan,
-            self.weights.peek().map_or(0, |weights| weights.bytes_loaded()),
-        )?;
-
-        if given.is_empty() {
-            notes.push(
-                Diagnostic::new(Code::RandomInputs, "there is no batch, so the inputs are random")
-                    .help("add a [[task]], or pass --inputs"),
-            );
-        }
-        let inputs = feed::completed(given, &graph, planner.run.seed, &device)?;
-        let weights = self.weights(model, settings, &graph, &device, &mut notes)?;
-        let batches = share.fields.into_iter().flat_map(HashMap::into_values).collect();
-        let pass = Pass {
-            plan,
-            inputs,
-            weights,
-            device,
-            mesh,
-            replica: share.replica,
-            is_causal: model.is_causal(),
-            _batches: batches,
-        };
-        // The run itself reports weights that cannot be read.
-        notes.extend(untrained_tokens(&pass, self.tokenizer()).ok().flatten());
-        Ok(Prepared { pass: Arc::new(pass), notes, spare })
-    }
-
-    fn weights(
+    /// Under `shrink`, the batches are cut down until the run is small.
+    #[expect(clippy::type_complexity, reason = "a plan beside what it is run on")]
+    fn planned_to_fit<'a>(
         &self,
         model: &Model,
-        settings: &ModelConfig,
-        graph: &Graph,
-        device: &candle_core::Device,
+        rows: &'a [Rows],
+        given: &[Inputs],
+        extent: Extent,
         notes: &mut Problems,
-    ) -> Result<Arc<Weights>> {
-        let (run, touched) = (&self.planner.run, Touched::default());
-        let source = run.weights.as_ref().unwrap_or(&settings.path);
-        let (is_random, embedded) = (
-            run.shrink || source.value == models::RANDOM,
-            model.stored().filter(|stored| !stored.tensors.is_empty()),
-        );
-        let path = resolve_path(&self.planner.folder, source);
-        let files = match embedded {
-            _ if is_random => Ok(Vec::new()),
-            Some(_) if run.weights.is_none() => Ok(Vec::new()),
-            _ if run.weights.is_some() && Checkpoint::is_one(&path) => {
-                Checkpoint::files(&path, &touched)
-            }
-            _ => Repo::find(&self.planner.folder, source, &touched)
-                .and_then(|repo| weight_files(&repo, graph, run.weights.is_some())),
-        };
-        let (files, embedded) =
-            (files.map_err(|error| error.at(&source.at))?, embedded.filter(|_| !is_random));
-        if let Some(fault) =
-            model.quantization().filter(|_| !files.is_empty() && run.weights.is_none())
-        {
-            return Err(fault.help("name unquantized `weights` under [run], or \"random\""));
-        }
-        if files.is_empty() && embedded.is_none() && !graph.weights.is_empty() {
-            let note = Diagnostic::new(
-                Code::RandomWeights,
-                format!("the weights are random, from seed {}", run.seed),
-            );
-            let lacking = || {
-                note.clone()
-                    .context(format!("{} has no weights", source.value))
-                    .help("name some as `weights` under [run]")
-            };
-            notes.push(if is_random { note.clone() } else { lacking() });
-        }
-        let model_file =
-            embedded.map(|_| Stamp::of(&resolve_path(&self.planner.folder, &settings.path)));
-        let weights = self.weights.get(
-            0,
-            ([&files[..], model_file.as_slice()].concat(), run.seed, device.is_cpu()),
-            || {
-                let mut checkpoint = Checkpoint::open(&files)?;
-                // A checkpoint lacks the buffers that are not persistent, which an export has.
-                let is_wanted = |name: &String| {
-                    files.is_empty()
-                        || graph.weight_named(name).is_some_and(|weight| weight.is_buffer)
+    ) -> Result<(Vec<(Arc<Plan>, Inputs, &'a Rows)>, Need)> {
+        let (mesh, feed) = (&self.plan.topology.mesh, self.planner.feed);
+        let sizes = given.iter().zip(rows).filter_map(|(given, rows)| {
+            let (count, length) = given.get("input_ids")?.dims2().ok()?;
+            Some((count.div_ceil(self.replicas_in(rows)), length))
+        });
+        let (count, length) = sizes
+            .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+            .unwrap_or((feed.batch / mesh.size_of(AxisRole::Data), feed.length));
+        let all = Limits { replicas: rows.len(), rows: count, length };
+        let mut limits = all;
+        loop {
+            let plan = |(rows, given): (&'a Rows, &Inputs)| {
+                let given = if limits == all {
+                    given.clone()
+                } else {
+                    feed::cropped(given, self.replicas_in(rows), limits.rows, limits.length)
+                        .map_err(failed)?
                 };
-                for (name, tensor) in embedded
-                    .iter()
-                    .flat_map(|stored| &stored.tensors)
-                    .filter(|(name, _)| is_wanted(name))
+                Ok((self.plan_for(model, rows, &given, limits)?, given, rows))
+            };
+            let planned = rows
+                .iter()
+                .zip(given)
+                .take(limits.replicas)
+                .map(plan)
+                .collect::<Result<Vec<_>>>()?;
+            let need =
+                Need::of(planned.iter().map(|(plan, _, rows)| (&**plan, rows.replica)), extent)?;
+            match limits.reduced(mesh.size_of(AxisRole::Tensor)) {
+                Some(smaller)
+                    if self.planner.run.shrink
+                        && need.activations > SHRUNK_BYTES.min(crate::memory::available() / 2) =>
                 {
-                    if !checkpoint.tensors.contains_key(&format!("model.{name}")) {
-                        checkpoint.tensors.entry(name.clone()).or_insert_with(|| tensor.clone());
-                    }
+                    limits = smaller
                 }
-                Ok(Weights::new(
-                    (!files.is_empty() || embedded.is_some()).then_some(checkpoint),
-                    run.seed,
-                    device.clone(),
-                ))
-            },
+                _ => {
+                    let message = format!(
+                        "each batch is cut to {} of {}",
+                        words::count(limits.rows, "row"),
+                        words::count(limits.length, "token")
+                    );
+                    notes.extend(
+                        (limits != all).then(|| Diagnostic::new(Code::ReducedRun, message)),
+                    );
+                    return Ok((planned, need));
+                }
+            }
+        }
+    }
+
+    fn replicas_in(&self, rows: &Rows) -> usize {
+        rows.replica.map_or(self.plan.topology.mesh.size_of(AxisRole::Data), |_| 1)
+    }
+
+    /// A lane is planned as if each data rank had a batch like its own.
+    fn plan_for(
+        &self,
+        model: &Model,
+        rows: &Rows,
+        given: &Inputs,
+        limits: Limits,
+    ) -> Result<Arc<Plan>> {
+        let (plan, planner) = (&self.plan, &self.planner);
+        let first = plan.graph.inputs().next().and_then(|(_, node)| plan.flow.of_node(node));
+        let deals_rows = |&axis: &_| {
+            first.is_some_and(|first| {
+                plan.flow.value(first).layout.placement(axis) == Placement::Shard(0)
+            })
+        };
+        let lanes = rows.replica.map_or(1, |_| {
+            plan.grid.group_size(plan.data_axes.iter().filter(deals_rows).collect())
+        });
+        let (count, length) = given
+            .get("input_ids")
+            .and_then(|ids| ids.dims2().ok())
+            .unwrap_or((limits.rows * self.replicas_in(rows), limits.length));
+        let of_all_lanes = |(name, tensor): (&String, &candle_core::Tensor)| {
+            let mut shape = tensor.dims().to_vec();
+            shape.iter_mut().take(1).for_each(|rows| *rows *= lanes);
+            (name.clone(), shape)
+        };
+        let graph = model.trace(
+            Feed { batch: count * lanes, length, ..planner.feed },
+            &given.iter().map(of_all_lanes).collect(),
         )?;
-        let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
-        weights
-            .checkpoint()
-            .and_then(|checkpoint| checkpoint.misfit(graph, &at))
-            .map_or(Ok(weights.clone()), Err)
+        // The plan's own faults have been reported, for the config's shape.
+        Ok(Arc::new(planner.plan(graph, &plan.topology, &mut Problems::default())))
     }
-}
-
-/// Only a run reads the weights, but new ones should start it again.
-pub(super) fn touch_weights(config: &Config, model_file: Option<&Path>, touched: &Touched) {
-    let named = config.run.weights.as_ref().map(|path| resolve_path(&config.folder, path));
-    let folder = match &named {
-        Some(path) if Checkpoint::is_one(path) => return drop(Checkpoint::files(path, touched)),
-        Some(folder) => folder,
-        None if let Some(folder) = model_file.and_then(Path::parent) => folder,
-        None => return,
-    };
-    touched.add(&folder.join(models::SINGLE));
-    // An index can take long to read, so every shard beside it is taken.
-    if touched.add(&folder.join(models::INDEX)).size() > 0 {
-        for shard in touched.add_listing(&folder.join("*.safetensors")) {
-            touched.add(&shard);
-        }
-    }
-}
-
-/// Of an indexed checkpoint, only the files that the graph needs are fetched.
-fn weight_files(repo: &Repo, graph: &Graph, is_named: bool) -> Result<Vec<Stamp>> {
-    let single =
-        if is_named { repo.main_file(models::SINGLE)? } else { repo.file(models::SINGLE)? };
-    let index = match single {
-        Some(file) if file.path.extension().is_none_or(|ending| ending != "json") => {
-            return Ok(vec![file]);
-        }
-        Some(index) => index,
-        None => match repo.file(models::INDEX)? {
-            Some(index) => index,
-            None if is_named => return Err(repo.lacks(models::SINGLE, Code::BadWeights)),
-            None => return Ok(Vec::new()),
-        },
-    };
-    let needed: HashSet<_> =
-        graph.weights.iter().flat_map(|weight| models::stored_names(graph, weight)).collect();
-    let names = models::files_in_index(&index.path, |name| needed.contains(name))?;
-    if names.is_empty() {
-        let message = format!(
-            "the index names none of the model's {}",
-            words::count(graph.weights.len(), "weight")
-        );
-        return Err(Diagnostic::new(Code::BadWeights, message).at(&Location::file(&index.path)));
-    }
-    names
-        .iter()
-        .map(|name| repo.file(name)?.ok_or_else(|| repo.lacks(name, Code::BadWeights)))
-        .collect()
 }

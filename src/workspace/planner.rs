@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Problems, Severity, words};
 use crate::graph::Graph;
 use crate::layout::{AxisRole, Sharding, Topology};
 use crate::models::{Feed, Model, ModelConfig, RunConfig};
-use crate::plan::{Job, Plan, PlanConfig};
+use crate::plan::{Job, Plan, PlanSpec};
 
 #[derive(Debug)]
 pub(super) struct Planner {
@@ -21,9 +21,9 @@ pub(super) struct Planner {
     /// The config's own shape: each dp rank holds `batch_size` of the rows.
     pub feed: Feed,
     pub inputs: InputsConfig,
-    plan: PlanConfig,
+    plan: Arc<PlanSpec>,
     fields: FieldsConfig,
-    micro_batches: usize,
+    pub micro_batches: usize,
 }
 
 impl Planner {
@@ -41,7 +41,7 @@ impl Planner {
             feed,
             micro_batches: loader.accumulation,
             inputs: config.data.inputs,
-            plan: config.plan,
+            plan: config.plan.into(),
             fields: config.data.fields,
         }
     }
@@ -113,8 +113,8 @@ impl Planner {
             standard_plan,
             topology: topology.clone(),
             inputs: &input_layout,
-            micro_batches: self.micro_batches,
+            is_causal: self.model.as_ref().and_then(|(model, _)| model.is_causal()),
         };
-        Plan::new(&self.plan, job, problems)
+        Plan::new(self.plan.clone(), job, problems)
     }
 }

@@ -9,7 +9,7 @@ use super::{Request, Snapshot};
 use crate::config::resolve_path;
 use crate::data::Cursor;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
-use crate::exec::Run;
+use crate::exec::{Extent, Run};
 use crate::formats::Touched;
 use crate::record::{self, Capture, Prediction, RecordConfig, Step};
 
@@ -38,7 +38,7 @@ impl Snapshot {
         if let Some(mut step) = step {
             step.mesh.take_roles_from(&self.plan.topology.mesh);
             let mut findings = problems.keep(step.faults()).unwrap_or_default();
-            if !self.tasks().is_empty() || !self.plan.graph.class.is_empty() {
+            if !self.tasks().is_empty() || self.plan.graph.has_model() {
                 findings.extend(problems.keep(self.compare(&step, false)).unwrap_or_default());
             }
             self.recorded.extend(problems.keep(step.tensors(&findings)).unwrap_or_default());
@@ -102,8 +102,7 @@ impl Prediction for AtStep<'_> {
                 "only `shardscope diff` runs the model for that",
             ));
         }
-        let request = Request { cursor: self.cursor(rank)?, inputs: None };
-        let share = self.snapshot.shares(&request, &mut Problems::default())?.swap_remove(0);
-        Ok(Run::new(self.snapshot.prepare(share)?.pass, 0))
+        let request = Request { cursor: self.cursor(rank)?, inputs: None, extent: Extent::Forward };
+        Ok(Run::new(self.snapshot.prepare(&request)?.passes, request.extent, 0))
     }
 }

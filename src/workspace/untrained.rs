@@ -16,8 +16,8 @@ const TOKENS_NAMED: usize = 6;
 
 pub fn untrained_tokens(pass: &Pass, tokenizer: Option<&Tokenizer>) -> Result<Option<Diagnostic>> {
     let graph = &pass.plan.graph;
-    let rules = graph.exprs().filter_map(|(_, expr)| Some(expr.op()?.1));
-    let mut lookups = rules.filter(|rule| rule.factors.iter().any(|factor| factor.needs_offset));
+    let rules = graph.exprs().filter_map(|(_, expr)| expr.rule());
+    let mut lookups = rules.filter(|rule| matches!(rule.kind, crate::graph::OpKind::Lookup { .. }));
     let table = lookups.next().and_then(|rule| graph.weight(rule.operands.get(1)?.node));
     let (Some(table), Some(ids), Some(_)) =
         (table, pass.inputs.get("input_ids"), pass.weights.checkpoint())

@@ -16,6 +16,7 @@ mod record;
 mod rows_checked;
 mod run;
 mod shell;
+mod step;
 mod tasks;
 mod terminal;
 mod trace;

@@ -8,7 +8,7 @@ const TINY: &str = r#""hidden_size": 64, "intermediate_size": 128, "num_hidden_l
     "vocab_size": 256, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 8"#;
 
 /// `config` on a small Llama, whose `changes` are keys of its config.json.
-fn project(changes: Value, mesh: &str, config: &str) -> Project {
+pub fn project(changes: Value, mesh: &str, config: &str) -> Project {
     let mut model: Value =
         serde_json::from_str(&format!("{{\"model_type\": \"llama\", {TINY}}}")).unwrap();
     model.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -257,7 +257,7 @@ fn all_axes_together_hold_each_parameter_once() {
             .sum::<u64>()
     };
     // FSDP gathers each layer once, and what lies outside the layers once on each stage.
-    assert_eq!((count("all_gather", "dp"), count("send_recv", "pp")), (4, 1));
+    assert_eq!((count("all_gather", "dp+cp"), count("send_recv", "pp")), (4, 1));
 }
 
 #[test]
@@ -274,12 +274,12 @@ fn memory_follows_the_usual_arithmetic_and_is_held_against_the_device() {
     assert_eq!(states(memory("parallel.fsdp = true")), [n / 2, n / 2, 3 * n]);
     let activations = |config| memory(config).json["memory"]["activations"].as_u64().unwrap();
     assert!(activations("memory.recompute = true") < activations(""));
-    for (size, want) in [(16 * n - 1, 1), (16 * n, 0)] {
+    let peak = memory("").json["memory"]["peak"].as_u64().unwrap();
+    assert!(peak > 16 * n);
+    let over = vec!["over-memory run.toml:4".to_owned()];
+    for (size, want) in [(peak - 1, (over, 1)), (peak, (vec![], 0))] {
         let report = memory(&format!("memory.device_size = '{size} B'"));
-        assert_eq!(
-            (report.faults(), report.status),
-            (vec!["over-memory run.toml:4".to_owned()], want)
-        );
+        assert_eq!((report.faults(), report.status), want);
     }
 }
 

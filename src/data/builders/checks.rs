@@ -1,7 +1,8 @@
 //! Faults that show in one built row.
 
-use super::{IGNORED, Mark, Recipe, Sequence};
+use super::{Mark, Recipe, Sequence};
 use crate::data::Tokenizer;
+use crate::device::IGNORED_LABEL;
 use crate::diagnostic::{Code, Diagnostic, words};
 
 pub fn of_tokens(sequence: &Sequence, recipe: &Recipe) -> Vec<Diagnostic> {
@@ -108,7 +109,7 @@ pub fn boundary_moved(prompt_ends_in_eos: bool) -> Diagnostic {
 
 /// Whether every label is the next token. A run of equal tokens proves nothing.
 pub fn labels_shifted(ids: &[i64], labels: &[i64]) -> Option<Diagnostic> {
-    let judged = ids.windows(2).zip(labels).filter(|(_, label)| **label != IGNORED);
+    let judged = ids.windows(2).zip(labels).filter(|(_, label)| **label != IGNORED_LABEL);
     let is_shifted = judged.clone().all(|(pair, label)| pair[1] == *label)
         && judged.filter(|(pair, _)| pair[0] != pair[1]).count() >= 2;
     is_shifted.then(|| {

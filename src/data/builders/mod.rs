@@ -27,9 +27,6 @@ use crate::config::Section;
 use crate::device::{Pad, Side};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
-/// The label that the loss skips.
-const IGNORED: i64 = -100;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Builder {
     Tensors,

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Built, IGNORED, Recipe};
+use super::{Built, Recipe};
 use crate::data::{Instance, Packing};
+use crate::device::IGNORED_LABEL;
 use crate::device::{DType, Pad, Scalar, Side, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +53,7 @@ impl Sequence {
             Mark::Trained => {
                 Some(self.labels.as_ref().map_or(self.ids[index].into(), |it| it[index]))
             }
-            Mark::Masked | Mark::Padding => Some(IGNORED),
+            Mark::Masked | Mark::Padding => Some(IGNORED_LABEL),
         };
         self.marks.iter().enumerate().filter_map(label)
     }
@@ -82,7 +83,7 @@ impl Sequence {
                 .padded(Pad { value, ..recipe.pad })
         };
         if labels < length || self.labels.is_some() {
-            instance.set("labels", padded(&mut self.kept_labels(), IGNORED));
+            instance.set("labels", padded(&mut self.kept_labels(), IGNORED_LABEL));
         }
         if recipe.packing == Some(Packing::BestFit) {
             let start_of = |index| {
@@ -112,6 +113,6 @@ pub fn token_fields(ids: Arc<[u32]>, pad: Pad) -> Instance {
         "attention_mask",
         Tensor::ones(DType::I64, vec![ids.len()]).padded(Pad { value: 0, ..pad }),
     );
-    instance.set("labels", Tensor::tokens(ids).padded(Pad { value: IGNORED, ..pad }));
+    instance.set("labels", Tensor::tokens(ids).padded(Pad { value: IGNORED_LABEL, ..pad }));
     instance
 }

@@ -1,7 +1,8 @@
 //! Every numeric column, as it is: int64, float32 or bool, as `torch.tensor` would make it.
 
-use super::{Built, IGNORED, Inputs, Recipe, Sequence, bad_row, checks};
+use super::{Built, Inputs, Recipe, Sequence, bad_row, checks};
 use crate::data::{Field, Instance, Row};
+use crate::device::IGNORED_LABEL;
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::formats::Datum;
@@ -42,7 +43,8 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
     let per_token = labels.filter(|labels| {
         !labels.shape().is_empty() && tokens.is_none_or(|tokens| tokens.shape() == labels.shape())
     });
-    let trained: Vec<_> = integers(per_token).into_iter().filter(|&id| id != IGNORED).collect();
+    let trained: Vec<_> =
+        integers(per_token).into_iter().filter(|&id| id != IGNORED_LABEL).collect();
     let length = tokens.and_then(|tokens| tokens.shape().last().copied()).unwrap_or(0);
     let findings = [
         checks::out_of_range(

@@ -1,6 +1,7 @@
 //! Rows that are tokenized already. They keep their own labels, masks and positions.
 
-use super::{Built, IGNORED, Inputs, Mark, Recipe, Sequence, bad_row, checks};
+use super::{Built, Inputs, Mark, Recipe, Sequence, bad_row, checks};
+use crate::device::IGNORED_LABEL;
 use crate::device::{DType, Pad, Scalar, Tensor};
 use crate::diagnostic::{Result, words};
 use crate::formats::Datum;
@@ -35,7 +36,7 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
         |mask: &Option<Vec<i64>>, index: usize| mask.as_ref().is_none_or(|it| it[index] != 0);
     let mark = |index: usize| {
         let is_trained = match &labels {
-            Some(labels) => labels[index] != IGNORED,
+            Some(labels) => labels[index] != IGNORED_LABEL,
             None => masks.iter().chain([&attended]).all(|mask| is_set(mask, index)),
         };
         // Nothing of its document comes before a first token to predict it from.
@@ -51,7 +52,7 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
         let ids: Vec<_> = sequence.ids.iter().map(|&id| id.into()).collect();
         findings.extend(checks::labels_shifted(&ids, labels));
         findings.extend(checks::out_of_range(
-            labels.iter().copied().filter(|&it| it != IGNORED),
+            labels.iter().copied().filter(|&it| it != IGNORED_LABEL),
             recipe,
         ));
     }

@@ -4,7 +4,7 @@ use crate::data::check::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
 use crate::data::stack::disagreement;
 use crate::data::{Builder, FieldConfig, Loader, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
-use crate::layout::{AxisRole, Framework};
+use crate::layout::AxisRole;
 
 /// Less padding than this is not worth a note.
 const NOTABLE_PADDING: f64 = 0.05;
@@ -49,6 +49,25 @@ impl Loader {
         }
         problems.extend(self.unmatched_fields(surveys));
         problems
+    }
+
+    /// The first epoch's batches of tokens, each with its number and its padded length.
+    pub fn batch_lengths<'a>(
+        &'a self,
+        surveys: &'a [&Survey],
+    ) -> impl Iterator<Item = (usize, usize)> {
+        let tasks = self
+            .tasks
+            .iter()
+            .zip(surveys)
+            .filter(|(task, survey)| task.is_causal() && survey.rows.len() >= task.file.len());
+        tasks.flat_map(|(task, survey)| {
+            let steps = self.steps_of(task, survey).enumerate();
+            steps.flat_map(move |(index, step)| {
+                step.into_iter()
+                    .map(move |batch| (index, longest(&batch).max(task.recipe.pad.at_least)))
+            })
+        })
     }
 
     /// Those under `[fields]` that no row has.
@@ -135,7 +154,7 @@ impl Loader {
     /// PyTorch's pipeline stages size their buffers by the first batch that they get.
     fn varying_shapes(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
         if self.topology.mesh.size_of(AxisRole::Pipeline) == 1
-            || self.topology.framework != Framework::Torch
+            || !self.topology.framework.rules().fixes_stage_shapes
         {
             return None;
         }

@@ -17,7 +17,7 @@ use crate::data::{
 };
 use crate::device::{DType, Device, StackTimes, Summary, Tensor};
 use crate::diagnostic::{Code, Problems, Result};
-use crate::layout::{Framework, GlobalPlan, Sharding};
+use crate::layout::{GlobalPlan, Sharding};
 
 #[derive(Debug)]
 pub struct Batch {
@@ -102,7 +102,7 @@ impl Loader {
         let (mut peers, mut fields) = (Peers::new(self, cursor), Vec::new());
         let widths_vary = self.replicas() > 1
             && !self.settings.pad_to_max_length
-            && self.topology.framework != Framework::Oneflow;
+            && !self.topology.framework.rules().has_global_batches;
         for (name, tensor) in stacked.tensors() {
             let config = self.field(task, &name);
             let verdict = problems.keep(config.check_schema(tensor.dtype(), tensor.shape()));

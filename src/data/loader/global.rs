@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use crate::data::{Cursor, FieldConfig, Instance, Loader, Task};
 use crate::device::{Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
-use crate::layout::{AxisRole, Framework, GlobalPlan, Sharding};
+use crate::layout::{AxisRole, GlobalPlan, Sharding};
 
 /// How many other ranks' batches are built to see whether a broadcast overwrites anything.
 const OVERWRITE_PROBES: usize = 8;
@@ -79,7 +79,7 @@ impl<'a> Peers<'a> {
         }
         // Only OneFlow joins the ranks' batches, and so only there must their shapes agree.
         let is_causal = self.loader.tasks.iter().all(Task::is_causal);
-        if self.loader.topology.framework != Framework::Oneflow
+        if !self.loader.topology.framework.rules().has_global_batches
             || (settings.pad_to_max_length && is_causal && !self.loader.is_endless())
         {
             return plan.uniform(local.shape());

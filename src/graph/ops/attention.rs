@@ -3,12 +3,13 @@
 use candle_core::{D, DType as Stored, Tensor};
 
 use super::linear::product;
+use super::norm::softmax_gradient;
 use super::site::Outcome;
-use super::{Call, Computed, Kernel, Op, gcd};
+use super::{Call, Computed, Gradient, Kernel, Op, Saved, gcd};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::rule::FactorKind::{Free, Whole};
-use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
+use crate::graph::rule::{Dim, Linearity, OpKind, Rule, bad_operands};
 
 pub const ATTENTION: &str = "scaled_dot_product_attention";
 
@@ -17,7 +18,15 @@ pub const OPS: &[Op] = &[
         name: ATTENTION,
         parameters: &["query", "key", "value", "attn_mask", "is_causal", "scale", "enable_gqa"],
         rule: attention,
-        run: attend,
+        run: |k| Ok(vec![grouped(&shares(k)?, k.shard("value")?)?]),
+        gradient: Gradient::all(gradients).saving(&[
+            Saved::Operand(0),
+            Saved::Operand(1),
+            Saved::Operand(2),
+            Saved::Operand(3),
+            Saved::Result,
+            Saved::RowStatistic,
+        ]),
     },
     Op {
         name: "causal_mask",
@@ -35,6 +44,7 @@ pub const OPS: &[Op] = &[
             let seen = band(length, length, distances, k)?;
             Ok(vec![real.reshape((batch, 1, 1, length))?.broadcast_minimum(&seen)?])
         },
+        gradient: Gradient::ZERO,
     },
 ];
 
@@ -56,8 +66,8 @@ fn attention(call: &Call) -> Result<Rule> {
             )));
         }
     }
-    let mut rule = Rule::default();
-    // Keys and values are each grouped on their own, so only the groups common to both can be cut.
+    let mut rule = Rule::of(OpKind::Attention);
+    // Keys and values are each grouped on their own, so only the groups common to both can be sharded.
     let common = gcd(key_heads, value_heads);
     let (batch, groups) = (rule.dim(batch, Free), rule.dim(common, Free));
     let within = if key_heads == value_heads { Free } else { Whole };
@@ -81,7 +91,8 @@ fn attention(call: &Call) -> Result<Rule> {
 }
 
 fn causal_mask(call: &Call) -> Result<Rule> {
-    let ((mask, [batch, length]), mut rule) = (call.sized("attention_mask")?, Rule::default());
+    let ((mask, [batch, length]), mut rule) =
+        (call.sized("attention_mask")?, Rule::of(OpKind::ImplicitMask));
     call.int("window")?;
     call.flag("both_ways")?;
     let (batch, queries, keys) =
@@ -107,13 +118,17 @@ fn grouped(heads: &Tensor, shared: &Tensor) -> Outcome<Tensor> {
     Ok(product(&stacked, shared)?.reshape((batch, count, rows, shared.dim(3)?))?)
 }
 
-fn attend(k: &Kernel) -> Computed {
+fn scale(k: &Kernel) -> Outcome<f64> {
+    Ok(k.number("scale")?.unwrap_or((k.shard("query")?.dim(3)? as f64).powf(-0.5)))
+}
+
+/// How much each query takes from each key.
+fn shares(k: &Kernel) -> Outcome<Tensor> {
     let (query, key, value) = (k.shard("query")?, k.shard("key")?, k.shard("value")?);
     if !k.flag("enable_gqa")? && [key.dim(1)?, value.dim(1)?] != [query.dim(1)?; 2] {
         return Err("query, key and value differ in their number of heads".into());
     }
-    let scale = k.number("scale")?.unwrap_or((query.dim(3)? as f64).powf(-0.5));
-    let mut scores = grouped(&(query.contiguous()? * scale)?, &key.t()?)?;
+    let mut scores = grouped(&(query.contiguous()? * scale(k)?)?, &key.t()?)?;
     let causal = k.flag("is_causal")?.then(|| band(query.dim(2)?, key.dim(2)?, 0..i64::MAX, k));
     let mut sees_any = None;
     if let Some(mask) = causal.transpose()?.or(k.optional("attn_mask").cloned()) {
@@ -131,5 +146,22 @@ fn attend(k: &Kernel) -> Computed {
         weights =
             open.broadcast_as(weights.shape())?.where_cond(&weights, &weights.zeros_like()?)?;
     }
-    Ok(vec![grouped(&weights, value)?])
+    Ok(weights)
+}
+
+fn gradients(k: &Kernel, given: &[Tensor]) -> Computed {
+    let (query, key, value) = (k.shard("query")?, k.shard("key")?, k.shard("value")?);
+    let (shares, output) = (shares(k)?, given[0].contiguous()?);
+    let scores = softmax_gradient(&shares, &grouped(&output, &value.t()?)?, 3)?;
+    // A shared head gets the sum over its group of query heads.
+    let of_shared = |shared: &Tensor, left: &Tensor, right: &Tensor| {
+        let stacked = |x: &Tensor| x.reshape((x.dim(0)?, shared.dim(1)?, (), x.dim(3)?));
+        product(&stacked(left)?.t()?, &stacked(right)?)
+    };
+    Ok(vec![
+        (grouped(&scores, key)? * scale(k)?)?,
+        (of_shared(key, &scores, query)? * scale(k)?)?,
+        of_shared(value, &shares, &output)?,
+        scores,
+    ])
 }

@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use candle_core::{DType as Stored, Tensor};
 
-use super::{Call, Computed, Kernel, Op};
+use super::gradient::indicator;
+use super::site::Outcome;
+use super::{Call, Computed, Gradient, Kernel, Op, Saved};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::Arg;
@@ -15,12 +17,13 @@ const PAIR: &[&str] = &["input", "other"];
 const NONLINEAR: [Linearity; 2] = [Linearity::None; 2];
 
 macro_rules! arithmetic {
-    ($name:literal, $linearity:expr, $function:expr) => {
+    ($name:literal, $linearity:expr, $function:expr, $gradient:expr) => {
         Op {
             name: $name,
             parameters: PAIR,
             rule: |call| paired(call, PAIR, &$linearity, promoted(call)?),
             run: |k| calculate(k, $function),
+            gradient: $gradient,
         }
     };
 }
@@ -32,6 +35,7 @@ macro_rules! predicate {
             parameters: PAIR,
             rule: |call| paired(call, PAIR, &NONLINEAR, DType::Bool),
             run: |$k| apply($k, $dtype, $function),
+            gradient: Gradient::ZERO,
         }
     };
     ($name:literal, $function:expr) => {
@@ -39,12 +43,24 @@ macro_rules! predicate {
     };
 }
 
+const DIFFERENCE: Gradient = Gradient::each(|_, gradient, of| {
+    Ok(if of == "other" { gradient.neg()? } else { gradient.clone() })
+})
+.saving(&[]);
+const PRODUCT: Gradient = Gradient::each(|k, gradient, of| {
+    Ok(gradient.broadcast_mul(&k.value(partner(of), Stored::F32)?)?)
+});
+const SMALLER: Gradient =
+    Gradient::each(|k, gradient, of| to_winner(k, gradient, of, Tensor::broadcast_lt));
+const LARGER: Gradient =
+    Gradient::each(|k, gradient, of| to_winner(k, gradient, of, Tensor::broadcast_gt));
+
 pub const OPS: &[Op] = &[
-    arithmetic!("add", [Adds, Adds], Tensor::broadcast_add),
-    arithmetic!("sub", [Adds, Adds], Tensor::broadcast_sub),
-    arithmetic!("mul", [Scales, Scales], Tensor::broadcast_mul),
-    arithmetic!("minimum", NONLINEAR, Tensor::broadcast_minimum),
-    arithmetic!("maximum", NONLINEAR, Tensor::broadcast_maximum),
+    arithmetic!("add", [Adds, Adds], Tensor::broadcast_add, Gradient::PASSED),
+    arithmetic!("sub", [Adds, Adds], Tensor::broadcast_sub, DIFFERENCE),
+    arithmetic!("mul", [Scales, Scales], Tensor::broadcast_mul, PRODUCT),
+    arithmetic!("minimum", NONLINEAR, Tensor::broadcast_minimum, SMALLER),
+    arithmetic!("maximum", NONLINEAR, Tensor::broadcast_maximum, LARGER),
     predicate!("eq", Tensor::broadcast_eq),
     predicate!("ne", Tensor::broadcast_ne),
     predicate!("lt", Tensor::broadcast_lt),
@@ -61,6 +77,14 @@ pub const OPS: &[Op] = &[
             paired(call, PAIR, &[Scales, Linearity::None], dtype.unwrap_or(DType::F32))
         },
         run: |k| apply(k, Stored::F32, Tensor::broadcast_div),
+        gradient: Gradient::each(|k, gradient, of| {
+            let divisor = k.value("other", Stored::F32)?;
+            let scaled = gradient.broadcast_div(&divisor)?;
+            if of == "input" {
+                return Ok(scaled);
+            }
+            Ok((scaled.neg()? * k.value("input", Stored::F32)?.broadcast_div(&divisor)?)?)
+        }),
     },
     Op {
         name: "pow",
@@ -78,6 +102,10 @@ pub const OPS: &[Op] = &[
             };
             Ok(vec![power.to_dtype(k.result_type())?])
         },
+        gradient: Gradient::each(|k, gradient, _| match k.number("other")?.unwrap_or(1.0) {
+            0.0 => Ok(gradient.zeros_like()?),
+            exponent => Ok((gradient * (k.shard("input")?.powf(exponent - 1.0)? * exponent)?)?),
+        }),
     },
     Op {
         name: "where",
@@ -94,6 +122,16 @@ pub const OPS: &[Op] = &[
             let [condition, a, b] = [condition, a, b].map(|x| x.broadcast_as(&shape[..]));
             Ok(vec![condition?.where_cond(&a?, &b?)?])
         },
+        gradient: Gradient::each(|k, gradient, of| {
+            let condition = k.value("condition", Stored::U8)?.broadcast_as(gradient.shape())?;
+            let zeros = gradient.zeros_like()?;
+            Ok(match of {
+                "input" => condition.where_cond(gradient, &zeros)?,
+                "other" => condition.where_cond(&zeros, gradient)?,
+                _ => zeros,
+            })
+        })
+        .saving(&[Saved::Operand(0)]),
     },
 ];
 
@@ -119,6 +157,18 @@ type Function = fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>;
 
 fn apply(k: &Kernel, dtype: Stored, function: Function) -> Computed {
     Ok(vec![function(&k.value("input", dtype)?, &k.value("other", dtype)?)?])
+}
+
+fn partner(operand: &str) -> &'static str {
+    if operand == "input" { "other" } else { "input" }
+}
+
+/// Equal operands share the gradient.
+fn to_winner(k: &Kernel, gradient: &Tensor, of: &str, wins: Function) -> Outcome<Tensor> {
+    let (this, other) = (k.value(of, Stored::F32)?, k.value(partner(of), Stored::F32)?);
+    let share =
+        (indicator(wins(&this, &other)?)? + (indicator(this.broadcast_eq(&other)?)? * 0.5)?)?;
+    Ok((gradient * share)?)
 }
 
 /// Truth values are stored as bytes, and must stay 0 or 1.

@@ -6,55 +6,50 @@ use crate::graph::rule::{Given, bad_operands};
 use crate::graph::{Arg, Args, Graph, Node};
 
 pub struct Call<'a> {
-    bound: Vec<(&'static str, Arg)>,
-    graph: &'a Graph,
+    pub(super) bound: &'a [(&'static str, Arg)],
+    pub(super) graph: &'a Graph,
 }
 
 fn expected(name: &str, what: &str) -> Diagnostic {
     bad_operands(format!("`{name}` must be {what}"))
 }
 
-impl<'a> Call<'a> {
-    pub fn bind(
-        parameters: &[&'static str],
-        receiver: Option<Node>,
-        args: &Args,
-        graph: &'a Graph,
-    ) -> Result<Self> {
-        let mut positional =
-            receiver.map(Arg::Node).into_iter().chain(args.positional.iter().cloned());
-        let mut bound = Vec::new();
-        for &parameter in parameters {
-            let Some(first) = positional.next() else { break };
-            bound.push(match (parameter.strip_prefix('*'), first) {
-                (Some(name), list @ Arg::List(_)) => (name, list),
-                (Some(name), first) => {
-                    (name, Arg::List([first].into_iter().chain(&mut positional).collect()))
-                }
-                (None, first) => (parameter, first),
-            });
-        }
-        if positional.next().is_some() {
-            return Err(bad_operands(format!(
-                "too many arguments for ({})",
-                words::join(parameters, ", ")
-            )));
-        }
-        for (name, arg) in &args.named {
-            let parameter =
-                parameters.iter().map(|p| p.trim_start_matches('*')).find(|p| p == name);
-            match parameter.filter(|p| bound.iter().all(|(taken, _)| taken != p)) {
-                Some(parameter) => bound.push((parameter, arg.clone())),
-                None => {
-                    return Err(bad_operands(format!(
-                        "`{name}` is no parameter, or is given twice"
-                    )));
-                }
+pub fn bind(
+    parameters: &[&'static str],
+    receiver: Option<Node>,
+    args: &Args,
+) -> Result<Vec<(&'static str, Arg)>> {
+    let mut positional = receiver.map(Arg::Node).into_iter().chain(args.positional.iter().cloned());
+    let mut bound = Vec::new();
+    for &parameter in parameters {
+        let Some(first) = positional.next() else { break };
+        bound.push(match (parameter.strip_prefix('*'), first) {
+            (Some(name), list @ Arg::List(_)) => (name, list),
+            (Some(name), first) => {
+                (name, Arg::List([first].into_iter().chain(&mut positional).collect()))
+            }
+            (None, first) => (parameter, first),
+        });
+    }
+    if positional.next().is_some() {
+        return Err(bad_operands(format!(
+            "too many arguments for ({})",
+            words::join(parameters, ", ")
+        )));
+    }
+    for (name, arg) in &args.named {
+        let parameter = parameters.iter().map(|p| p.trim_start_matches('*')).find(|p| p == name);
+        match parameter.filter(|p| bound.iter().all(|(taken, _)| taken != p)) {
+            Some(parameter) => bound.push((parameter, arg.clone())),
+            None => {
+                return Err(bad_operands(format!("`{name}` is no parameter, or is given twice")));
             }
         }
-        Ok(Self { bound, graph })
     }
+    Ok(bound)
+}
 
+impl<'a> Call<'a> {
     pub fn get(&self, name: &str) -> Option<&Arg> {
         self.bound
             .iter()

@@ -2,13 +2,13 @@
 
 use candle_core::Tensor;
 
-use super::{Call, Op};
+use super::{Call, Gradient, Op};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::Arg;
-use crate::graph::rule::{FactorKind, Linearity, Rule, bad_operands};
+use crate::graph::rule::{FactorKind, Linearity, OpKind, Rule, bad_operands};
 
-/// Stands for an operator that we lack: `unknown(tensors, name, [[dtype, shape], ...])`.
+/// Stands for an operator that we lack: `unknown(tensors, name, [[dtype, shape], ...], reason)`.
 pub const UNKNOWN: &str = "unknown";
 
 pub const OPS: &[Op] = &[
@@ -20,15 +20,17 @@ pub const OPS: &[Op] = &[
             _ => Err(bad_operands("`end` must be one integer")),
         },
         run: |k| Ok(vec![Tensor::arange(0, k.site.shapes[0][0] as i64, k.site.device)?]),
+        gradient: Gradient::ZERO,
     },
     Op {
         name: "full",
         parameters: &["size", "fill_value", "dtype"],
         rule: |call| {
             call.number("fill_value")?;
-            Ok(whole(Rule::default(), call.dtype("dtype")?, &call.sizes("size")?))
+            Ok(whole(Rule::of(OpKind::Fill), call.dtype("dtype")?, &call.sizes("size")?))
         },
         run: |k| Ok(vec![k.filled(0, k.number("fill_value")?.unwrap_or(0.0))?]),
+        gradient: Gradient::ZERO,
     },
     Op {
         name: "full_like",
@@ -47,10 +49,11 @@ pub const OPS: &[Op] = &[
                     .contiguous()?,
             ])
         },
+        gradient: Gradient::ZERO,
     },
     Op {
         name: UNKNOWN,
-        parameters: &["tensors", "name", "results"],
+        parameters: &["tensors", "name", "results", "reason"],
         rule: unknown,
         run: |k| {
             Err(format!(
@@ -59,6 +62,7 @@ pub const OPS: &[Op] = &[
             )
             .into())
         },
+        gradient: Gradient::UNKNOWN,
     },
 ];
 
@@ -68,7 +72,9 @@ fn whole(mut rule: Rule, dtype: DType, shape: &[usize]) -> Rule {
 }
 
 fn unknown(call: &Call) -> Result<Rule> {
-    let mut rule = Rule::default();
+    let name = call.text("name")?.unwrap_or(UNKNOWN).to_owned();
+    let mut rule =
+        Rule::of(OpKind::Unknown { name, reason: call.text("reason")?.map(str::to_owned) });
     for given in call.tensors("tensors").unwrap_or_default() {
         let dims = rule.free(&given.fact.shape);
         rule.takes(&given, &dims, Linearity::None)?;

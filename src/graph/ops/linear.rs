@@ -4,7 +4,7 @@ use candle_core::{D, Tensor};
 
 use super::binary::broadcast;
 use super::site::Outcome;
-use super::{Call, Computed, Kernel, Op};
+use super::{Call, Computed, Gradient, Kernel, Op};
 use crate::diagnostic::{Result, words};
 use crate::graph::rule::{Dim, FactorKind, Linearity, Rule, bad_operands};
 use crate::layout::Reduce;
@@ -15,6 +15,11 @@ pub const OPS: &[Op] = &[
         parameters: &["input", "weight", "bias"],
         rule: |call| affine(call, true),
         run: |k| project(k, &k.shard("weight")?.t()?),
+        gradient: Gradient::each(|k, gradient, of| match of {
+            "input" => product(gradient, k.shard("weight")?),
+            "weight" => summed_outer_products(gradient, k.shard("input")?),
+            _ => Ok(gradient.clone()),
+        }),
     },
     // The weight is stored [in, out], as in GPT-2.
     Op {
@@ -22,12 +27,24 @@ pub const OPS: &[Op] = &[
         parameters: &["bias", "input", "weight"],
         rule: |call| affine(call, false),
         run: |k| project(k, k.shard("weight")?),
+        gradient: Gradient::each(|k, gradient, of| match of {
+            "input" => product(gradient, &k.shard("weight")?.t()?),
+            "weight" => summed_outer_products(k.shard("input")?, gradient),
+            _ => Ok(gradient.clone()),
+        }),
     },
     Op {
         name: "matmul",
         parameters: &["input", "other"],
         rule: matmul,
         run: |k| Ok(vec![product(k.shard("input")?, k.shard("other")?)?]),
+        gradient: Gradient::each(|k, gradient, of| match of {
+            "input" => product(gradient, &k.shard("other")?.t()?),
+            _ if k.shard("other")?.rank() == 2 => {
+                summed_outer_products(k.shard("input")?, gradient)
+            }
+            _ => product(&k.shard("input")?.t()?, gradient),
+        }),
     },
 ];
 
@@ -75,6 +92,12 @@ fn matmul(call: &Call) -> Result<Rule> {
 fn project(k: &Kernel, weight: &Tensor) -> Computed {
     let y = product(k.shard("input")?, weight)?;
     Ok(vec![k.optional("bias").map_or(Ok(y.clone()), |bias| y.broadcast_add(bias))?])
+}
+
+/// Over all rows, which lie along the last dim.
+fn summed_outer_products(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
+    let rows = |x: &Tensor| x.contiguous()?.reshape(((), x.dim(D::Minus1)?));
+    Ok(rows(left)?.t()?.matmul(&rows(right)?)?)
 }
 
 /// candle misreads a transposed batch against a broadcast matrix, so batches are made contiguous.

@@ -4,49 +4,34 @@
 use candle_core::{D, DType as Stored, Tensor};
 
 use super::site::Outcome;
-use super::{Call, Computed, Kernel, Op};
-use crate::device::DType;
+use super::{Call, Computed, Gradient, Kernel, Op};
+use crate::device::IGNORED_LABEL;
 use crate::diagnostic::Result;
-use crate::graph::rule::{FactorKind, Linearity, Rule};
+use crate::graph::rule::{FactorKind, Linearity, OpKind, Rule};
 use crate::layout::Reduce;
 
-/// The label that counts for nothing, as in PyTorch.
-pub const IGNORED: i64 = -100;
 const VOCABULARY: FactorKind = FactorKind::Reduced(Reduce::Sum);
 
 pub const OPS: &[Op] = &[
-    Op { name: "embedding", parameters: &["input", "weight"], rule: embedding, run: embed },
+    Op {
+        name: "embedding",
+        parameters: &["input", "weight", "padding_idx"],
+        rule: embedding,
+        run: embed,
+        gradient: Gradient::each(embedding_gradient),
+    },
     // Each position's value at its label.
     Op {
         name: "pick",
         parameters: &["input", "target"],
         rule: |call| by_label(call, VOCABULARY, Linearity::Scales),
         run: |k| Ok(vec![pick(k)?]),
-    },
-    // Each position's loss, not reduced.
-    Op {
-        name: "cross_entropy",
-        parameters: &["input", "target"],
-        rule: |call| by_label(call, FactorKind::Whole, Linearity::None),
-        run: cross_entropy,
-    },
-    // Each position gets the next one's label.
-    Op {
-        name: "shift_labels",
-        parameters: &["input"],
-        rule: |call| {
-            let ((labels, last), mut rule) = (call.with_last_dim("input")?, Rule::default());
-            let dims = rule.free_except(&labels.fact.shape, &[last], FactorKind::Whole);
-            rule.takes(&call.indices("input")?, &dims, Linearity::None)?;
-            Ok(rule.gives(DType::I64, &dims))
-        },
-        run: |k| {
-            let labels = k.value("input", Stored::I64)?;
-            let end =
-                Tensor::full(IGNORED, labels.narrow(D::Minus1, 0, 1)?.shape(), labels.device())?;
-            let padded = Tensor::cat(&[&labels, &end], D::Minus1)?;
-            Ok(vec![padded.narrow(D::Minus1, 1, labels.dim(D::Minus1)?)?])
-        },
+        gradient: Gradient::each(|k, gradient, _| {
+            let logits = k.shard("input")?;
+            let (places, found) = places(k, "target", "input", logits.rank() - 1)?;
+            let picked = keep(&found, &gradient.unsqueeze(D::Minus1)?)?.contiguous()?;
+            Ok(logits.zeros_like()?.scatter_add(&places, &picked, D::Minus1)?)
+        }),
     },
 ];
 
@@ -56,13 +41,15 @@ fn embedding(call: &Call) -> Result<Rule> {
     let mut dims = rule.free(&ids.fact.shape);
     let (vocabulary, width) = (rule.dim(vocabulary, VOCABULARY), rule.dim(width, FactorKind::Free));
     rule.needs_offset(&vocabulary);
+    rule.kind = OpKind::Lookup { rows: vocabulary.0[0] };
+    call.int("padding_idx")?;
     rule.takes(&ids, &dims, Linearity::None)?;
     rule.takes(&weight, &[vocabulary, width.clone()], Linearity::Scales)?;
     dims.push(width);
     Ok(rule.gives(weight.fact.dtype, &dims))
 }
 
-fn by_label(call: &Call, vocabulary: FactorKind, linearity: Linearity) -> Result<Rule> {
+pub fn by_label(call: &Call, vocabulary: FactorKind, linearity: Linearity) -> Result<Rule> {
     let ((logits, last), mut rule) = (call.with_last_dim("input")?, Rule::default());
     let dims = rule.free_except(&logits.fact.shape, &[last], vocabulary);
     rule.needs_offset(&dims[last]);
@@ -78,7 +65,7 @@ fn places(k: &Kernel, ids: &str, table: &str, dim: usize) -> Outcome<(Tensor, Te
     let (mut places, mut found) = (Vec::new(), Vec::new());
     for id in ids.flatten_all()?.to_vec1::<i64>()? {
         let index = usize::try_from(id).ok().filter(|&index| index < whole);
-        if index.is_none() && !(may_ignore && id == IGNORED) {
+        if index.is_none() && !(may_ignore && id == IGNORED_LABEL) {
             return Err(format!("index {id} lies outside the {whole} entries of `{table}`").into());
         }
         let index = index.unwrap_or(whole);
@@ -117,7 +104,12 @@ fn pick(k: &Kernel) -> Outcome<Tensor> {
     Ok(keep(&found, &logits.contiguous()?.gather(&places, D::Minus1)?)?.squeeze(D::Minus1)?)
 }
 
-fn cross_entropy(k: &Kernel) -> Computed {
-    let losses = (k.shard("input")?.log_sum_exp(D::Minus1)? - pick(k)?)?;
-    Ok(vec![keep(&k.value("target", Stored::I64)?.ne(IGNORED)?, &losses)?])
+/// The row `padding_idx` gets none.
+fn embedding_gradient(k: &Kernel, gradient: &Tensor, _: &str) -> Outcome<Tensor> {
+    let (table, (places, mut found)) = (k.shard("weight")?, places(k, "input", "weight", 0)?);
+    if let Some(padding) = k.int("padding_idx")? {
+        found = (found * k.value("input", Stored::I64)?.ne(padding)?.unsqueeze(D::Minus1)?)?;
+    }
+    let rows = keep(&found, gradient)?.reshape(((), table.dim(1)?))?;
+    Ok(table.zeros_like()?.index_add(&places.flatten_all()?, &rows, 0)?)
 }

@@ -1,11 +1,14 @@
-//! The ops. Each has PyTorch's name and parameters, a rule, and a kernel for one rank's shards.
+//! The ops. Each has PyTorch's name and parameters, a rule, a kernel for one rank's shards, and
+//! a gradient.
 
 mod attention;
 mod binary;
 mod call;
 mod create;
+mod gradient;
 mod linear;
 mod lookup;
+pub mod loss;
 mod norm;
 mod parts;
 mod reduce;
@@ -18,20 +21,31 @@ mod windows;
 pub use attention::ATTENTION;
 use call::Call;
 pub use create::UNKNOWN;
-pub use lookup::IGNORED;
+use gradient::Gradient;
+pub use gradient::Saved;
 pub use site::Site;
 use site::{Computed, Kernel};
 
 use super::rule::bad_operands;
-use super::{Args, Graph, Node, Rule};
+use super::{Arg, Args, Graph, Node, Rule};
 use crate::diagnostic::{Result, words};
 
+#[derive(Debug)]
 struct Op {
     name: &'static str,
     /// A `*` marks the parameter that takes all further positional arguments.
     parameters: &'static [&'static str],
     rule: fn(&Call) -> Result<Rule>,
     run: fn(&Kernel) -> Computed,
+    gradient: Gradient,
+}
+
+/// One call of an op, with its arguments bound and checked when it was traced.
+#[derive(Debug)]
+pub struct BoundOp {
+    op: &'static Op,
+    arguments: Vec<(&'static str, Arg)>,
+    pub rule: Rule,
 }
 
 const FAMILIES: &[&[Op]] = &[
@@ -40,6 +54,7 @@ const FAMILIES: &[&[Op]] = &[
     create::OPS,
     linear::OPS,
     lookup::OPS,
+    loss::OPS,
     norm::OPS,
     parts::OPS,
     reduce::OPS,
@@ -59,17 +74,21 @@ fn find(name: &str) -> Result<&'static Op> {
     })
 }
 
-/// The op's own name, and its rule for these arguments. A `receiver` is the first of them.
-pub fn rule(
-    name: &str,
-    receiver: Option<Node>,
-    args: &Args,
-    graph: &Graph,
-) -> Result<(&'static str, Rule)> {
-    let op = find(name)?;
-    Ok((op.name, (op.rule)(&Call::bind(op.parameters, receiver, args, graph)?)?))
+impl BoundOp {
+    /// A `receiver` is the first argument.
+    pub fn new(name: &str, receiver: Option<Node>, args: &Args, graph: &Graph) -> Result<Self> {
+        let op = find(name)?;
+        let arguments = call::bind(op.parameters, receiver, args)?;
+        let rule = (op.rule)(&Call { bound: &arguments, graph })?;
+        Ok(Self { op, arguments, rule })
+    }
+
+    /// For showing. What an op does is in its rule.
+    pub fn name(&self) -> &'static str {
+        self.op.name
+    }
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+pub fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }

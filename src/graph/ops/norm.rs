@@ -1,19 +1,39 @@
 //! Ops that rescale along a dim, which must therefore stay whole.
 
-use candle_core::D;
+use candle_core::{D, Tensor};
 use candle_nn::ops;
 
-use super::{Call, Computed, Kernel, Op};
+use super::site::Outcome;
+use super::{Call, Computed, Gradient, Kernel, Op, Saved};
 use crate::diagnostic::Result;
-use crate::graph::rule::{FactorKind, Linearity, Rule};
+use crate::graph::rule::{FactorKind, Linearity, OpKind, Rule};
+
+const RMS_EPS: f64 = f32::EPSILON as f64;
+const LAYER_EPS: f64 = 1e-5;
 
 pub const OPS: &[Op] = &[
-    Op { name: "rms_norm", parameters: &["input", "weight", "eps"], rule: norm, run: rms_norm },
+    Op {
+        name: "rms_norm",
+        parameters: &["input", "weight", "eps"],
+        rule: norm,
+        run: |k| normalize(k, k.shard("input")?, RMS_EPS),
+        // transformers does not fuse it, and computes it in f32.
+        gradient: Gradient::each(|k, gradient, of| {
+            norm_gradient(k, k.shard("input")?, gradient, of, RMS_EPS)
+        })
+        .saving(&[Saved::Widened, Saved::RowStatistic, Saved::IntermediateFor(1)])
+        .with_temporaries(3),
+    },
     Op {
         name: "layer_norm",
         parameters: &["input", "weight", "bias", "eps"],
         rule: norm,
-        run: layer_norm,
+        run: |k| normalize(k, &centred(k.shard("input")?)?, LAYER_EPS),
+        gradient: Gradient::each(|k, gradient, of| {
+            let found = norm_gradient(k, &centred(k.shard("input")?)?, gradient, of, LAYER_EPS)?;
+            if of == "input" { centred(&found) } else { Ok(found) }
+        })
+        .saving(&[Saved::Operand(0), Saved::RowStatistic, Saved::RowStatistic]),
     },
     Op {
         name: "softmax",
@@ -25,16 +45,16 @@ pub const OPS: &[Op] = &[
             rule.takes(&input, &dims, Linearity::None)?;
             Ok(rule.gives(input.fact.dtype, &dims))
         },
-        run: |k| {
-            let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
-            let last = ops::softmax_last_dim(&x.transpose(dim, x.rank() - 1)?.contiguous()?)?;
-            Ok(vec![last.transpose(dim, x.rank() - 1)?])
-        },
+        run: |k| Ok(vec![softmax(k)?]),
+        gradient: Gradient::each(|k, gradient, _| {
+            softmax_gradient(&softmax(k)?, gradient, k.input_dim("dim")?)
+        })
+        .saving(&[Saved::Result]),
     },
 ];
 
 fn norm(call: &Call) -> Result<Rule> {
-    let ((input, last), mut rule) = (call.with_last_dim("input")?, Rule::default());
+    let ((input, last), mut rule) = (call.with_last_dim("input")?, Rule::of(OpKind::Norm));
     let dims = rule.free_except(&input.fact.shape, &[last], FactorKind::Whole);
     rule.takes(&input, &dims, Linearity::None)?;
     call.number("eps")?;
@@ -48,22 +68,50 @@ fn norm(call: &Call) -> Result<Rule> {
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
-fn normalize(k: &Kernel, x: &candle_core::Tensor, default_eps: f64) -> Computed {
+fn normalize(k: &Kernel, x: &Tensor, default_eps: f64) -> Computed {
     let weight = match k.optional("weight") {
         Some(weight) => weight.contiguous()?,
-        None => candle_core::Tensor::ones(x.dim(D::Minus1)?, x.dtype(), x.device())?,
+        None => Tensor::ones(x.dim(D::Minus1)?, x.dtype(), x.device())?,
     };
     let eps = k.number("eps")?.unwrap_or(default_eps) as f32;
     let scaled = ops::rms_norm(&x.contiguous()?, &weight, eps)?;
     Ok(vec![k.optional("bias").map_or(Ok(scaled.clone()), |bias| scaled.broadcast_add(bias))?])
 }
 
-fn rms_norm(k: &Kernel) -> Computed {
-    normalize(k, k.shard("input")?, f32::EPSILON.into())
+/// candle's fused layer norm takes E[x²] - E[x]², which cancels badly.
+fn centred(x: &Tensor) -> Outcome<Tensor> {
+    Ok(x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?)
 }
 
-/// Centred first: candle's fused kernel takes E[x²] - E[x]², which cancels badly.
-fn layer_norm(k: &Kernel) -> Computed {
-    let x = k.shard("input")?;
-    normalize(k, &x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?, 1e-5)
+fn norm_gradient(
+    k: &Kernel,
+    x: &Tensor,
+    gradient: &Tensor,
+    of: &str,
+    default_eps: f64,
+) -> Outcome<Tensor> {
+    if of == "bias" {
+        return Ok(gradient.clone());
+    }
+    let eps = k.number("eps")?.unwrap_or(default_eps);
+    let scale = (x.sqr()?.mean_keepdim(D::Minus1)? + eps)?.sqrt()?.recip()?;
+    let normalized = x.broadcast_mul(&scale)?;
+    if of == "weight" {
+        return Ok((gradient * normalized)?);
+    }
+    let weighted = k
+        .optional("weight")
+        .map_or(Ok(gradient.clone()), |weight| gradient.broadcast_mul(weight))?;
+    let along = normalized.broadcast_mul(&(&weighted * &normalized)?.mean_keepdim(D::Minus1)?)?;
+    Ok((weighted - along)?.broadcast_mul(&scale)?)
+}
+
+fn softmax(k: &Kernel) -> Outcome<Tensor> {
+    let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+    let last = ops::softmax_last_dim(&x.transpose(dim, x.rank() - 1)?.contiguous()?)?;
+    Ok(last.transpose(dim, x.rank() - 1)?)
+}
+
+pub fn softmax_gradient(shares: &Tensor, gradient: &Tensor, dim: usize) -> Outcome<Tensor> {
+    Ok((gradient.broadcast_sub(&(gradient * shares)?.sum_keepdim(dim)?)? * shares)?)
 }

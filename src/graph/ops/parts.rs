@@ -3,12 +3,18 @@
 use candle_core::Tensor;
 
 use super::binary::{Precedence, result_type};
-use super::{Call, Computed, Kernel, Op};
+use super::site::Outcome;
+use super::{Call, Computed, Gradient, Kernel, Op};
 use crate::diagnostic::{Result, words};
 use crate::graph::rule::{FactorKind, Linearity, Rule, bad_operands};
 use crate::layout::python_index;
 
 const MAX_PARTS: usize = 1024;
+
+const JOINED: Gradient = Gradient::all(|k, gradients| {
+    let parts: Vec<_> = gradients.iter().filter(|part| part.elem_count() > 0).collect();
+    Ok(vec![Tensor::cat(&parts, k.input_dim("dim")?)?])
+});
 
 pub const OPS: &[Op] = &[
     Op {
@@ -20,9 +26,25 @@ pub const OPS: &[Op] = &[
             let parts = k.site.operands.iter().map(|part| part.to_dtype(k.result_type()));
             Ok(vec![Tensor::cat(&parts.collect::<candle_core::Result<Vec<_>>>()?, along)?])
         },
+        gradient: Gradient::all(|k, gradients| {
+            let along = k.dim("dim", &k.tensors("tensors")?[0])?;
+            consecutive(&gradients[0], along, k.site.operands.iter().map(|part| part.dims()[along]))
+        }),
     },
-    Op { name: "split", parameters: &["input", "sizes", "dim"], rule: split, run: take_parts },
-    Op { name: "chunk", parameters: &["input", "chunks", "dim"], rule: split, run: take_parts },
+    Op {
+        name: "split",
+        parameters: &["input", "sizes", "dim"],
+        rule: split,
+        run: take_parts,
+        gradient: JOINED,
+    },
+    Op {
+        name: "chunk",
+        parameters: &["input", "chunks", "dim"],
+        rule: split,
+        run: take_parts,
+        gradient: JOINED,
+    },
     Op {
         name: "slice",
         parameters: &["input", "dim", "start", "end", "step"],
@@ -39,6 +61,14 @@ pub const OPS: &[Op] = &[
             let indices = Tensor::arange_step(start as u32, end as u32, step as u32, x.device())?;
             Ok(vec![x.contiguous()?.index_select(&indices, dim)?])
         },
+        gradient: Gradient::each(|k, gradient, _| {
+            let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+            if gradient.dims() == x.dims() {
+                return Ok(gradient.clone());
+            }
+            let (start, end, step) = bounds(k, x.dim(dim)?)?;
+            spread(gradient, x, dim, (start..end).step_by(step))
+        }),
     },
     Op {
         name: "select",
@@ -56,6 +86,10 @@ pub const OPS: &[Op] = &[
             let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
             Ok(vec![x.narrow(dim, index(k, x.dim(dim)?)?, 1)?.squeeze(dim)?])
         },
+        gradient: Gradient::each(|k, gradient, _| {
+            let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+            spread(&gradient.unsqueeze(dim)?, x, dim, [index(k, x.dim(dim)?)?])
+        }),
     },
 ];
 
@@ -113,17 +147,34 @@ fn split(call: &Call) -> Result<Rule> {
 }
 
 fn take_parts(k: &Kernel) -> Computed {
-    let (x, dim, mut start) = (k.shard("input")?, k.input_dim("dim")?, 0);
+    let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
     let mut local_lengths: Vec<_> = k.site.shapes.iter().map(|shape| shape[dim]).collect();
-    // A shard that is cut across the parts is split as if it held some of each.
+    // A shard that is sharded across the parts is split as if it held some of each.
     if local_lengths.iter().sum::<usize>() != x.dim(dim)? {
         local_lengths = lengths(k, x.dim(dim)?)?;
     }
+    consecutive(x, dim, local_lengths)
+}
+
+fn consecutive(x: &Tensor, dim: usize, lengths: impl IntoIterator<Item = usize>) -> Computed {
+    let mut start = 0;
     let take = |len| {
         start += len;
         Ok(x.narrow(dim, start - len, len)?)
     };
-    local_lengths.into_iter().map(take).collect()
+    lengths.into_iter().map(take).collect()
+}
+
+/// Zeros in the shape of `like`, with `part` added at these indices of `dim`.
+pub fn spread(
+    part: &Tensor,
+    like: &Tensor,
+    dim: usize,
+    indices: impl IntoIterator<Item = usize>,
+) -> Outcome<Tensor> {
+    let indices = Tensor::from_iter(indices.into_iter().map(|index| index as u32), part.device())?;
+    let zeros = Tensor::zeros(like.shape(), part.dtype(), part.device())?;
+    Ok(zeros.index_add(&indices, &part.contiguous()?, dim)?)
 }
 
 /// Start, end and step, clamped as Python clamps them.

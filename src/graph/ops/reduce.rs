@@ -1,6 +1,10 @@
 //! Reductions over dims.
 
-use super::{Call, Computed, Kernel, Op};
+use candle_core::Tensor;
+
+use super::gradient::indicator;
+use super::site::Outcome;
+use super::{Call, Computed, Gradient, Kernel, Op, Saved};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::rule::{Dim, FactorKind, Linearity, Rule};
@@ -14,6 +18,7 @@ pub const OPS: &[Op] = &[
         parameters: PARAMETERS,
         rule: |call| reduction(call, Reduce::Sum, false),
         run: |k| finish(k, k.value("input", k.result_type())?.sum_keepdim(reduced_dims(k)?)?),
+        gradient: Gradient::each(|k, gradient, _| unreduced(k, gradient)),
     },
     // Shards can be uneven, so each divides by the whole length, and the result is a partial sum.
     Op {
@@ -21,12 +26,12 @@ pub const OPS: &[Op] = &[
         parameters: PARAMETERS,
         rule: |call| reduction(call, Reduce::Sum, true),
         run: |k| {
-            let (dims, mut count) = (reduced_dims(k)?, 1);
-            for &dim in &dims {
-                count *= k.span("input", dim)?.1;
-            }
-            finish(k, (k.value("input", k.result_type())?.sum_keepdim(dims)? / count as f64)?)
+            finish(
+                k,
+                (k.value("input", k.result_type())?.sum_keepdim(reduced_dims(k)?)? / count(k)?)?,
+            )
         },
+        gradient: Gradient::each(|k, gradient, _| unreduced(k, &(gradient / count(k)?)?)),
     },
     Op {
         name: "amax",
@@ -34,8 +39,16 @@ pub const OPS: &[Op] = &[
         rule: |call| reduction(call, Reduce::Max, false),
         run: |k| match k.shard("input")? {
             empty if empty.elem_count() == 0 => Ok(vec![k.filled(0, f64::NEG_INFINITY)?]),
-            x => finish(k, reduced_dims(k)?.iter().try_fold(x.clone(), |x, &d| x.max_keepdim(d))?),
+            x => finish(k, largest(k, x)?),
         },
+        // Equal values share the gradient.
+        gradient: Gradient::each(|k, gradient, _| {
+            let x = k.shard("input")?;
+            let is_largest = indicator(x.broadcast_eq(&largest(k, x)?)?)?;
+            let shares = is_largest.broadcast_div(&is_largest.sum_keepdim(reduced_dims(k)?)?)?;
+            Ok((unreduced(k, gradient)? * shares)?)
+        })
+        .saving(&[Saved::Operand(0), Saved::Result]),
     },
 ];
 
@@ -67,7 +80,23 @@ fn reduction(call: &Call, reduce: Reduce, is_mean: bool) -> Result<Rule> {
     Ok(rule.gives(dtype, &dims.into_iter().enumerate().filter_map(left).collect::<Vec<_>>()))
 }
 
-fn finish(k: &Kernel, kept: candle_core::Tensor) -> Computed {
+fn finish(k: &Kernel, kept: Tensor) -> Computed {
     let dropped = if k.flag("keepdim")? { Vec::new() } else { reduced_dims(k)? };
     Ok(vec![dropped.iter().rev().try_fold(kept, |x, &dim| x.squeeze(dim))?])
+}
+
+/// How many elements of the unsharded input go into each result.
+fn count(k: &Kernel) -> Outcome<f64> {
+    reduced_dims(k)?.into_iter().map(|dim| Ok(k.span("input", dim)?.1 as f64)).product()
+}
+
+fn largest(k: &Kernel, x: &Tensor) -> Outcome<Tensor> {
+    Ok(reduced_dims(k)?.iter().try_fold(x.clone(), |x, &dim| x.max_keepdim(dim))?)
+}
+
+/// A result, repeated to the input's shape.
+fn unreduced(k: &Kernel, result: &Tensor) -> Outcome<Tensor> {
+    let dropped = if k.flag("keepdim")? { Vec::new() } else { reduced_dims(k)? };
+    let kept = dropped.iter().try_fold(result.clone(), |x, &dim| x.unsqueeze(dim))?;
+    Ok(kept.broadcast_as(k.shard("input")?.shape())?)
 }

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use candle_core::{D, DType as Stored, Tensor};
 
 use super::site::Outcome;
-use super::{Call, Computed, Kernel, Op};
+use super::{Call, Computed, Gradient, Kernel, Op};
 use crate::diagnostic::Result;
 use crate::graph::Arg;
 use crate::graph::rule::FactorKind::{Free, Whole};
@@ -17,12 +17,14 @@ pub const OPS: &[Op] = &[
         parameters: &["position_ids", "dim", "dtype", "theta", "scaling"],
         rule: tables_rule,
         run: tables,
+        gradient: Gradient::UNKNOWN,
     },
     Op {
         name: "apply_rotary",
         parameters: &["input", "cos", "sin"],
         rule: rotate_rule,
         run: rotate,
+        gradient: Gradient::each(rotation_gradient),
     },
 ];
 
@@ -88,13 +90,26 @@ fn tables(k: &Kernel) -> Computed {
     Ok(vec![angles.cos()?, angles.sin()?])
 }
 
+/// A quarter turn of each pair of channels.
+fn turned(x: &Tensor) -> Outcome<Tensor> {
+    let half = x.dim(3)? / 2;
+    Ok(Tensor::cat(&[x.narrow(3, half, half)?.neg()?, x.narrow(3, 0, half)?], 3)?)
+}
+
+fn times(k: &Kernel, x: &Tensor, table: &str) -> Outcome<Tensor> {
+    let table = k.shard(table)?;
+    Ok(x.broadcast_mul(&if table.rank() == 3 { table.unsqueeze(1)? } else { table.clone() })?)
+}
+
 fn rotate(k: &Kernel) -> Computed {
     let x = k.shard("input")?.contiguous()?;
-    let half = x.dim(3)? / 2;
-    let turned = Tensor::cat(&[x.narrow(3, half, half)?.neg()?, x.narrow(3, 0, half)?], 3)?;
-    let times = |x: &Tensor, table: &str| -> Outcome<Tensor> {
-        let table = k.shard(table)?;
-        Ok(x.broadcast_mul(&if table.rank() == 3 { table.unsqueeze(1)? } else { table.clone() })?)
-    };
-    Ok(vec![(times(&x, "cos")? + times(&turned, "sin")?)?])
+    Ok(vec![(times(k, &x, "cos")? + times(k, &turned(&x)?, "sin")?)?])
+}
+
+fn rotation_gradient(k: &Kernel, gradient: &Tensor, of: &str) -> Outcome<Tensor> {
+    Ok(match of {
+        "input" => (times(k, gradient, "cos")? - turned(&times(k, gradient, "sin")?)?)?,
+        "cos" => (gradient * k.shard("input")?)?.sum(1)?,
+        _ => (gradient * turned(k.shard("input")?)?)?.sum(1)?,
+    })
 }

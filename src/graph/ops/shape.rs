@@ -1,14 +1,46 @@
 //! Ops that only rearrange elements.
 
-use super::{Call, Computed, Kernel, Op, gcd};
+use super::{Call, Computed, Gradient, Kernel, Op, gcd};
 use crate::diagnostic::{Result, words};
-use crate::graph::rule::{Dim, FactorKind, Linearity, Rule, bad_operands};
+use crate::graph::rule::{Dim, FactorKind, Linearity, OpKind, Rule, bad_operands};
+
+const RESHAPED: Gradient =
+    Gradient::each(|k, gradient, _| Ok(gradient.reshape(k.shard("input")?.shape())?));
+const REORDERED: Gradient = Gradient::each(|k, gradient, _| {
+    let (order, mut inverse) = (order(k)?, Vec::from_iter(0..gradient.rank()));
+    inverse.sort_by_key(|&dim| order[dim]);
+    Ok(gradient.permute(inverse)?)
+});
 
 pub const OPS: &[Op] = &[
-    Op { name: "view", parameters: &["input", "*shape"], rule: reshape, run: view },
-    Op { name: "reshape", parameters: &["input", "*shape"], rule: reshape, run: view },
-    Op { name: "transpose", parameters: &["input", "dim0", "dim1"], rule: permute, run: reorder },
-    Op { name: "permute", parameters: &["input", "*dims"], rule: permute, run: reorder },
+    Op {
+        name: "view",
+        parameters: &["input", "*shape"],
+        rule: reshape,
+        run: view,
+        gradient: RESHAPED,
+    },
+    Op {
+        name: "reshape",
+        parameters: &["input", "*shape"],
+        rule: reshape,
+        run: view,
+        gradient: RESHAPED,
+    },
+    Op {
+        name: "transpose",
+        parameters: &["input", "dim0", "dim1"],
+        rule: permute,
+        run: reorder,
+        gradient: REORDERED,
+    },
+    Op {
+        name: "permute",
+        parameters: &["input", "*dims"],
+        rule: permute,
+        run: reorder,
+        gradient: REORDERED,
+    },
     Op {
         name: "expand",
         parameters: &["input", "*size"],
@@ -19,6 +51,7 @@ pub const OPS: &[Op] = &[
             Ok(rule.gives(input.fact.dtype, &dims))
         },
         run: |k| Ok(vec![k.shard("input")?.broadcast_as(&k.site.shapes[0][..])?]),
+        gradient: Gradient::PASSED,
     },
 ];
 
@@ -27,7 +60,8 @@ fn reshape(call: &Call) -> Result<Rule> {
     let shape = infer_shape(&written, input.fact.shape.iter().product()).ok_or_else(|| {
         bad_operands(format!("{} cannot be viewed as {}", input.fact, words::dims(&written)))
     })?;
-    let mut rule = Rule::view();
+    let mut rule =
+        Rule::of(OpKind::Reshape { inferred: written.iter().position(|&size| size == -1) });
     let [from, to] = common_factors(&mut rule, [&input.fact.shape, &shape]);
     rule.takes(&input, &from, Linearity::Scales)?;
     Ok(rule.gives(input.fact.dtype, &to))

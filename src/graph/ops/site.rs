@@ -4,14 +4,14 @@ use std::ops::{Deref, Range};
 
 use candle_core::{DType as Stored, Device, Tensor};
 
-use super::{Call, find};
+use super::{BoundOp, Call};
 use crate::diagnostic::{Diagnostic, guard};
-use crate::graph::{Arg, ExprId, ExprKind, Graph, Rule};
+use crate::graph::{Arg, Graph, Rule};
 
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 pub type Computed = Outcome<Vec<Tensor>>;
 
-/// One rank's view of one op. The whole run is a rank that holds everything.
+/// One rank's view of one op. The unsharded run is a rank that holds everything.
 pub struct Site<'a> {
     pub device: &'a Device,
     /// In the order of the rule's operands.
@@ -26,34 +26,35 @@ pub struct Site<'a> {
 /// A site, with the op's arguments as written.
 pub struct Kernel<'a> {
     call: Call<'a>,
-    rule: &'a Rule,
+    pub(super) rule: &'a Rule,
     pub site: &'a Site<'a>,
 }
 
 impl Site<'_> {
     /// The op's results, or why it fails on these shards.
-    pub fn run(&self, graph: &Graph, id: ExprId) -> Result<Vec<Tensor>, String> {
-        let expr = graph.expr(id);
-        let Some((name, rule)) = expr.op() else { return Err("it is no op".to_owned()) };
-        let receiver = match expr.kind {
-            ExprKind::CallMethod { receiver, .. } => Some(receiver),
-            _ => None,
-        };
-        let compute = || {
-            let op = find(name)?;
-            let call = Call::bind(op.parameters, receiver, &expr.args, graph)?;
-            let kernel = Kernel { call, rule, site: self };
+    pub fn run(&self, graph: &Graph, op: &BoundOp) -> Result<Vec<Tensor>, String> {
+        self.with_kernel(graph, op, |kernel| {
             if self.shapes.iter().all(|shape| shape.contains(&0)) {
                 return (0..self.shapes.len()).map(|index| kernel.filled(index, 0.0)).collect();
             }
-            (op.run)(&kernel)
-        };
+            (op.op.run)(kernel)
+        })
+    }
+
+    pub(super) fn with_kernel(
+        &self,
+        graph: &Graph,
+        op: &BoundOp,
+        compute: impl FnOnce(&Kernel) -> Computed,
+    ) -> Result<Vec<Tensor>, String> {
+        let kernel =
+            Kernel { call: Call { bound: &op.arguments, graph }, rule: &op.rule, site: self };
         let reason = |error: Box<dyn std::error::Error>| match error.downcast::<Diagnostic>() {
             Ok(diagnostic) => diagnostic.message,
             // With RUST_BACKTRACE set, candle's errors go on for pages.
             Err(other) => other.to_string().lines().next().unwrap_or_default().to_owned(),
         };
-        guard::catch(|| compute().map_err(reason))
+        guard::catch(|| compute(&kernel).map_err(reason))
     }
 }
 
@@ -66,12 +67,8 @@ impl<'a> Deref for Kernel<'a> {
 }
 
 impl Kernel<'_> {
-    fn position(&self, name: &str) -> Option<usize> {
-        self.rule.operands.iter().position(|operand| operand.name == name)
-    }
-
     pub fn optional(&self, name: &str) -> Option<&Tensor> {
-        self.site.operands.get(self.position(name)?)
+        self.site.operands.get(self.rule.position(name)?)
     }
 
     pub fn shard(&self, name: &str) -> Outcome<&Tensor> {
@@ -97,7 +94,7 @@ impl Kernel<'_> {
     /// The indices on `dim` that an operand's shard holds, and the dim's whole length.
     pub fn span(&self, name: &str, dim: usize) -> Outcome<(Vec<Range<usize>>, usize)> {
         let local = self.shard(name)?.dim(dim)?;
-        Ok(match self.site.ranges.as_ref().zip(self.position(name)) {
+        Ok(match self.site.ranges.as_ref().zip(self.rule.position(name)) {
             Some((ranges, at)) => (ranges[at][dim].clone(), self.tensor(name)?.fact.shape[dim]),
             None => (std::iter::once(0..local).collect(), local),
         })

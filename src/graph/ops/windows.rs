@@ -3,8 +3,10 @@
 use candle_core::Tensor;
 
 use super::binary::broadcast;
-use super::parts::bounds;
-use super::{Call, Computed, Kernel, Op};
+use super::linear::product;
+use super::parts::{bounds, spread};
+use super::site::Outcome;
+use super::{Call, Computed, Gradient, Kernel, Op};
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::rule::FactorKind::{Free, Reduced, Whole};
@@ -17,16 +19,42 @@ pub const OPS: &[Op] = &[
         parameters: &["input", "weight", "stride", "padding", "dilation", "groups"],
         rule: conv2d,
         run: convolve,
+        gradient: Gradient::each(convolution_gradient),
     },
-    Op { name: "cumsum", parameters: &["input", "dim"], rule: cumsum, run: sum_up },
+    Op {
+        name: "cumsum",
+        parameters: &["input", "dim"],
+        rule: cumsum,
+        run: |k| Ok(vec![running_sums(k.value("input", k.result_type())?, k.input_dim("dim")?)?]),
+        gradient: Gradient::each(|k, gradient, _| {
+            let dim = k.input_dim("dim")?;
+            Ok(running_sums(gradient.contiguous()?.flip(&[dim])?, dim)?.flip(&[dim])?)
+        }),
+    },
     // `input[..., a, b, ...]`, with the first of `indices` on `dim`.
-    Op { name: "index", parameters: &["input", "indices", "dim"], rule: index, run: look_up },
+    Op {
+        name: "index",
+        parameters: &["input", "indices", "dim"],
+        rule: index,
+        run: look_up,
+        gradient: Gradient::each(index_gradient),
+    },
     // `input` with a slice of it replaced by `src`.
     Op {
         name: "slice_scatter",
         parameters: &["input", "src", "dim", "start", "end"],
         rule: slice_scatter,
-        run: replace_slice,
+        run: |k| Ok(vec![with_slice(k, k.shard("input")?, &k.value("src", k.result_type())?)?]),
+        gradient: Gradient::each(|k, gradient, of| {
+            let dim = k.input_dim("dim")?;
+            let (start, end, _) = bounds(k, gradient.dim(dim)?)?;
+            let replaced = gradient.narrow(dim, start, end - start)?;
+            if of == "src" {
+                Ok(replaced)
+            } else {
+                with_slice(k, gradient, &replaced.zeros_like()?)
+            }
+        }),
     },
 ];
 
@@ -40,14 +68,13 @@ fn cumsum(call: &Call) -> Result<Rule> {
 
 /// Each round doubles how far back a sum reaches. candle's own multiplies by a triangle of ones,
 /// which takes the square of the length in memory and spreads an infinity as NaNs.
-fn sum_up(k: &Kernel) -> Computed {
-    let (mut sums, dim) = (k.value("input", k.result_type())?, k.input_dim("dim")?);
+fn running_sums(mut sums: Tensor, dim: usize) -> Outcome<Tensor> {
     let (len, mut reach) = (sums.dim(dim)?, 1);
     while reach < len {
         sums = (&sums + sums.narrow(dim, 0, len - reach)?.pad_with_zeros(dim, reach, 0)?)?;
         reach *= 2;
     }
-    Ok(vec![sums])
+    Ok(sums)
 }
 
 fn slice_scatter(call: &Call) -> Result<Rule> {
@@ -62,13 +89,13 @@ fn slice_scatter(call: &Call) -> Result<Rule> {
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
-fn replace_slice(k: &Kernel) -> Computed {
-    let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
+fn with_slice(k: &Kernel, x: &Tensor, slice: &Tensor) -> Outcome<Tensor> {
+    let dim = k.input_dim("dim")?;
     let (start, end, _) = bounds(k, x.dim(dim)?)?;
     let (before, after) = (x.narrow(dim, 0, start)?, x.narrow(dim, end, x.dim(dim)? - end)?);
-    let mut parts = vec![before, k.value("src", x.dtype())?, after];
+    let mut parts = vec![before, slice.clone(), after];
     parts.retain(|part| part.elem_count() > 0);
-    Ok(vec![Tensor::cat(&parts, dim)?])
+    Ok(Tensor::cat(&parts, dim)?)
 }
 
 /// Stride, padding, dilation and groups. Each is the same on both sides of the window.
@@ -127,6 +154,37 @@ fn convolve(k: &Kernel) -> Computed {
     Ok(vec![x.conv2d(&k.shard("weight")?.contiguous()?, padding, stride, dilation, groups)?])
 }
 
+/// Each cell of the window is a matrix product. candle's own is wrong where a stride leaves a rest.
+fn convolution_gradient(k: &Kernel, gradient: &Tensor, of: &str) -> Outcome<Tensor> {
+    let ([stride, padding, dilation, groups], weight) = (settings(k)?, k.shard("weight")?);
+    let (x, (batch, _, down, across)) = (k.shard("input")?, gradient.dims4()?);
+    let padded = x.pad_with_zeros(2, padding, padding)?.pad_with_zeros(3, padding, padding)?;
+    let (width, (outputs, each, rows, columns)) = (padded.dim(3)?, weight.dims4()?);
+    let padded = padded.reshape((batch, groups, each, ()))?;
+    let gradient = gradient.reshape((batch, groups, outputs / groups, down * across))?;
+    let places = |cell: usize| {
+        let (top, left) = (cell / columns * dilation, cell % columns * dilation);
+        (0..down * across)
+            .map(move |n| (top + n / across * stride) * width + left + n % across * stride)
+    };
+    if of == "weight" {
+        let of_cell = |cell| -> Outcome<Tensor> {
+            let indices = Tensor::from_iter(places(cell).map(|n| n as u32), x.device())?;
+            Ok(product(&gradient, &padded.index_select(&indices, 3)?.t()?)?.sum(0)?)
+        };
+        let cells = (0..rows * columns).map(of_cell).collect::<Outcome<Vec<_>>>()?;
+        return Ok(Tensor::stack(&cells, 3)?.reshape(weight.shape())?);
+    }
+    let (weight, mut total) =
+        (weight.reshape((1, groups, outputs / groups, each, ()))?, padded.zeros_like()?);
+    for cell in 0..rows * columns {
+        let part = product(&weight.get_on_dim(4, cell)?.t()?, &gradient)?;
+        total = (total + spread(&part, &padded, 3, places(cell))?)?;
+    }
+    let total = total.reshape((batch, groups * each, (), width))?;
+    Ok(total.narrow(2, padding, x.dim(2)?)?.narrow(3, padding, x.dim(3)?)?)
+}
+
 fn index(call: &Call) -> Result<Rule> {
     let (input, indices, mut rule) =
         (call.tensor("input")?, call.tensors("indices")?, Rule::default());
@@ -147,7 +205,8 @@ fn index(call: &Call) -> Result<Rule> {
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
-fn look_up(k: &Kernel) -> Computed {
+/// Where each picked element lies among the indexed dims, once they are merged; and their shape.
+fn flat_places(k: &Kernel) -> Outcome<(Vec<u32>, Vec<usize>)> {
     let (x, first, indices) = (k.shard("input")?, k.input_dim("dim")?, &k.site.operands[1..]);
     let shape = indices.iter().fold(Vec::new(), |shape, index| broadcast(&shape, index.dims()));
     let mut flat = vec![0u32; shape.iter().product()];
@@ -158,6 +217,21 @@ fn look_up(k: &Kernel) -> Computed {
             *place = *place * len as u32 + python_index(index, len).ok_or_else(outside)? as u32;
         }
     }
+    Ok((flat, shape))
+}
+
+fn index_gradient(k: &Kernel, gradient: &Tensor, _: &str) -> Outcome<Tensor> {
+    let (x, first, (flat, _)) = (k.shard("input")?, k.input_dim("dim")?, flat_places(k)?);
+    let merged = x.flatten(first, first + k.site.operands.len() - 2)?;
+    let mut shape = merged.dims().to_vec();
+    shape[first] = flat.len();
+    let places = flat.into_iter().map(|place| place as usize);
+    Ok(spread(&gradient.reshape(shape)?, &merged, first, places)?.reshape(x.shape())?)
+}
+
+fn look_up(k: &Kernel) -> Computed {
+    let (x, first, indices) = (k.shard("input")?, k.input_dim("dim")?, &k.site.operands[1..]);
+    let (flat, shape) = flat_places(k)?;
     let (before, after) = (&x.dims()[..first], &x.dims()[first + indices.len()..]);
     let merged = x.flatten(first, first + indices.len() - 1)?.contiguous()?;
     Ok(vec![

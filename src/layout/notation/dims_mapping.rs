@@ -1,4 +1,4 @@
-//! Paddle: for each tensor dim, the mesh axis that cuts it, or -1.
+//! Paddle: for each tensor dim, the mesh axis that shards it, or -1.
 
 use std::fmt;
 

@@ -211,7 +211,7 @@ impl Printed {
 
 fn segments_lost(layout: &Layout) -> Option<Printed> {
     let dim = layout.dims.iter().position(|split| !split.segments.is_empty())?;
-    Some(Printed::impossible(format!("cannot cut dim {dim} segment by segment")))
+    Some(Printed::impossible(format!("cannot shard dim {dim} segment by segment")))
 }
 
 fn bad_layout(message: String) -> Diagnostic {

@@ -49,7 +49,7 @@ pub fn print(layout: &Layout, grid: &Mesh) -> Printed {
         let cutting: Vec<_> = split.axes.iter().filter(|&&axis| grid.size(axis) > 1).collect();
         if !cutting.is_sorted() {
             let order = words::join(cutting.iter().map(|&&axis| grid.name(axis)), " before ");
-            return Printed::impossible(format!("cannot cut dim {dim} by {order}"));
+            return Printed::impossible(format!("cannot shard dim {dim} by {order}"));
         }
     }
     if let Some((_, reduce)) = layout.partial.iter().find(|(_, reduce)| *reduce != Reduce::Sum) {

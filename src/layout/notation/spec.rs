@@ -1,4 +1,4 @@
-//! JAX: for each tensor dim, the names of the axes that cut it, outermost first.
+//! JAX: for each tensor dim, the names of the axes that shard it, outermost first.
 
 use super::term::Term;
 use super::{Printed, bad_layout};
@@ -30,7 +30,7 @@ pub fn resolve(dims: &[Vec<String>], ndim: usize, grid: &Mesh) -> Result<Layout>
         for name in names {
             let axis = grid.find(name).ok_or_else(|| {
                 bad_layout(format!(
-                    "a tensor cannot be cut on `{name}`: its stage has no such axis"
+                    "a tensor cannot be sharded on `{name}`: its stage has no such axis"
                 ))
                 .help(words::suggest(name, grid.axes().map(|axis| grid.name(axis))))
             })?;

@@ -34,9 +34,9 @@ fn a_printer_says_what_it_cannot_express() {
     let grid = "dp=2,tp=2".parse().unwrap();
     let lost =
         |syntax: Syntax, text| syntax.print(&layout(Syntax::Placements, text), &grid).lost.unwrap();
-    assert_eq!(lost(Syntax::Sbp, "_S(0,2),S(0)"), "cannot cut dim 0 by tp before dp");
+    assert_eq!(lost(Syntax::Sbp, "_S(0,2),S(0)"), "cannot shard dim 0 by tp before dp");
     assert_eq!(lost(Syntax::Spec, "S(0),P"), "cannot say that it is partial on tp");
-    assert_eq!(lost(Syntax::DimsMapping, "R,_S(1,3)"), "cannot cut dim 1 segment by segment");
+    assert_eq!(lost(Syntax::DimsMapping, "R,_S(1,3)"), "cannot shard dim 1 segment by segment");
 }
 
 #[test]

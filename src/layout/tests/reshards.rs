@@ -22,9 +22,13 @@ fn routes_are_dtensors_or_cost_no_more() {
                 .unwrap()
         });
         let mut ours = Vec::new();
-        for hop in from.layout.route(&to.layout) {
+        for hop in from.layout.route(&to.layout, |_, _| false) {
             if hop.exchange.is_collective() {
-                ours.push((hop.exchange.name().to_owned(), hop.axis.0, from.elements_at(0)));
+                ours.push((
+                    hop.exchange.name().to_owned(),
+                    hop.axes.iter().next().unwrap().0,
+                    from.elements_at(0),
+                ));
             }
             from.layout = hop.layout;
         }

@@ -101,6 +101,7 @@ impl Module for Lowering<'_> {
                 ("parameter", _) => {
                     let node = t.parameter(path, fact.dtype, &fact.shape)?;
                     t.set_frozen(node, self.exported.frozen.contains(path));
+                    state.builder.trained.insert(node);
                     node
                 }
                 ("tensor_constant", Some(stored)) => {
@@ -197,7 +198,17 @@ impl Lowering<'_> {
             .map(|(inner_name, given)| Ok((inner_name.to_owned(), slot(names, given)?)))
             .collect::<Result<Names>>()?;
         self.body(&inner, &mut inner_names, state, depth + 1)?;
-        inner.outputs.iter().flat_map(tensor_names).map(|name| slot(&inner_names, name)).collect()
+        let is_no_grad = operator.target.contains("set_grad_enabled")
+            && operator.inputs[0].arg["as_bool"] == false;
+        let output = |name| {
+            let made = slot(&inner_names, name)?;
+            let node = state.current(made)?;
+            let detached = is_no_grad.then(|| state.builder.detach(node)).flatten();
+            Ok(detached
+                .filter(|&detached| detached != node)
+                .map_or(made, |node| state.add(node, None)))
+        };
+        inner.outputs.iter().flat_map(tensor_names).map(output).collect()
     }
 
     fn operator(
@@ -223,8 +234,8 @@ impl Lowering<'_> {
         let are_dense = [first.unwrap_or(""), outputs[0]].map(|name| self.is_dense(body, name));
         let writes = pure.is_some_and(|name| !aten::only_restrides(name));
         let (nodes, is_known) = match state.builder.lower(&call) {
-            Some(nodes) => (nodes, true),
-            None => (state.unknown(target, &call)?, false),
+            Ok(nodes) => (nodes, true),
+            Err(reason) => (state.unknown(target, &call, reason)?, false),
         };
         if let Some(base) = base.filter(|_| writes) {
             state.write(base, nodes[0], target)?;
@@ -325,6 +336,7 @@ impl State<'_> {
             if self.slots[member].writes != self.slots[base].writes {
                 let nodes = self.builder.lower(&call.on(self.slots[base].node));
                 let node = nodes
+                    .ok()
                     .and_then(|nodes| nodes.get(index).copied())
                     .ok_or_else(|| bad_export("a view cannot be taken again"))?;
                 (self.slots[member].node, self.slots[member].writes) =
@@ -358,12 +370,15 @@ impl State<'_> {
         Ok(())
     }
 
-    fn unknown(&mut self, target: &str, call: &Call) -> Result<Vec<Node>> {
+    fn unknown(&mut self, target: &str, call: &Call, reason: Option<String>) -> Result<Vec<Node>> {
         let operands = Args { positional: Vec::new(), named: call.args.clone() }.all_nodes();
         let result =
             |fact: &Fact| Arg::List(vec![fact.dtype.short().into(), fact.shape.clone().into()]);
         let results = Arg::List(call.results.iter().map(result).collect());
-        self.builder.t.call_op(UNKNOWN, None, args![operands, target, results], Spelling::Operator)
+        let args = args![operands, target, results, reason.as_deref()];
+        let made = self.builder.t.call_op(UNKNOWN, None, args, Spelling::Operator)?;
+        self.builder.trained.extend(&made);
+        Ok(made)
     }
 }
 

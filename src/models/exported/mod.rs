@@ -78,7 +78,7 @@ impl Exported {
                     payload.tensor_meta.filter(|_| !payload.use_pickle).ok_or_else(|| {
                         Diagnostic::new(
                             Code::Unsupported,
-                            format!("{name} is a pickled object, and no plain tensor"),
+                            format!("{name} is a pickled object, and no local tensor"),
                         )
                         .help("export before parallelizing or quantizing")
                     })?;

@@ -11,7 +11,8 @@ use super::bad_export;
 use super::lower::Flat;
 use crate::diagnostic::Result;
 use crate::graph::{
-    Arg, Args, Callee, Expr, ExprId, ExprKind, Graph, Module, Node, Spelling, Tracer, Weight,
+    Arg, Args, BoundOp, Callee, Expr, ExprId, ExprKind, Graph, Module, Node, Spelling, Tracer,
+    Weight,
 };
 
 const MAX_DEPTH: usize = 64;
@@ -98,7 +99,7 @@ pub fn nested(Flat { graph, stacks }: &Flat) -> Result<Graph> {
         .filter_map(|(name, node)| graph.fact(node).map(|fact| (name, fact.dtype, &fact.shape[..])))
         .collect();
     let (frame, inputs) = (
-        Frame { key: "", path: "", class: &graph.class },
+        Frame { key: "", path: "", class: graph.class_name() },
         graph.inputs().map(|(_, node)| node).collect(),
     );
     Graph::trace(
@@ -247,7 +248,7 @@ impl<'a> Scope<'a> {
         }
         args.named.retain(|(_, arg)| !matches!(arg, Arg::None));
         t.source.clone_from(&expr.source);
-        let made = t.call_op(expr.op().map_or("", |(op, _)| op), None, args, Spelling::Operator);
+        let made = t.call_op(expr.op().map_or("", BoundOp::name), None, args, Spelling::Operator);
         t.source = None;
         made
     }

@@ -1,13 +1,10 @@
 //! The verdict on a view that would cut an attention head in two.
 
 use super::Walk;
-use crate::diagnostic::{Code, Diagnostic, words};
-use crate::graph::{ATTENTION, Expr, ExprId};
+use crate::graph::{Expr, ExprId, OpKind};
 use crate::layout::{MeshAxis, Placement};
+use crate::plan::fault::Heads;
 use crate::plan::solve::{Obstacle, Solution};
-
-/// The largest axis that a message offers.
-const MAX_OFFERED: usize = 4096;
 
 /// What stands in the way of the first operand's cut on `axis`.
 pub fn obstacle(solution: &Solution, axis: MeshAxis) -> Option<Obstacle> {
@@ -25,38 +22,30 @@ impl Walk<'_> {
         id: ExprId,
         obstacle: Option<Obstacle>,
         axis: MeshAxis,
-    ) -> Option<Diagnostic> {
+    ) -> Option<Heads> {
         let expr = self.graph.expr(id);
-        if obstacle != Some(Obstacle::Indivisible) || !expr.op()?.1.is_view {
+        if obstacle != Some(Obstacle::Indivisible) || !expr.rule()?.is_view() {
             return None;
         }
         let (query, shared) = self.head_counts(expr.parent)?;
-        let (name, ways) = (self.grid.name(axis), self.grid.size(axis));
-        let heads = match (query == shared, query.is_multiple_of(ways)) {
-            _ if shared.is_multiple_of(ways) => return None,
-            (true, _) => words::count(query, "head"),
-            (false, true) => words::count(shared, "KV head"),
-            (false, false) => {
-                format!("{query} query heads and {}", words::count(shared, "KV head"))
-            }
-        };
-        let sizes = (1..=shared.min(MAX_OFFERED)).filter(|&size| shared.is_multiple_of(size));
-        let legal = words::either(sizes);
-        let message = format!("{heads} cannot be cut {ways} ways; {name} may be {legal}");
-        let help = "each rank needs whole heads: change the axis's size, or repeat the KV heads \
-                    in the model";
-        Some(Diagnostic::new(Code::HeadsSplit, message).help(help))
+        let axis = self.on.grid.origin(axis);
+        (!shared.is_multiple_of(self.on.written_grid.size(axis))).then_some(Heads {
+            query,
+            shared,
+            axis,
+        })
     }
 
     /// The query heads and the KV heads of the attention in a module.
     fn head_counts(&self, call: Option<ExprId>) -> Option<(usize, usize)> {
         let graph = self.graph;
         let exprs = || graph.children(call).map(|id| graph.expr(id));
-        let (_, attention) = exprs().filter_map(Expr::op).find(|(op, _)| *op == ATTENTION)?;
+        let attention =
+            exprs().filter_map(Expr::rule).find(|rule| rule.kind == OpKind::Attention)?;
         let [query, key] = [0, 1].map(|operand| graph.shape(attention.operands[operand].node)[1]);
         // An export repeats its KV heads before attention, so they show only where they are made.
         let heads_made = |expr: &Expr| {
-            let (_, view) = expr.op().filter(|(_, rule)| rule.is_view)?;
+            let view = expr.rule().filter(|rule| rule.is_view())?;
             let (from, to) = (graph.shape(view.operands[0].node), graph.shape(expr.outputs[0]));
             (from.len() == 3 && to.len() == 4 && from[..2] == to[..2]).then(|| to[2])
         };

@@ -1,28 +1,32 @@
 //! What styles and annotations do to a tensor as it enters or leaves a module.
 
-use super::{Place, Walk};
-use crate::diagnostic::{Code, Diagnostic, Location};
-use crate::graph::{Action, ExprId, Node};
-use crate::layout::{AxisLayout, AxisNotation, Framework, Layout, Placement, Sharding};
+use std::sync::Arc;
+
+use super::Walk;
+use crate::diagnostic::{Location, Result};
+use crate::graph::{ExprId, Node, OpKind};
+use crate::layout::{AxisLayout, AxisNotation, Layout, Placement, Sharding};
 use crate::models::{LOSS, Loss};
-use crate::plan::flow::{StepKind, Tracking, ValueId, Why};
-use crate::plan::style::{Hook, StyleKind};
-use crate::plan::styled::StyledModule;
+use crate::plan::annotate::StyledModule;
+use crate::plan::fault::FlowFault;
+use crate::plan::flow::{Place, StepKind, Tracking, ValueId, Why};
+use crate::plan::spec::{Hook, StyleKind};
 
 impl Walk<'_> {
     /// A module's first argument, as its body gets it.
     pub(super) fn enter(&mut self, call: ExprId, value: ValueId) -> ValueId {
         let place = Place::before(call);
-        if self.plan.loss == Some(Loss::VocabParallel) && self.graph.module_path(call) == LOSS {
-            // It knows of a cut vocabulary, and takes plain logits to be whole in all else.
+        if self.spec.loss() == Some(Loss::VocabParallel) && self.graph.module_path(call) == LOSS {
+            // Local logits are assumed to be sharded only along the vocabulary.
             let vocabulary = Placement::Shard(self.value(value).layout.dims.len() - 1);
-            let placement = self.tp.map_or(Placement::Replicate, |tp| self.placement(value, tp));
-            let is_plain = self.value(value).tracking == Tracking::Plain;
-            if !is_plain || placement == Placement::Replicate || placement == vocabulary {
+            if self
+                .local_placement(value)
+                .is_none_or(|it| [Placement::Replicate, vocabulary].contains(&it))
+            {
                 return self.track(value, Tracking::Global, place);
             }
         }
-        let Some(styled) = self.plan.styled.get(&call) else { return value };
+        let Some(styled) = self.annotations.styled.get(&call) else { return value };
         if self.passes_shard_through(call, styled, value) {
             return self.track(value, Tracking::DTensor, place);
         }
@@ -34,68 +38,59 @@ impl Walk<'_> {
 
     /// A module's first output, as its caller gets it.
     pub(super) fn leave(&mut self, call: ExprId, node: Node, mut value: ValueId) -> ValueId {
-        let (plan, place) = (self.plan, Place::after(call));
-        if let Some((styled, hook)) =
-            plan.styled.get(&call).and_then(|styled| Some((styled, styled.style.output_hook()?)))
+        let (annotations, place) = (self.annotations, Place::after(call));
+        if let Some(styled) = annotations.styled.get(&call)
+            && let Some(hook) = styled.style.output_hook()
         {
             value = self.hook(styled, hook, value, place);
         }
-        let Some(tensor) = plan.annotated_tensor(node) else { return value };
-        let submesh = &tensor.attr.process_mesh;
-        match submesh.value.as_stage(&plan.topology.mesh) {
-            Some(stage) if submesh.annotated => value = self.send(value, stage, place),
-            Some(_) => {}
+        let Some(tensor) = annotations.tensor(node) else { return value };
+        match self.stage_on(&tensor.submesh, call) {
+            Some(stage) if tensor.has_listed_ranks() => value = self.send(value, stage, place),
             None if tensor.findings.is_empty() => {
-                self.report_foreign_ranks(call, node, &submesh.value);
+                self.report_foreign_ranks(call, node, &tensor.submesh);
                 return value;
             }
-            None => {}
+            _ => {}
         }
-        match (&tensor.sharding, &tensor.written) {
-            (Some(sharding), Some(written)) if !tensor.is_in_doubt => {
-                self.constrain(value, &sharding.layout, &written.at, place)
-            }
+        match (&tensor.layout, tensor.written()) {
             _ if tensor.is_in_doubt => {
-                let doubt = Some(self.next_value());
-                self.derive(place, StepKind::Relabel, value, |value| value.doubt = doubt)
+                let doubt = Some(self.flow.next_value());
+                self.derive(place, StepKind::Annotate, value, |value| value.doubt = doubt)
+            }
+            (Some(layout), Some((_, at))) => {
+                self.constrain(value, &layout.refined(&self.on.grid), at, place)
             }
             _ => value,
         }
     }
 
-    /// A plain tensor's shape is its shard's, which the model's code takes for the sequence's.
+    /// A local tensor's shape is its shard's, which the model's code takes for the sequence's.
     pub(super) fn judge_length(&mut self, call: ExprId, node: Node, value: ValueId) {
-        let is_local_part = |tp| {
-            self.value(value).tracking == Tracking::Plain
-                && self.placement(value, tp) == Placement::Shard(1)
-        };
-        if !self.graph.length_sources.contains(&node)
-            || self.doubt(value).is_some()
-            || !self.local_axis.is_some_and(is_local_part)
+        if self.local_placement(value) == Some(Placement::Shard(1))
+            && self.graph.length_sources.contains(&node)
+            && self.doubt(value).is_none()
         {
-            return;
+            self.report(call, FlowFault::LocalLength, &[value]);
+            self.blame(&[value]);
         }
-        let message = "the model reads the sequence's length from a plain tensor here, which holds \
-                       only this rank's part of the sequence";
-        let help = "set local_output = false on the module that shards it, and gather it with \
-                    desired_input = \"R\" on the attention";
-        let fault = Diagnostic::new(Code::LayoutMismatch, message).help(help);
-        self.report(call, call, self.blamed_on(fault, &[value]));
-        self.blame(&[value]);
     }
 
     /// PyTorch then believes in another dim than the sharded one, but a norm moves nothing, and
     /// hands the same shard back.
     fn passes_shard_through(&self, call: ExprId, styled: &StyledModule, value: ValueId) -> bool {
         let last_dim = self.value(value).layout.dims.len().saturating_sub(1);
-        let is_other_dim =
-            |tp| matches!(self.placement(value, tp), Placement::Shard(dim) if dim != last_dim);
-        let is_norm = matches!(&self.graph.expr(call).action, Action::Module { class, .. } if class.ends_with("Norm"));
+        // An export spells a norm out, so its class must tell.
+        let is_norm = || {
+            let mut rules =
+                self.graph.children(Some(call)).filter_map(|id| self.graph.expr(id).rule());
+            rules.any(|rule| rule.kind == OpKind::Norm)
+                || self.graph.module_class(call).ends_with("Norm")
+        };
         styled.style.kind == StyleKind::SequenceParallel
             && styled.style.local_output == Some(true)
-            && self.value(value).tracking == Tracking::Plain
-            && self.local_axis.is_some_and(is_other_dim)
-            && is_norm
+            && matches!(self.local_placement(value), Some(Placement::Shard(dim)) if dim != last_dim)
+            && is_norm()
     }
 
     /// Brings a value to a layout that the config gives it.
@@ -106,104 +101,126 @@ impl Walk<'_> {
         at: &Location,
         place: Place,
     ) -> ValueId {
-        let tracked = self.track(value, Tracking::Global, place);
-        let moved = self.ask(tracked, &layout.clone().effective(self.grid), at, place);
-        self.derive(place, StepKind::Relabel, moved, |value| {
-            (value.doubt, value.cause) = (None, Some(at.clone()))
+        let (tracked, at) = (self.track(value, Tracking::Global, place), Arc::new(at.clone()));
+        let moved = self.ask(tracked, &layout.clone().effective(&self.on.grid), &at, place);
+        self.derive(place, StepKind::Annotate, moved, |value| {
+            (value.doubt, value.cause) = (None, Some(at))
         })
     }
 
-    fn ask(&mut self, value: ValueId, target: &Layout, at: &Location, place: Place) -> ValueId {
+    fn ask(
+        &mut self,
+        value: ValueId,
+        target: &Layout,
+        at: &Arc<Location>,
+        place: Place,
+    ) -> ValueId {
         let makes_partial = target
             .partial
             .iter()
             .any(|&(axis, _)| self.placement(value, axis) == Placement::Replicate);
-        if makes_partial
-            && self.plan.topology.framework == Framework::Torch
-            && self.doubt(value).is_none()
-        {
-            let (from, to) = (self.value(value).layout.short(self.grid), target.short(self.grid));
-            let message = format!(
-                "the tensor is {from}, and PyTorch makes no replicated tensor a partial one, such \
-                 as {to}"
-            );
-            let fault = Diagnostic::new(Code::BadLayout, message)
-                .at(at)
-                .help("write R or a cut in place of P");
-            self.report(place.expr, place.expr, fault);
+        if makes_partial && !self.on.rules().makes_partial && self.doubt(value).is_none() {
+            let layouts = [self.value(value).layout.clone(), target.clone()];
+            self.report_at(place.expr, FlowFault::MadePartial(layouts), Some(at));
             self.blame(&[value]);
         }
         self.reshard(value, target, place, |_| Why::Asked(at.clone()))
     }
 
     fn track(&mut self, value: ValueId, tracking: Tracking, place: Place) -> ValueId {
-        if self.local_axis.is_none() || self.value(value).tracking == tracking {
-            return value;
-        }
-        self.derive(place, StepKind::Relabel, value, |value| value.tracking = tracking)
+        let kind = match self.value(value).tracking {
+            held if held == tracking => return value,
+            Tracking::Local => StepKind::FromLocal,
+            _ => StepKind::Annotate,
+        };
+        self.derive(place, kind, value, |value| value.tracking = tracking)
+    }
+
+    /// `value`'s layout, with tp doing what a hook's `notation` says.
+    fn on_tp(
+        &self,
+        value: ValueId,
+        notation: AxisNotation,
+        styled: &StyledModule,
+        hook: Hook,
+    ) -> Result<Layout> {
+        let start = &self.value(value).layout;
+        let placement = notation.placement(start.dims.len())?;
+        let meets_weight =
+            hook.meets_weight && placement == Placement::Shard(start.dims.len().wrapping_sub(1));
+        let of_axis = |axis| match meets_weight {
+            _ if self.on.grid.size(axis) == 1 => AxisLayout::REPLICATED,
+            true if !styled.axes.contains(axis) => AxisLayout::REPLICATED,
+            true => AxisLayout { placement, segments: styled.segments.clone() },
+            false => AxisLayout { placement, segments: Vec::new() },
+        };
+        // The parts of tp shard a dim in their order.
+        let is_so = self.on.tp.iter().all(|axis| start.on(axis) == of_axis(axis));
+        let cleared = if is_so { start.clone() } else { start.clone().without(self.on.tp) };
+        Ok(self.on.tp.iter().fold(cleared, |layout, axis| layout.with(axis, of_axis(axis))))
     }
 
     fn hook(&mut self, styled: &StyledModule, hook: Hook, given: ValueId, place: Place) -> ValueId {
-        let (Some(tp), at) = (self.tp, &styled.at) else { return given };
-        let (shape, start) =
-            (self.graph.shape(self.value(given).node), self.value(given).layout.clone());
-        let laid_out = |notation: AxisNotation| {
-            let placement = notation.placement(shape.len())?;
-            let is_fused =
-                hook.is_segmented && placement == Placement::Shard(shape.len().wrapping_sub(1));
-            let segments = if is_fused { styled.segments.clone() } else { Vec::new() };
-            Ok(start.clone().with(tp, AxisLayout { placement, segments }).effective(self.grid))
+        if self.on.tp.is_empty() {
+            return given;
+        }
+        let (at, has_local_tensors) = (&styled.at, !self.on.local_axes.is_empty());
+        let laid_out = |notation: Option<_>| {
+            notation.map(|it| self.on_tp(given, it, styled, hook)).transpose()
         };
-        let (taken, wanted) =
-            match (hook.taken.map(laid_out).transpose(), hook.wanted.map(laid_out).transpose()) {
-                (Ok(taken), Ok(wanted)) => (taken, wanted),
-                (Err(fault), _) | (_, Err(fault)) => {
-                    let fault: Diagnostic = fault;
-                    self.report(place.expr, place.expr, fault.at(at));
-                    self.blame(&[given]);
-                    return given;
-                }
-            };
+        let (taken, wanted) = match (laid_out(hook.taken), laid_out(hook.wanted)) {
+            (Ok(taken), Ok(wanted)) => (taken, wanted),
+            (Err(fault), _) | (_, Err(fault)) => {
+                self.report_at(place.expr, FlowFault::Impossible(fault), Some(at));
+                self.blame(&[given]);
+                return given;
+            }
+        };
         // A style fixes its input's layout, so an earlier fault casts no doubt on what follows.
         let (mut value, mut doubt) = (given, self.doubt(given).filter(|_| !place.is_before));
-        if self.value(given).tracking == Tracking::Plain {
-            let believed = taken.clone().unwrap_or(start);
-            if let Some(fault) = self.false_belief(given, &believed, styled, place) {
-                self.report(place.expr, place.expr, fault.at(at));
+        if self.value(given).tracking == Tracking::Local {
+            let believed = taken.clone().unwrap_or_else(|| self.value(given).layout.clone());
+            if let Some(belief) = self.false_belief(given, &believed, styled) {
+                self.report_at(
+                    place.expr,
+                    FlowFault::FalseBelief { belief, is_input: place.is_before },
+                    Some(at),
+                );
                 self.blame(&[given]);
                 doubt = self.doubt(given);
             }
-            value = self.derive(place, StepKind::Relabel, given, |value| {
-                (value.layout, value.tracking) = (believed, Tracking::DTensor);
+            value = self.derive(place, StepKind::FromLocal, given, |value| {
+                (value.layout, value.tracking) = (believed, Tracking::DTensor)
             });
         }
         if let Some(wanted) = wanted {
-            self.judge_cut(value, &wanted, at, place.expr);
+            self.judge_split(value, &wanted, at, place.expr);
             let is_asked = !place.is_before
-                || (self.local_axis.is_none() && styled.style.desired_input.is_some())
+                || (!has_local_tensors && styled.style.desired_input.is_some())
                 || taken.is_none_or(|taken| taken == self.value(value).layout);
             value = match is_asked {
                 true => self.ask(value, &wanted, at, place),
                 false => self.reshard(value, &wanted, place, |_| Why::StyleNeeds(at.clone())),
             };
         }
-
-        let tracking = match self.local_axis {
-            None => Tracking::Global,
-            Some(_) if hook.is_local => Tracking::Plain,
-            Some(_) => Tracking::DTensor,
+        let (kind, tracking) = match has_local_tensors {
+            false => (StepKind::Annotate, Tracking::Global),
+            true if hook.is_local => (StepKind::ToLocal, Tracking::Local),
+            true => (StepKind::Annotate, Tracking::DTensor),
         };
-        self.derive(place, StepKind::Relabel, value, |value| {
-            (value.tracking, value.doubt, value.cause) = (tracking, doubt, Some(at.clone()));
+        self.derive(place, kind, value, |value| {
+            (value.tracking, value.doubt, value.cause) = (tracking, doubt, Some(at.clone()))
         })
     }
 
-    /// Whether the framework can cut `value` as a style asks.
-    fn judge_cut(&mut self, value: ValueId, layout: &Layout, at: &Location, id: ExprId) {
+    /// Whether the framework can shard `value` as a style asks.
+    fn judge_split(&mut self, value: ValueId, layout: &Layout, at: &Location, id: ExprId) {
         if self.value(value).layout != *layout {
             let sharding =
-                Sharding { layout: layout.clone(), ..self.plan.sharding(self.value(value)) };
-            sharding.cut_faults().for_each(|fault| self.report(id, id, fault.at(at)));
+                Sharding { layout: layout.clone(), ..self.on.sharding(self.value(value)) };
+            sharding
+                .split_faults()
+                .for_each(|fault| self.report_at(id, FlowFault::Impossible(fault), Some(at)));
         }
     }
 }

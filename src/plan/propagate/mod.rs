@@ -1,7 +1,5 @@
 //! Follows layouts through the graph, as the framework would.
 
-mod findings;
-mod gradients;
 mod heads;
 mod hooks;
 mod mismatch;
@@ -11,73 +9,49 @@ mod stages;
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexMap;
-
-use super::Plan;
-use super::flow::{Finding, Flow, Step, StepId, StepKind, Tracking, Value, ValueId};
-use super::style::StyleKind;
-use crate::diagnostic::Code;
-use crate::graph::{Action, ExprId, ExprKind, Graph, Node};
-use crate::layout::{Framework, Layout, Mesh, MeshAxis, Placement};
-
-/// Where a step goes among the exprs.
-#[derive(Clone, Copy)]
-struct Place {
-    expr: ExprId,
-    is_before: bool,
-}
+use super::Deployment;
+use super::annotate::Annotations;
+use super::fault::{Fault, Found};
+use super::flow::{Flow, Place, StepKind, Tracking, Value, ValueId};
+use super::spec::PlanSpec;
+use crate::diagnostic::Location;
+use crate::graph::{Action, ExprId, ExprKind, Fact, Graph, Node};
+use crate::layout::{Layout, MeshAxis, Placement};
 
 struct Walk<'a> {
-    plan: &'a Plan,
+    on: &'a Deployment,
     graph: &'a Graph,
-    grid: &'a Mesh,
-    tp: Option<MeshAxis>,
-    /// The axis on which plain tensors lose their layouts: tp, under torch.
-    local_axis: Option<MeshAxis>,
+    spec: &'a PlanSpec,
+    annotations: &'a Annotations,
     flow: Flow,
-    /// By code and by a name without layer numbers, so that a fault in every layer is one.
-    findings: IndexMap<(Code, String), Finding>,
-    /// Values that took part in a fault, and so are not held against later ops.
+    faults: Vec<Found>,
+    /// Values that took part in a fault. No further fault is reported for them.
     blamed: HashMap<ValueId, ValueId>,
     /// Moves that a later user of the same value can share, by what they lead to.
     shared: HashMap<(ValueId, Layout, usize), ValueId>,
-    /// The FSDP groups that have been gathered: a layer's call or none, the stage and the axis.
-    gathered: HashSet<(Option<ExprId>, usize, MeshAxis)>,
+    /// The FSDP groups that have been gathered: a layer's call or none, and the stage.
+    gathered: HashSet<(Option<ExprId>, usize)>,
 }
 
-impl Place {
-    fn before(expr: ExprId) -> Self {
-        Self { expr, is_before: true }
-    }
-
-    fn after(expr: ExprId) -> Self {
-        Self { expr, is_before: false }
-    }
-}
-
-impl Plan {
-    pub(super) fn propagate(&self) -> Flow {
-        let (graph, grid) = (&*self.graph, &self.grid);
-        let tp = grid.tensor_axis();
-        let local_axis = tp.filter(|_| self.topology.framework == Framework::Torch);
-        let flow = Flow { of_node: vec![None; graph.node_count()], ..Flow::default() };
-        let (findings, blamed, shared, gathered) = Default::default();
-        let mut walk = Walk {
-            plan: self,
-            graph,
-            grid,
-            tp,
-            local_axis,
-            flow,
-            findings,
-            blamed,
-            shared,
-            gathered,
-        };
-        walk.body(None);
-        walk.judge_outputs();
-        walk.finish()
-    }
+pub fn propagate(
+    on: &Deployment,
+    spec: &PlanSpec,
+    annotations: &Annotations,
+) -> (Flow, Vec<Found>) {
+    let mut walk = Walk {
+        on,
+        graph: &on.graph,
+        spec,
+        annotations,
+        flow: Flow { of_node: vec![None; on.graph.node_count()], ..Flow::default() },
+        faults: Vec::new(),
+        blamed: HashMap::new(),
+        shared: HashMap::new(),
+        gathered: HashSet::new(),
+    };
+    walk.body(None);
+    walk.judge_outputs();
+    (Flow { forward_len: walk.flow.steps.len(), ..walk.flow }, walk.faults)
 }
 
 impl Walk<'_> {
@@ -86,10 +60,10 @@ impl Walk<'_> {
             let expr = self.graph.expr(id);
             match (&expr.action, expr.outputs.first()) {
                 (Action::Module { .. }, _) => self.module(id),
-                (Action::Op { rule, .. }, _) => self.op(id, rule),
-                (Action::None, Some(&node)) if self.graph.fact(node).is_some() => {
+                (Action::Op(op), _) => self.op(id, op),
+                (Action::None, Some(&node)) if let Some(fact) = self.graph.fact(node) => {
                     match self.graph.node(node).same_as {
-                        None => self.source(id, node),
+                        None => self.source(id, node, fact),
                         Some(same) if self.flow.of_node(node).is_none() => {
                             self.bind(node, self.of(same))
                         }
@@ -110,7 +84,7 @@ impl Walk<'_> {
         for (index, (&inner, outer)) in inputs.zip(expr.args.all_nodes()).enumerate() {
             let mut value = self.of(outer);
             if expr.is_layer() {
-                value = self.send(value, self.plan.stage_of_layer(expr.layer), Place::before(call));
+                value = self.send(value, self.on.stage_of_layer(expr.layer), Place::before(call));
             }
             if index == 0 {
                 value = self.enter(call, value);
@@ -127,51 +101,59 @@ impl Walk<'_> {
         }
     }
 
-    fn source(&mut self, id: ExprId, node: Node) {
-        let (plan, expr) = (self.plan, self.graph.expr(id));
-        let tensor = plan.annotated_tensor(node);
-        let entry = tensor.and_then(|tensor| tensor.entry).map(|index| &plan.entries[index]);
-        let sharding = tensor.and_then(|tensor| tensor.sharding.as_ref());
-        let stage = sharding.and_then(|sharding| sharding.submesh.as_stage(&plan.topology.mesh));
-        let layout = sharding
-            .filter(|_| stage.is_some())
-            .map(|sharding| sharding.layout.clone().effective(self.grid));
-        let style = entry.and_then(|entry| entry.style());
-        let is_hooked = style.is_some_and(|style| style.kind == StyleKind::ReducedGradients);
-        let is_parameter = self.graph.is_parameter(node);
-        let is_trained = is_parameter && self.graph.weight(node).is_some_and(|it| !it.is_frozen);
-        let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
-        let value = Value {
-            node,
-            step: StepId(0),
-            layout: layout.unwrap_or_else(|| Layout::replicated(self.graph.shape(node).len())),
-            stage: stage.unwrap_or_else(|| plan.stage_of_layer(expr.layer)),
-            tracking: match entry {
-                _ if self.local_axis.is_none() => Tracking::Global,
-                Some(_) if style.is_some() && !is_hooked => Tracking::DTensor,
-                Some(entry) if entry.notation.is_some() && !entry.is_local => Tracking::Global,
-                _ => Tracking::Plain,
-            },
-            doubt: is_in_doubt.then_some(self.next_value()),
-            is_trained,
-            follows_weight: is_parameter,
-            summed_weight: (is_trained && is_hooked).then_some(node),
-            unsummed_weight: (is_trained && !is_hooked).then_some(node),
-            cause: entry.map(|entry| entry.at().clone()),
-        };
-        let mut value = self.push(Place::after(id), StepKind::Source, Vec::new(), vec![value])[0];
-        if let Some(sharding) = sharding.filter(|_| stage.is_none()) {
+    fn source(&mut self, id: ExprId, node: Node, fact: &Fact) {
+        let (on, tensor) = (self.on, self.annotations.tensor(node));
+        let sharding = tensor.and_then(|tensor| tensor.sharding());
+        let stage = sharding.as_ref().and_then(|sharding| self.stage_on(&sharding.submesh, id));
+        if let Some(sharding) = sharding.as_ref().filter(|_| stage.is_none()) {
             self.report_foreign_ranks(id, node, &sharding.submesh);
         }
-        if is_parameter {
-            value = self.unshard(id, value);
-        }
+        let layout = sharding
+            .filter(|_| stage.is_some())
+            .map(|sharding| on.refined(sharding).layout.effective(&on.grid));
+        let is_parameter = self.graph.is_parameter(node);
+        let is_in_doubt = tensor.is_some_and(|tensor| layout.is_none() || tensor.is_in_doubt);
+        let is_cast = is_parameter && fact.dtype.is_float() && !self.annotations.fsdp.is_empty();
+        let value = Value {
+            node,
+            step: self.flow.next_step(),
+            layout: layout.unwrap_or_else(|| Layout::replicated(fact.shape.len())),
+            stage: stage.unwrap_or_else(|| on.stage_of_layer(self.graph.expr(id).layer)),
+            dtype: self
+                .spec
+                .parallel
+                .param_dtype
+                .as_deref()
+                .copied()
+                .filter(|_| is_cast)
+                .unwrap_or(fact.dtype),
+            tracking: match tensor {
+                Some(tensor) if !on.local_axes.is_empty() => tensor.tracking_under_pytorch(),
+                _ => self.usual_tracking(),
+            },
+            doubt: is_in_doubt.then_some(self.flow.next_value()),
+            is_gradient: false,
+            follows_weight: is_parameter,
+            trained_weight: tensor.filter(|tensor| tensor.is_trained).map(|_| node),
+            repeated_dims: 0,
+            cause: tensor
+                .and_then(|tensor| tensor.laid_out_by())
+                .map(|entry| entry.at().clone().into()),
+        };
+        let value = self.flow.push(Place::after(id), StepKind::Source, Vec::new(), [value])[0];
+        let value = if is_parameter { self.unshard(id, value) } else { value };
         self.bind(node, value);
     }
 
-    /// Every tensor node is bound before its first use, since exprs come in trace order.
+    /// That of a tensor of which the config says nothing.
+    fn usual_tracking(&self) -> Tracking {
+        if self.on.local_axes.is_empty() { Tracking::Global } else { Tracking::Local }
+    }
+
     fn of(&self, node: Node) -> ValueId {
-        self.flow.of_node(node).unwrap_or(ValueId(0))
+        self.flow
+            .of_node(node)
+            .expect("exprs come in trace order, so a tensor is bound before its use")
     }
 
     fn bind(&mut self, node: Node, value: ValueId) {
@@ -190,34 +172,12 @@ impl Walk<'_> {
         self.value(value).layout.placement(axis)
     }
 
-    fn next_value(&self) -> ValueId {
-        ValueId(self.flow.values.len())
+    /// What tp does to a local tensor.
+    fn local_placement(&self, value: ValueId) -> Option<Placement> {
+        let value = Some(self.value(value)).filter(|value| value.tracking == Tracking::Local)?;
+        Some(value.layout.placement_on(self.on.local_axes))
     }
 
-    fn push(
-        &mut self,
-        place: Place,
-        kind: StepKind,
-        inputs: Vec<ValueId>,
-        outputs: Vec<Value>,
-    ) -> &[ValueId] {
-        let (step, first) = (StepId(self.flow.steps.len()), self.flow.values.len());
-        if let StepKind::Move(_) = kind {
-            self.flow.moves.entry(place.expr).or_default().push(step);
-        }
-        self.flow.values.extend(outputs.into_iter().map(|value| Value { step, ..value }));
-        let outputs = (first..self.flow.values.len()).map(ValueId).collect();
-        self.flow.steps.push(Step {
-            expr: place.expr,
-            is_before: place.is_before,
-            kind,
-            inputs,
-            outputs,
-        });
-        &self.flow.steps[step.0].outputs
-    }
-
-    /// A step that makes one value from another.
     fn derive(
         &mut self,
         place: Place,
@@ -225,8 +185,31 @@ impl Walk<'_> {
         from: ValueId,
         change: impl FnOnce(&mut Value),
     ) -> ValueId {
-        let mut value = Value { doubt: self.doubt(from), ..self.value(from).clone() };
-        change(&mut value);
-        self.push(place, kind, vec![from], vec![value])[0]
+        let doubt = self.doubt(from);
+        self.flow.derive(place, kind, from, |value| {
+            value.doubt = doubt;
+            change(value)
+        })
+    }
+
+    fn doubt(&self, id: ValueId) -> Option<ValueId> {
+        self.value(id).doubt.or_else(|| self.blamed.get(&id).copied())
+    }
+
+    fn blame(&mut self, values: &[ValueId]) {
+        // A mask or a table of positions goes to every layer, and is not what is wrong.
+        let (from, flow) = (self.flow.next_value(), &self.flow);
+        let is_suspect = |&&value: &&ValueId| values.len() == 1 || flow.value(value).follows_weight;
+        self.blamed.extend(values.iter().filter(is_suspect).map(|&value| (value, from)));
+    }
+
+    fn report_at(&mut self, expr: ExprId, fault: impl Into<Fault>, at: Option<&Location>) {
+        self.faults.push(Found::in_expr(fault, expr, at.cloned()));
+    }
+
+    /// At the line behind one of the `suspects`.
+    fn report(&mut self, expr: ExprId, fault: impl Into<Fault>, suspects: &[ValueId]) {
+        let at = self.flow.line_to_blame(self.on, &self.annotations.entries, suspects);
+        self.faults.push(Found::in_expr(fault, expr, at));
     }
 }

@@ -1,43 +1,54 @@
 //! Which pipeline stage an op runs on, and what is sent to it.
 
-use super::{Place, Walk};
-use crate::diagnostic::{Code, Diagnostic, words};
+use super::Walk;
 use crate::graph::{ExprId, ExprKind, Node};
-use crate::layout::{Exchange, Framework, Submesh};
+use crate::layout::{AxisSet, Exchange, Submesh};
 use crate::models::LABELS;
-use crate::plan::flow::{Move, StepKind, ValueId, Why};
+use crate::plan::fault::FlowFault;
+use crate::plan::flow::{Move, Place, StepKind, ValueId, Why};
 
 impl Walk<'_> {
     /// Activations are sent to the op's stage. A weight on another stage is a fault.
     pub(super) fn gather_on_one_stage(&mut self, id: ExprId, inputs: &mut [ValueId]) -> usize {
-        let (plan, framework) = (self.plan, self.plan.topology.framework);
-        let submesh = plan
-            .annotated_op(id)
-            .filter(|op| op.at.is_some())
-            .map(|op| &op.attr.process_mesh.value);
-        // Paddle moves an op to where its weights are.
-        let weight =
-            inputs.iter().find(|&&input| framework == Framework::Paddle && self.is_weight(input));
+        let (annotations, op_at) =
+            (self.annotations, self.annotations.op(id).and_then(|op| op.at.as_ref()));
+        let submesh =
+            annotations.op(id).filter(|_| op_at.is_some()).map(|op| &op.attr.process_mesh.value);
+        let weight = inputs
+            .iter()
+            .find(|&&input| self.on.rules().ops_follow_weights && self.is_weight(input));
         let stage = submesh
-            .and_then(|submesh| submesh.as_stage(&plan.topology.mesh))
+            .and_then(|submesh| self.stage_on(submesh, id))
             .or(weight.map(|&weight| self.value(weight).stage))
-            .unwrap_or_else(|| plan.stage_of_layer(self.graph.expr(id).layer));
+            .unwrap_or_else(|| self.on.stage_of_layer(self.graph.expr(id).layer));
         for input in inputs {
-            let producer = self.graph.producer(self.value(*input).node);
-            let is_labels = matches!(&producer.kind, ExprKind::Input { name } if name == LABELS);
+            let node = self.value(*input).node;
+            let is_labels = matches!(&self.graph.producer(node).kind, ExprKind::Input { name } if name == LABELS);
             let stays = self.is_weight(*input) || (is_labels && !self.is_on_every_stage(*input));
             if !stays {
                 *input = self.send(*input, stage, Place::before(id));
             } else if self.value(*input).stage != stage && self.doubt(*input).is_none() {
-                self.report_stages(id, *input, stage);
+                let at = annotations.tensor(node).and_then(|tensor| tensor.placed_at()).or(op_at);
+                self.report_at(id, FlowFault::WrongStage { value: *input, stage }, at);
             }
         }
         stage
     }
 
-    /// Outside OneFlow, each stage reads the batch and makes masks and positions for itself.
+    /// The stage that has just these ranks. Of several, that of the expr's layer is preferred.
+    pub(super) fn stage_on(&self, submesh: &Submesh, id: ExprId) -> Option<usize> {
+        let (first, stages) = (submesh.as_stage(&self.on.topology.mesh)?, &self.on.topology.stages);
+        let usual = self.on.stage_of_layer(self.graph.expr(id).layer);
+        Some(if submesh.stage().is_none() && stages.pp_coord(usual) == stages.pp_coord(first) {
+            usual
+        } else {
+            first
+        })
+    }
+
+    /// Each stage may read the batch, and make masks and positions for itself.
     fn is_on_every_stage(&self, value: ValueId) -> bool {
-        !self.value(value).follows_weight && self.plan.topology.framework != Framework::Oneflow
+        !self.value(value).follows_weight && !self.on.rules().has_global_batches
     }
 
     pub(super) fn send(&mut self, from: ValueId, stage: usize, place: Place) -> ValueId {
@@ -50,7 +61,7 @@ impl Walk<'_> {
         }
         let kind = StepKind::Move(Move {
             exchange: Exchange::SendRecv,
-            axis: None,
+            axes: AxisSet::default(),
             why: Why::Pipeline,
             is_bundled: false,
         });
@@ -59,33 +70,8 @@ impl Walk<'_> {
         sent
     }
 
-    fn report_stages(&mut self, id: ExprId, operand: ValueId, stage: usize) {
-        let value = self.value(operand);
-        let (name, held_stage) = (&self.graph.producer(value.node).name, value.stage);
-        let help = match self.is_weight(operand) {
-            true => "move whole layers with `stages` under [pipeline]",
-            false => "set placement_idx = -1 for that field",
-        };
-        let message = format!(
-            "it runs on stage {stage}, but {name} lives on stage {held_stage}, and nothing sends it"
-        );
-        let lines = [
-            self.plan.placed_at(value.node),
-            self.plan.annotated_op(id).and_then(|op| op.at.as_ref()),
-        ];
-        let finding = Diagnostic::new(Code::StageMismatch, message).help(help);
-        self.report(id, id, lines.into_iter().flatten().fold(finding, Diagnostic::at));
-    }
-
     pub(super) fn report_foreign_ranks(&mut self, id: ExprId, node: Node, submesh: &Submesh) {
-        let expected = self.plan.submesh(self.graph.expr(id).layer);
-        let message = format!(
-            "it lives on {submesh} as {}, but its ops run on {expected} as {}",
-            words::dims(submesh.grid().shape()),
-            words::dims(expected.grid().shape())
-        );
-        let finding = Diagnostic::new(Code::StageMismatch, message)
-            .help("list all the ranks of one stage, nested as the mesh is");
-        self.report(id, id, self.plan.placed_at(node).into_iter().fold(finding, Diagnostic::at));
+        let at = self.annotations.tensor(node).and_then(|tensor| tensor.placed_at());
+        self.report_at(id, FlowFault::ForeignRanks(submesh.clone()), at);
     }
 }

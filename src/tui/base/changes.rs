@@ -1,13 +1,14 @@
 //! What the last reload changed, so that the panes can mark it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::loaded::BatchPage;
+use crate::cost::Costs;
 use crate::data::BatchField;
 use crate::diagnostic::words;
-use crate::plan::{Memory, Plan, Traffic};
 use crate::view::costs;
+use crate::workspace::Snapshot;
 
 #[derive(Default)]
 pub struct Changes {
@@ -18,42 +19,22 @@ pub struct Changes {
     /// `None` before the first reload.
     tensors_and_ops: Option<usize>,
     /// The costs before the last reload, and how they have changed in a few words.
-    pub costs: Option<(Memory, Traffic)>,
+    pub costs: Option<Arc<Costs>>,
     cost_changes: Vec<String>,
     /// A key has been pressed since, and the summary gives way to the hints.
     pub is_read: bool,
 }
 
 impl Changes {
-    pub fn between(old: &Plan, new: &Plan) -> Self {
-        let tensors = |plan| -> HashMap<_, _> {
-            let Plan { tensors, .. }: &Plan = plan;
-            tensors
-                .iter()
-                .map(|t| (t.attr.name.clone(), (t.attr.clone(), t.sharding.clone(), t.dtype)))
-                .collect()
-        };
-        let ops =
-            |plan: &Plan| plan.ops.iter().map(|op| (op.name.clone(), op.attr.clone())).collect();
-        let mut names = differing(&tensors(old), &tensors(new));
-        names.extend(differing(&ops(old), &ops(new)));
-        let tensors_and_ops = Some(names.len());
-        if Arc::ptr_eq(&old.graph, &new.graph) {
-            let layout = |plan: &'_ Plan, node| {
-                plan.flow.of_node(node).map(|value| plan.flow.value(value).layout.clone())
-            };
-            let moved = new.graph.exprs().filter(|(_, expr)| {
-                expr.outputs.iter().any(|&node| layout(old, node) != layout(new, node))
-            });
-            names.extend(moved.map(|(_, expr)| expr.name.clone()));
+    pub fn between(old: &Snapshot, new: &Snapshot) -> Self {
+        let differences = new.plan.differences_from(&old.plan);
+        Self {
+            names: differences.names,
+            tensors_and_ops: Some(differences.attributes),
+            costs: old.plan.graph.has_model().then(|| old.costs.clone()),
+            cost_changes: costs::changes(&new.costs, &old.costs),
+            ..Self::default()
         }
-        let changed = new.graph.exprs().filter(|(_, expr)| names.contains(&expr.name));
-        let holders: Vec<_> = changed.flat_map(|(id, _)| new.graph.ancestors(id)).collect();
-        names.extend(holders.into_iter().map(|id| new.graph.expr(id).name.clone()));
-        let cost_changes = costs::changes((&new.memory, &new.traffic), (&old.memory, &old.traffic));
-        let costs =
-            (!old.graph.class.is_empty()).then(|| (old.memory.clone(), old.traffic.clone()));
-        Self { names, tensors_and_ops, costs, cost_changes, ..Self::default() }
     }
 
     /// For a reload that the user did not cause.
@@ -104,8 +85,4 @@ impl Changes {
             some => format!("reloaded: {some}"),
         })
     }
-}
-
-fn differing<T: PartialEq>(old: &HashMap<String, T>, new: &HashMap<String, T>) -> HashSet<String> {
-    old.keys().chain(new.keys()).filter(|&name| old.get(name) != new.get(name)).cloned().collect()
 }

@@ -10,7 +10,7 @@ use crate::tui::panes::graph::debug::state::parse_breakpoint;
 use crate::tui::panes::layout;
 
 /// Each command's word, and how it goes on.
-pub const COMMANDS: [(&str, &str); 13] = [
+pub const COMMANDS: [(&str, &str); 14] = [
     ("set", "KEY=VALUE: a what-if; the file stays as it is"),
     ("unset", "drop every what-if, or one KEY's"),
     ("step", "N: go to a step"),
@@ -22,6 +22,7 @@ pub const COMMANDS: [(&str, &str); 13] = [
     ("epoch", "N: go to an epoch"),
     ("break", "GLOB, collective, nan or divergence: a breakpoint"),
     ("slice", "0, 4:8: pick the values that the debugger shows"),
+    ("minus", "N: show differences from rank N, and not from the unsharded run"),
     ("save", "FILE: write them as .safetensors or .npy"),
     ("quit", "end the program"),
 ];
@@ -48,6 +49,16 @@ pub fn run(app: &mut App, text: &str) -> Reply {
         ("break", what) => return toggle_breakpoint(app, what).map(Some),
         ("slice", slice) => {
             (app.in_view, app.panes.graph.debugger.slice) = (PaneId::Graph, slice.to_owned())
+        }
+        ("minus", rank) => {
+            let other = Some(rank).filter(|rank| !rank.is_empty()).map(|rank| {
+                rank.parse()
+                    .ok()
+                    .filter(|&rank: &usize| rank < app.answers.ranks())
+                    .ok_or(format!("there is no rank {rank}"))
+            });
+            app.in_view = PaneId::Graph;
+            app.panes.graph.debugger.subtract(other.transpose()?);
         }
         ("save", _) if app.panes.graph.debugger.ran(&app.answers).is_none() => {
             return Err("nothing has been run yet: u runs to the selected expr".to_owned());
@@ -127,9 +138,7 @@ fn go_to_module(app: &mut App, wanted: &str) -> Result<(), String> {
     let names = app.panes.graph.names(&app.scene());
     let name = names[find("module", wanted, names.iter().copied())?].to_owned();
     navigate::jump_to(app, PaneId::Graph);
-    navigate::with_panes(app, |panes, scene| {
-        panes.graph.reveal(Mark { name, beside: None }, scene)
-    });
+    navigate::with_panes(app, |panes, scene| panes.graph.reveal(Mark::of_expr(name), scene));
     Ok(())
 }
 

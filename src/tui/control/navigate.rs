@@ -60,7 +60,7 @@ pub fn jump_to_subject(app: &mut App, subject: Subject) {
         Subject::Op(name) | Subject::Tensor(name)
             if app.answers.snapshot().is_some_and(|Snapshot { plan, .. }| {
                 plan.graph.find(name).is_some()
-                    && plan.tensors.iter().all(|tensor| tensor.attr.name != *name)
+                    && plan.annotations.tensors.iter().all(|tensor| tensor.name != *name)
             }) =>
         {
             PaneId::Graph

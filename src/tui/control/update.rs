@@ -72,7 +72,7 @@ fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems
         Some(old) => {
             // The first step of a capture that was being waited for.
             let has_arrived = old.recorded.is_empty() && !shown.snapshot.recorded.is_empty();
-            app.answers.changes = Changes::between(&old.plan, &shown.snapshot.plan);
+            app.answers.changes = Changes::between(old, &shown.snapshot);
             app.in_view = if has_arrived { PaneId::Layout } else { app.in_view };
         }
         None => app.in_view = first_pane(&shown.snapshot).unwrap_or(app.in_view),
@@ -85,8 +85,8 @@ fn loaded(app: &mut App, generation: Generation, outcome: Result<Shown, Problems
 fn first_pane(snapshot: &Snapshot) -> Option<PaneId> {
     let filled = [
         (PaneId::Layout, !snapshot.recorded.is_empty()),
-        (PaneId::Graph, !snapshot.plan.graph.class.is_empty()),
-        (PaneId::Layout, !snapshot.plan.tensors.is_empty()),
+        (PaneId::Graph, snapshot.plan.graph.has_model()),
+        (PaneId::Layout, !snapshot.plan.annotations.tensors.is_empty()),
         (PaneId::Problems, !snapshot.problems.is_empty()),
     ];
     let has_no_data = snapshot.loader.as_ref().is_ok_and(|loader| loader.tasks.is_empty());

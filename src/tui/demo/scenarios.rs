@@ -76,7 +76,7 @@ pub const SCENARIOS: [Scenario; 6] = [
         file: "silent.toml",
         title: "A plan that is silently wrong",
         change: Change {
-            key: "plan.\"model.layers.*.self_attn.*_proj\"", value: "\"colwise\"", advice: "with \"colwise\" there, the error goes",
+            key: "plan.\"model.layers.*.self_attn.[kv]_proj\"", value: "\"colwise\"", advice: "with \"colwise\" there, the error goes",
         },
         stops: &[
             look(PaneId::Problems, &[],

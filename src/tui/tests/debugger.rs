@@ -78,3 +78,31 @@ fn a_graph_by_hand_reloads_and_its_first_nan_and_failing_op_stop_the_run() {
     );
     app.press("Rc").shows("index 16 lies outside").shows("weight         [16,64]  mean");
 }
+
+#[test]
+fn the_backward_pass_stops_at_the_first_wrong_gradient() {
+    let mut app = Harness::demo(130, 36);
+    app.press("4c")
+        .shows("c runs the backward pass")
+        .press("c")
+        .shows("those of 39 weights equal the unsharded run's");
+    app.press(":plan.\"model.norm\"=\"replicated_with_grad_allreduce\"\nRc")
+        .shows("finished: every rank agrees");
+    app.press("c").shows("the backward pass of model.norm.weight").shows("by 100.0%");
+    insta::assert_snapshot!(app.press("vv").screen());
+    app.press(":minus 1\n").shows("less rank 5").press("d").shows("┌ model.norm.weight ─");
+    app.press("c").shows("wrong for 1 of 39 weights");
+}
+
+#[test]
+fn the_backward_pass_is_stepped_through_with_the_same_keys() {
+    let mut app = Harness::demo(150, 36);
+    app.press("4c");
+    for (keys, at) in [
+        ("s", "the backward pass of lm_head"),
+        (":break **.2.mlp.up_proj\nc", "the backward pass of model.layers.2.mlp.up_proj.linear"),
+        ("o", "model.layers.2.mlp.up_proj ─"),
+    ] {
+        app.press(keys).shows(&format!("┌ {at}")).shows("▶ backward");
+    }
+}

@@ -42,7 +42,7 @@ fn a_silent_fault_leads_to_its_op_and_a_collective_is_a_step() {
     let mut app = Harness::demo(120, 30);
     app.edit("run.toml", "\"model.layers.*.self_attn.k_proj", "# ").press("5\n");
     app.shows("❯       %")
-        .shows("`query` is cut on dim 1")
+        .shows("`query` is sharded on dim 1")
         .press("jjjj")
         .shows("o_proj: all_reduce(tp)")
         .shows("S(0),P, 24.0 KiB → S(0),R");
@@ -103,4 +103,15 @@ fn a_cloze_row_is_drawn_with_its_positions_and_attention() {
     app.edit("run.toml", "builder = \"text\"\n\n[fields.labels]", glm)
         .edit("run.toml", "[-1, -1]", "[-1]");
     insta::assert_snapshot!(app.press("j").screen());
+}
+
+#[test]
+fn a_moment_of_the_memory_chart_leads_to_its_expr_and_the_schedule_has_lanes() {
+    let mut app = Harness::demo(130, 40);
+    app.press("3")
+        .press(&"h".repeat(20))
+        .shows("in the forward pass of model.")
+        .press("\n")
+        .shows("250,432 parameters");
+    insta::assert_snapshot!(app.press(":loader.accumulation=4\n:tensor schedule\n").screen());
 }

@@ -2,7 +2,8 @@
 
 use super::{Builder, Call};
 use crate::args;
-use crate::graph::{Arg, Fact, IGNORED, Node};
+use crate::device::IGNORED_LABEL;
+use crate::graph::{Arg, Fact, Node};
 use crate::layout::python_index;
 
 impl Builder<'_> {
@@ -157,7 +158,7 @@ impl Builder<'_> {
             2 => self.op("sum", args![losses]),
             _ => {
                 let (total, counted) =
-                    (self.op("sum", args![losses])?, self.op("ne", args![target, IGNORED])?);
+                    (self.op("sum", args![losses])?, self.op("ne", args![target, IGNORED_LABEL])?);
                 let count = self.op("sum", args![counted])?;
                 self.op("div", args![total, count])
             }

@@ -12,39 +12,68 @@ pub use views::{is_view, only_restrides};
 
 use crate::args;
 use crate::device::DType;
-use crate::graph::{ATTENTION, Arg, Args, Fact, IGNORED, Node, Spelling, Tracer};
+use crate::device::IGNORED_LABEL;
+use crate::diagnostic::{Diagnostic, words};
+use crate::graph::{ATTENTION, Arg, Args, Fact, Node, Spelling, Tracer};
 
 pub struct Builder<'t> {
     pub t: &'t mut Tracer,
     /// The tensors that count 0, 1, 2, ... through their elements.
     counters: HashSet<Node>,
+    /// The tensors that follow from a parameter.
+    pub trained: HashSet<Node>,
+    /// Why an op would not take the arguments of the operator that is being lowered.
+    refusal: Option<Diagnostic>,
 }
 
 impl<'t> Builder<'t> {
     pub fn new(t: &'t mut Tracer) -> Self {
-        Self { t, counters: HashSet::new() }
+        Self { t, counters: HashSet::new(), trained: HashSet::new(), refusal: None }
     }
 
     fn ops(&mut self, name: &str, args: Args) -> Option<Vec<Node>> {
-        self.t.call_op(name, None, args, Spelling::Operator).ok()
+        let is_trained = args.all_nodes().iter().any(|node| self.trained.contains(node));
+        let made = self.t.call_op(name, None, args, Spelling::Operator);
+        let made = made.map_err(|refusal| self.refusal = Some(refusal)).ok()?;
+        self.trained.extend(made.iter().filter(|_| is_trained));
+        Some(made)
     }
 
     fn op(&mut self, name: &str, args: Args) -> Option<Node> {
         self.ops(name, args)?.first().copied()
     }
 
-    /// `None` for an operator that we lack, or whose lowering does not give the recorded shapes.
-    pub fn lower(&mut self, call: &Call) -> Option<Vec<Node>> {
+    /// Fails for an operator that we lack, with the reason if we only lack this form of it.
+    pub fn lower(&mut self, call: &Call) -> Result<Vec<Node>, Option<String>> {
+        self.refusal = None;
         let made = match &call.name[..] {
-            "split" | "split_with_sizes" | "chunk" | "unbind" => self.parts(call)?,
-            _ => vec![self.single(call)?],
+            "split" | "split_with_sizes" | "chunk" | "unbind" => self.parts(call),
+            _ => self.single(call).map(|node| vec![node]),
         };
         // native_layer_norm's other outputs are for the backward pass.
-        let is_complete = made.len() == call.results.len() || call.name.contains("native_");
-        let fitted = made.into_iter().zip(&call.results).map(|(node, fact)| {
-            self.cast(node, fact.dtype).filter(|&cast| self.t.shape(cast) == fact.shape)
-        });
-        fitted.collect::<Option<_>>().filter(|_| is_complete)
+        let is_complete =
+            |made: &Vec<_>| made.len() == call.results.len() || call.name.contains("native_");
+        let made = made
+            .filter(is_complete)
+            .ok_or_else(|| self.refusal.take().map(|error| error.message))?;
+        let fitted = |(node, recorded): (Node, &Fact)| {
+            let shape = words::dims(self.t.shape(node));
+            let cast = self
+                .cast(node, recorded.dtype)
+                .filter(|&cast| self.t.shape(cast) == recorded.shape);
+            cast.ok_or_else(|| {
+                Some(format!("it would give {shape}, and the export has {recorded}"))
+            })
+        };
+        made.into_iter().zip(&call.results).map(fitted).collect()
+    }
+
+    /// No gradient goes back through the result.
+    pub fn detach(&mut self, x: Node) -> Option<Node> {
+        if !self.trained.contains(&x) {
+            return Some(x);
+        }
+        self.op("detach", args![x]).inspect(|detached| _ = self.trained.remove(detached))
     }
 
     fn cast(&mut self, x: Node, dtype: DType) -> Option<Node> {
@@ -79,6 +108,7 @@ impl<'t> Builder<'t> {
         };
         match name {
             "dropout" if !call.is("train", 0) && !call.is("p", 0) => None,
+            "detach" | "detach_" => self.detach(x?),
             _ if COPIES.contains(&name) => x,
             // It reads the same bits as another type.
             "view" if self.t.dtype(x?)? != *dtype => None,
@@ -179,14 +209,17 @@ impl<'t> Builder<'t> {
                 self.op(name, args![x, get("mat1"), get("mat2")])
             }
             "mm" | "bmm" | "matmul" => self.op("matmul", args![x, call.or("other", get("mat2"))]),
-            "embedding" => self.op(name, args![get("indices"), get("weight")]),
+            "embedding" => {
+                let padding = call.int("padding_idx", -1).filter(|&row| row >= 0);
+                self.op(name, args![get("indices"), get("weight"); padding_idx = padding])
+            }
             "conv2d" | "convolution" if call.is("transposed", 0) => self.convolution(call, x?),
             "scaled_dot_product_attention" if call.is("dropout_p", 0) => {
                 let given = call.args.iter().filter(|(key, _)| key != "dropout_p").cloned();
                 self.ops(ATTENTION, Args { positional: Vec::new(), named: given.collect() })?.pop()
             }
             "cross_entropy_loss"
-                if call.is("ignore_index", IGNORED)
+                if call.is("ignore_index", IGNORED_LABEL)
                     && call.is("label_smoothing", 0)
                     && call.node("weight").is_none() =>
             {

@@ -39,6 +39,7 @@ pub fn only_restrides(name: &str) -> bool {
 pub fn is_view(call: &Call, [from_dense, to_dense]: [bool; 2], is_same: bool) -> bool {
     match &call.name[..] {
         "clone" | "_to_copy" | "lift_fresh_copy" | "alias_copy" => false,
+        "detach" | "detach_" => true,
         "contiguous" => from_dense && to_dense,
         // If it has to copy, the copy is dense.
         "reshape" | "flatten" => from_dense || !to_dense,

@@ -11,33 +11,40 @@ use crate::exec::debugger::{Breakpoint, Reason, Target};
 use crate::plan::Plan;
 use crate::tui::base::boxes::Detail;
 use crate::tui::base::scene::Scene;
-use crate::view::outline::Entry;
+use crate::view::outline::{Entry, Outline, backward_text};
 use crate::view::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN};
 use crate::view::tensor::{self, Frame};
 use crate::view::text::{Line, line, pair, paragraph, span};
 
 pub fn detail(pane: &GraphPane, scene: &Scene) -> Option<Detail> {
-    let (Tree { plan, entries, selected, .. }, area) = (pane.tree(scene)?, pane.areas(scene)[1]);
+    let (Tree { plan, outline, entries, selected }, area) =
+        (pane.tree(scene)?, pane.areas(scene)[1]);
     let (entry, frame, debugger) = (entries[selected], scene.tensor_frame(area), &pane.debugger);
-    let mut title = plan.graph.expr(entry.expr).name.clone();
-    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
-        title = format!("{title}: {}", plan.move_name(step));
+    let mut title = plan.graph.expr(entry.point.expr).name.clone();
+    if let Some(step) = entry.point.step.map(|step| plan.flow.step(step)) {
+        title = step.as_move().map_or(plan.step_name(step), |_| {
+            format!("{}: {}", plan.step_name(step), plan.move_name(step))
+        });
     }
     let mut lines = Vec::new();
     if debugger.goal.is_some() {
         lines.extend(state(pane, scene, frame.width));
         let tab = |view: View| {
             span(
-                format!(" {} ", format!("{view:?}").to_lowercase()),
+                format!(
+                    " {}{}",
+                    format!("{view:?}").to_lowercase(),
+                    if frame.width < 62 { "" } else { " " }
+                ),
                 if view == debugger.view { ACCENT.reversed() } else { FAINT },
             )
         };
         lines.push([span("v", ACCENT)].into_iter().chain(View::ALL.map(tab)).collect());
     }
     let is_current =
-        debugger.page.as_ref().is_some_and(|page| page.query.selected == plan.mark(entry.spot()));
+        debugger.page.as_ref().is_some_and(|page| page.query.selected == plan.mark(entry.point));
     match (debugger.view, debugger.ran(scene.answers).filter(|_| is_current)) {
-        (View::Layout, _) => lines.extend(layout(pane, plan, entry, frame)),
+        (View::Layout, _) => lines.extend(layout(pane, plan, outline, entry, frame)),
         (_, ran) => lines.extend(ran.iter().flat_map(|ran| ran.detail.clone())),
     }
     Some(Detail::new(area, title, lines))
@@ -87,6 +94,8 @@ fn stopped(pane: &GraphPane, scene: &Scene, ran: &Ran, width: usize) -> Vec<Line
         .as_ref()
         .filter(|(of_generation, _)| Some(*of_generation) == generation)
         .map(|(_, reason)| reason);
+    let (flow, has_ended) =
+        (&ran.plan.flow, matches!(ran.stop.target, Target::End | Target::EndOfBackward));
     let error = ran.problems.first_error().map(|error| error.message.clone());
     let (text, style) = match (reason, error) {
         (Some(Reason::Failed(failure)), _) => (failure.message.clone(), BAD),
@@ -97,40 +106,67 @@ fn stopped(pane: &GraphPane, scene: &Scene, ran: &Ran, width: usize) -> Vec<Line
         (Some(Reason::Hit(Breakpoint::Collective)), _) => ("at a collective".to_owned(), NOTICE),
         (Some(Reason::Hit(_)), _) => ("at a breakpoint".to_owned(), NOTICE),
         (Some(Reason::Cancelled), _) => ("stopped".to_owned(), NOTICE),
-        (_, Some(error)) if ran.stop.target == Target::End => {
+        (_, Some(error)) if has_ended && !ran.is_ahead_of_divergence => {
             (format!("finished, after a divergence at {error}"), BAD)
         }
-        _ if ran.stop.target != Target::End => ("paused".to_owned(), PLAIN),
+        _ if !has_ended => ("paused".to_owned(), PLAIN),
         _ if scene.answers.ranks() > 1 => {
             ("finished: every rank agrees with the unsharded run".to_owned(), GOOD)
         }
         _ => ("finished".to_owned(), GOOD),
     };
+    let is_backward = ran.stop.position > flow.forward_len;
+    let (done, all) = if is_backward {
+        (ran.stop.position - flow.forward_len, flow.steps.len() - flow.forward_len)
+    } else {
+        (ran.stop.position, flow.forward_len)
+    };
+    let next = if ran.stop.target == Target::End && flow.steps.len() > flow.forward_len {
+        "; c runs the backward pass"
+    } else {
+        ""
+    };
     paragraph(
-        &format!("▶ {}/{}  {text}", ran.stop.position, ran.plan.flow.steps.len()),
+        &format!("▶ {}{done}/{all}  {text}{next}", if is_backward { "backward " } else { "" }),
         style,
         width,
     )
 }
 
-fn layout(pane: &GraphPane, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line> {
-    let (graph, id, width, tensor) = (&plan.graph, entry.expr, frame.width, entry.tensor(plan));
-    let (expr, marked) =
-        (graph.expr(id), plan.marks().filter(|(at, _)| *at == id).map(|(_, finding)| finding));
+fn layout(
+    pane: &GraphPane,
+    plan: &Plan,
+    outline: &Outline,
+    entry: Entry,
+    frame: Frame,
+) -> Vec<Line> {
+    let (graph, id, width, tensor) =
+        (&plan.graph, entry.point.expr, frame.width, entry.tensor(plan));
+    let (expr, marked) = (
+        graph.expr(id),
+        plan.marks()
+            .filter(|(at, _)| *at == id && !entry.point.is_backward)
+            .map(|(_, finding)| finding),
+    );
+    let marked = marked.chain(outline.finding(entry.point).filter(|_| entry.point.is_backward));
     let mut lines = tensor::findings(
         marked.filter(|finding| {
             tensor.as_ref().is_none_or(|tensor| !tensor.findings.contains(finding))
         }),
         width,
     );
-    if let Some(step) = entry.step.map(|step| plan.flow.step(step)) {
+    let step = entry.point.step.map(|step| plan.flow.step(step));
+    if let Some(step) = step.filter(|step| step.as_move().is_none()) {
+        lines.extend(pair("backward", backward_text(plan, step, entry.point.output), PLAIN, width));
+        lines.extend(pair("of", graph.short_text(id), PLAIN, width));
+    } else if let Some(step) = step {
         let [from, to] = [step.inputs[0], step.outputs[0]].map(|value| plan.flow.value(value));
         let [before, after] = [from, to].map(|value| {
             format!("{}, {}", value.layout.short(&plan.grid), words::bytes(plan.local_bytes(value)))
         });
         lines.extend(pair(
             "moves",
-            format!("{} {}", graph.label(from.node), graph.node(from.node).kind),
+            format!("{} {}", plan.value_label(step.inputs[0]), graph.node(from.node).kind),
             PLAIN,
             width,
         ));
@@ -141,11 +177,11 @@ fn layout(pane: &GraphPane, plan: &Plan, entry: Entry, frame: Frame) -> Vec<Line
         lines.extend(pair("gives", graph.outputs_text(id), PLAIN, width));
         lines.extend(expr.source.iter().flat_map(|source| pair("source", source, PLAIN, width)));
         lines.extend(
-            expr.op().iter().flat_map(|(_, rule)| pair("factors", rule.to_string(), PLAIN, width)),
+            expr.rule().iter().flat_map(|rule| pair("factors", rule.to_string(), PLAIN, width)),
         );
     }
     lines.extend(tensor.iter().flat_map(|tensor| tensor::tensor(tensor, frame)));
-    if let Some(op) = plan.op(id).filter(|_| entry.step.is_none()) {
+    if let Some(op) = plan.op(id).filter(|_| entry.point.step.is_none()) {
         lines.push(Line::default());
         lines.extend(tensor::op(&op, width));
     }

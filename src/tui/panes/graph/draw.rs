@@ -25,12 +25,17 @@ pub fn draw(pane: &GraphPane, scene: &Scene, canvas: &mut Canvas) {
     let width = List::width(area);
     let (type_width, layout_width) =
         (outline.widths[0].max(14).min(width / 3), outline.widths[1].max(7).min(width / 5));
-    let title = format!("{}: {}", graph.class, words::count(graph.parameters(), "parameter"));
+    let about = if entries[selected].point.is_backward {
+        "the backward pass".to_owned()
+    } else {
+        words::count(graph.parameters(), "parameter")
+    };
+    let title = format!("{}: {about}", graph.class_name());
     let stop = debugger.ran(scene.answers).map(|ran| &ran.stop);
     let row = |index: usize| {
-        let (entry, mark) = (entries[index], plan.mark(entries[index].spot()));
-        let fold = match entry.step.is_none() && is_module(graph, entry.expr) {
-            true if pane.rows.is_open(graph, entry.expr) => "▾ ",
+        let (entry, mark) = (entries[index], plan.mark(entries[index].point));
+        let fold = match entry.point.step.is_none() && is_module(graph, entry.point.expr) {
+            true if pane.rows.is_open(graph, entry.point.expr) => "▾ ",
             true => "▸ ",
             false => "  ",
         };
@@ -57,10 +62,10 @@ pub fn draw(pane: &GraphPane, scene: &Scene, canvas: &mut Canvas) {
         let kind = span(format!("{:room$} {} ", "", fit(&kind.content, type_width)), kind.style);
         line.extend([kind, span(fit(&layout.content, layout_width) + " ", layout.style), mark]);
         // What has yet to run is dimmed.
-        if stop.is_some_and(|stop| plan.position_after(entry.spot()) > stop.position) {
+        if stop.is_some_and(|stop| plan.position_after(entry.point) > stop.position) {
             line.spans.iter_mut().skip(1).for_each(|part| part.style = part.style.dim());
         }
-        (line, scene.answers.changes.names.contains(&graph.expr(entry.expr).name))
+        (line, scene.answers.changes.names.contains(&graph.expr(entry.point.expr).name))
     };
     List::new(&title, entries.len(), Some(selected)).draw(canvas, area, row);
 }

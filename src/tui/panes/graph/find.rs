@@ -3,19 +3,19 @@
 use super::state::{GraphPane, Towards};
 use crate::diagnostic::{Location, words};
 use crate::graph::{Action, ExprId};
-use crate::plan::{Glob, Plan, Spot, is_plumbing};
+use crate::plan::{FlowPoint, Glob, Plan, is_plumbing};
 use crate::tui::base::event::Request;
 use crate::tui::base::scene::Scene;
 
 /// `%12` is a node and `12` an expr. Other text is a glob, a type, or part of a name's last part.
-fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
+fn matches(plan: &Plan, text: &str) -> Vec<FlowPoint> {
     let (graph, lower) = (&plan.graph, text.to_lowercase());
     let glob = Glob::new(text.to_owned(), &Location::file("".as_ref())).ok();
     let is_wanted = |id: ExprId| {
         let expr = graph.expr(id);
         let kind = match &expr.action {
             Action::Module { class, .. } => class,
-            _ => expr.op().map_or("", |(op, _)| op),
+            _ => expr.op().map_or("", |op| op.name()),
         };
         let tail = words::join(
             expr.name
@@ -43,22 +43,29 @@ fn matches(plan: &Plan, text: &str) -> Vec<Spot> {
     let moves = plan
         .flow
         .moves()
-        .filter(|(_, movement)| movement.exchange.name() == lower)
-        .map(|(id, _)| plan.spot_of(id));
+        .filter(|(id, movement)| {
+            movement.exchange.name() == lower && plan.is_shown(plan.flow.step(*id))
+        })
+        .map(|(id, _)| plan.point_of(id));
     graph
         .exprs()
         .map(|(id, _)| id)
         .filter(|&id| is_wanted(id))
-        .map(Spot::from)
+        .map(FlowPoint::from)
         .chain(moves)
         .collect()
 }
 
 /// Goes round `all`, to the one `by` after `here`, or if `by` is 0 to the first from `here` on.
 /// Also says which one that is.
-fn go_round(all: &[Spot], here: Spot, by: isize, noun: &str) -> (Option<Spot>, String) {
-    let next = all.partition_point(|spot| spot.expr < here.expr);
-    let index = match all.iter().position(|&spot| spot == here) {
+fn go_round(
+    all: &[FlowPoint],
+    here: FlowPoint,
+    by: isize,
+    noun: &str,
+) -> (Option<FlowPoint>, String) {
+    let next = all.partition_point(|point| point.expr < here.expr);
+    let index = match all.iter().position(|&point| point == here) {
         Some(at) => at as isize + by,
         None => next as isize + by.min(0),
     };
@@ -74,7 +81,8 @@ impl GraphPane {
             return Vec::new();
         };
         let (found, which) = go_round(&matches(&plan, &text), here, by, "match");
-        let mut requests = found.map_or_else(Vec::new, |spot| self.reveal(plan.mark(spot), scene));
+        let mut requests =
+            found.map_or_else(Vec::new, |point| self.reveal(plan.mark(point), scene));
         let notice = format!("{which} for `{text}`; n and N go on, and Esc ends the search");
         requests.push(Request::Notice(notice));
         requests
@@ -86,7 +94,7 @@ impl GraphPane {
         let again = self.followed.take().filter(|(last_direction, _, reached)| {
             *last_direction == direction && plan.mark(here) == *reached
         });
-        let origin = again.as_ref().and_then(|(_, origin, _)| plan.spot(origin)).unwrap_or(here);
+        let origin = again.as_ref().and_then(|(_, origin, _)| plan.point(origin)).unwrap_or(here);
         let reach = |from| match direction {
             Towards::Producer => plan
                 .operands_at(from)
@@ -96,7 +104,7 @@ impl GraphPane {
             Towards::User => plan.users_of(from),
         };
         // Past the last of them, it goes on from there instead.
-        let all: Vec<Spot> = reach(origin);
+        let all: Vec<FlowPoint> = reach(origin);
         let (origin, all) = if again.is_some() && all.last() == Some(&here) {
             (here, reach(here))
         } else {
@@ -104,13 +112,14 @@ impl GraphPane {
         };
         let index = all
             .iter()
-            .position(|&spot| spot == here)
+            .position(|&point| point == here)
             .filter(|_| origin != here)
             .map_or(0, |at| at + 1);
         let noun = if direction == Towards::Producer { "producer" } else { "user" };
         let from = all.get(index).copied().unwrap_or(here);
         let (found, which) = go_round(&all, from, 0, noun);
-        let mut requests = found.map_or_else(Vec::new, |spot| self.reveal(plan.mark(spot), scene));
+        let mut requests =
+            found.map_or_else(Vec::new, |point| self.reveal(plan.mark(point), scene));
         requests.push(Request::Notice(which));
         self.followed = Some((direction, plan.mark(origin), self.rows.expr.clone()));
         requests

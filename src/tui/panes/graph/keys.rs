@@ -54,6 +54,10 @@ fn browsing(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
         Binding::new("p  U", "jump to a producer, or to a user; again for the next")
             .on(['p'], |pane, scene| pane.follow(Towards::Producer, scene))
             .on(['U'], |pane, scene| pane.follow(Towards::User, scene)),
+        Binding::new("d", "jump from a tensor to its gradient, or back")
+            .on(['d'], GraphPane::turn)
+            .hint("d", if pane.rows.expr.is_backward { "forward" } else { "gradient" })
+            .placed(HintPlace::Late),
         Binding::new("f  a", "flatten the modules; show every layer and expr")
             .on(['f'], |pane, scene| pane.relist(scene, |rows| rows.is_flat ^= true))
             .on(['a'], |pane, scene| pane.relist(scene, |rows| rows.all_exprs ^= true)),
@@ -71,7 +75,7 @@ fn debugging(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
             .hint_if(has_run, "n", "over"),
         Binding::new("o", "step out of this module")
             .on(['o'], |pane, scene| pane.travel(Travel::By(Motion::Out), scene)),
-        Binding::new("c  F5", "continue to a breakpoint, a divergence or a NaN")
+        Binding::new("c  F5", "continue to a breakpoint, a divergence or the pass's end")
             .on([Char('c'), F(5)], |pane, scene| pane.travel(Travel::ToEnd, scene))
             .hint("c", if has_run { "continue" } else { "run" }),
         Binding::new("S  Backspace", "step back")
@@ -85,10 +89,11 @@ fn debugging(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
         Binding::new("Esc", "interrupt the run")
             .on(ESC, |pane, scene| pane.debug(scene, |debugger, _| debugger.cancel()))
             .when(is_running),
-        Binding::new("v", "view: layout, whole, shard, difference, loss")
+        Binding::new("v", "view: layout, whole, shard, difference, loss, ranks, grads")
             .on(['v'], |pane, scene| pane.debug(scene, Debugger::next_view))
             .hint_if(has_run, "v", "view"),
         Binding::new(":slice 0, 4:8", "pick the values to show"),
+        Binding::new(":minus 3", "show the difference from rank 3; alone, from the whole"),
         Binding::new(":save FILE", "write them as .safetensors or .npy"),
         Binding::new("b  F9", "breakpoint on this row")
             .on([Char('b'), F(9)], |pane, scene| {

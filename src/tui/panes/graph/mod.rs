@@ -36,7 +36,7 @@ impl Pane for GraphPane {
             (
                 Event::Shown,
                 Some(Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name)),
-            ) if name != self.rows.expr.name => self.reveal(Mark { name, beside: None }, scene),
+            ) if name != self.rows.expr.name => self.reveal(Mark::of_expr(name), scene),
             _ => Vec::new(),
         }
     }
@@ -51,15 +51,15 @@ impl Pane for GraphPane {
 
     /// The line that a finding on the selected expr blames, or else the entry that lays it out.
     fn source(&self, scene: &Scene) -> Option<Location> {
-        let (plan, spot) = self.selected(scene)?;
-        let findings = plan.marks().filter(|(id, _)| *id == spot.expr);
+        let (plan, point) = self.selected(scene)?;
+        let findings = plan.marks().filter(|(id, _)| *id == point.expr);
         let blamed = findings.filter_map(|(_, finding)| finding.location.as_deref()).next();
-        let entry = || plan.line_of(&plan.graph.expr(spot.expr).name);
+        let entry = || plan.line_of(&plan.graph.expr(point.expr).name);
         blamed.or_else(entry).or_else(|| scene.answers.snapshot()?.line_of("plan")).cloned()
     }
 
     fn selection_to_copy(&self, scene: &Scene) -> Option<String> {
-        self.selected(scene).map(|(plan, spot)| plan.mark(spot).name)
+        self.selected(scene).map(|(plan, point)| plan.mark(point).name)
     }
 
     fn is_waiting(&self, scene: &Scene) -> bool {

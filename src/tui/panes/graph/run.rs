@@ -1,6 +1,7 @@
 //! Joins the debugger to the rows: runs start from the selection, and it follows where they stop.
 
 use super::debug::state::Debugger;
+use super::debug::view::View;
 use super::debug::work::{Goal, Page, Query};
 use super::state::GraphPane;
 use crate::exec::debugger::{Breakpoint, Motion, Reason, Target};
@@ -30,6 +31,7 @@ impl GraphPane {
             watches: debugger.watches.clone(),
             view: debugger.view,
             slice: debugger.slice.clone(),
+            minus: debugger.minus,
             save_to: debugger.save_to.clone(),
             slot: scene.selection.slot.unwrap_or(0),
             width: room.width.into(),
@@ -49,7 +51,7 @@ impl GraphPane {
                 (plan.moved(&here, Motion::Back), plan.moved(&here, Motion::Back))
             }
             Travel::By(motion) => (here.clone(), plan.moved(&here, motion)),
-            Travel::ToEnd => (here, Target::End),
+            Travel::ToEnd => (here.clone(), plan.end_after(&here)),
             Travel::ToSelected => (here, Target::At(plan.mark(selected))),
             Travel::ToStart => (Target::Start, Target::Start),
         };
@@ -68,6 +70,9 @@ impl GraphPane {
     fn reveal_target(&mut self, target: &Target, scene: &Scene) -> Vec<Request> {
         let mark = match target {
             Target::At(mark) => Some(mark.clone()),
+            Target::EndOfBackward => self.selected(scene).and_then(|(plan, _)| {
+                Some(plan.mark(plan.producer_of(plan.flow.weight_gradients.first()?.1)))
+            }),
             _ => self.selected(scene).and_then(|(plan, _)| {
                 let node = if *target == Target::End {
                     *plan.graph.outputs.first()?
@@ -102,6 +107,9 @@ impl GraphPane {
             debugger.view = view;
             let rank = scene.cursor().rank;
             requests.push(Request::SelectRank(if ranks.contains(&rank) { rank } else { ranks[0] }));
+        }
+        if stop.target == Target::EndOfBackward && from != until {
+            debugger.view = View::Grads;
         }
         debugger.goal = Some(Goal { from: stop.target.clone(), until: stop.target.clone() });
         debugger.reason = Some((generation, stop.reason));

@@ -7,7 +7,7 @@ use ratatui::layout::{Direction, Rect};
 use super::debug::state::Debugger;
 use super::tree::{Tree, TreeState, is_module, is_module_row};
 use crate::diagnostic::Subject;
-use crate::plan::{Mark, Plan, Spot, is_plumbing};
+use crate::plan::{FlowPoint, Mark, Plan, is_plumbing};
 use crate::tui::base::event::{PaneId, Request};
 use crate::tui::base::list::moved;
 use crate::tui::base::scene::Scene;
@@ -41,8 +41,8 @@ impl GraphPane {
         self.rows.list(plan, outline)
     }
 
-    pub(super) fn selected(&self, scene: &Scene) -> Option<(Arc<Plan>, Spot)> {
-        self.tree(scene).map(|tree| (tree.plan.clone(), tree.entries[tree.selected].spot()))
+    pub(super) fn selected(&self, scene: &Scene) -> Option<(Arc<Plan>, FlowPoint)> {
+        self.tree(scene).map(|tree| (tree.plan.clone(), tree.entries[tree.selected].point))
     }
 
     pub(super) fn areas(&self, scene: &Scene) -> [Rect; 2] {
@@ -64,7 +64,7 @@ impl GraphPane {
         vec![Request::Select(Subject::Tensor(self.rows.expr.name.clone()))]
     }
 
-    /// Unfolds whatever hides a spot, and selects it.
+    /// Unfolds whatever hides a point, and selects it.
     pub fn reveal(&mut self, mark: Mark, scene: &Scene) -> Vec<Request> {
         let Some(graph) = self.shown(scene).map(|(plan, _)| plan.graph.clone()) else {
             return Vec::new();
@@ -78,16 +78,16 @@ impl GraphPane {
         let Some(Tree { plan, entries, selected, .. }) = self.tree(scene) else {
             return Vec::new();
         };
-        let spot = entries[moved(selected, by, entries.len())].spot();
-        self.select(plan.mark(spot))
+        let point = entries[moved(selected, by, entries.len())].point;
+        self.select(plan.mark(point))
     }
 
     pub(super) fn open(&mut self, scene: &Scene) -> Vec<Request> {
-        let Some((plan, spot)) = self.selected(scene) else { return Vec::new() };
-        let mut requests = self.select(plan.mark(spot));
-        if is_module_row(&plan.graph, spot) {
-            let is_open = self.rows.is_open(&plan.graph, spot.expr);
-            self.rows.set_open(&plan.graph, spot.expr, !is_open);
+        let Some((plan, point)) = self.selected(scene) else { return Vec::new() };
+        let mut requests = self.select(plan.mark(point));
+        if is_module_row(&plan.graph, point) {
+            let is_open = self.rows.is_open(&plan.graph, point.expr);
+            self.rows.set_open(&plan.graph, point.expr, !is_open);
         } else {
             requests.push(Request::JumpTo(PaneId::Layout));
         }
@@ -95,23 +95,37 @@ impl GraphPane {
     }
 
     pub(super) fn unfold(&mut self, scene: &Scene) -> Vec<Request> {
-        let Some((plan, spot)) = self.selected(scene) else { return Vec::new() };
-        if is_module_row(&plan.graph, spot) {
-            self.rows.set_open(&plan.graph, spot.expr, true);
+        let Some((plan, point)) = self.selected(scene) else { return Vec::new() };
+        if is_module_row(&plan.graph, point) {
+            self.rows.set_open(&plan.graph, point.expr, true);
         }
-        self.select(plan.mark(spot))
+        self.select(plan.mark(point))
     }
 
     /// With nothing to fold, it goes to the enclosing module.
     pub(super) fn fold(&mut self, scene: &Scene) -> Vec<Request> {
-        let Some((plan, mut spot)) = self.selected(scene) else { return Vec::new() };
-        let (graph, id) = (&plan.graph, spot.expr);
-        if is_module_row(graph, spot) && self.rows.is_open(graph, id) {
+        let Some((plan, mut point)) = self.selected(scene) else { return Vec::new() };
+        let (graph, id) = (&plan.graph, point.expr);
+        if is_module_row(graph, point) && self.rows.is_open(graph, id) {
             self.rows.set_open(graph, id, false);
         } else {
-            spot = graph.expr(id).parent.unwrap_or(id).into();
+            point = graph
+                .expr(id)
+                .parent
+                .map_or(point, |call| FlowPoint { is_backward: point.is_backward, ..call.into() });
         }
-        self.select(plan.mark(spot))
+        self.select(plan.mark(point))
+    }
+
+    /// Goes from a tensor to its gradient, or back.
+    pub(super) fn turn(&mut self, scene: &Scene) -> Vec<Request> {
+        let Some((plan, point)) = self.selected(scene) else { return Vec::new() };
+        match plan.counterpart(point) {
+            Some(other) => self.reveal(plan.mark(other), scene),
+            None => vec![Request::Notice(
+                "this has no gradient: no trained weight lies before it".to_owned(),
+            )],
+        }
     }
 
     /// Changes what is listed. The row that stood in for a hidden expr becomes the selection.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::graph::{Action as ExprAction, ExprId, Graph};
-use crate::plan::{Mark, Plan, Spot, is_plumbing};
+use crate::plan::{FlowPoint, Mark, Plan, is_plumbing};
 use crate::view::outline::{Entry, Filter, Outline};
 
 /// Things go by name, so that a reload keeps them as they are.
@@ -31,8 +31,8 @@ pub fn is_module(graph: &Graph, id: ExprId) -> bool {
 }
 
 /// A reshard beside a module has the module's expr, but is no module.
-pub fn is_module_row(graph: &Graph, spot: Spot) -> bool {
-    spot.step.is_none() && is_module(graph, spot.expr)
+pub fn is_module_row(graph: &Graph, point: FlowPoint) -> bool {
+    point.step.is_none() && is_module(graph, point.expr)
 }
 
 impl TreeState {
@@ -55,6 +55,7 @@ impl TreeState {
         let (graph, short) = (&plan.graph, !self.all_exprs);
         let is_open = |id| self.is_open(graph, id);
         let filter = Filter {
+            is_backward: self.expr.is_backward && plan.flow.steps.len() > plan.flow.forward_len,
             fold: short,
             unfolded: graph.find(&self.unfolded),
             terse: short,
@@ -66,11 +67,18 @@ impl TreeState {
             return None;
         }
         // If the selected expr is out of view, the nearest one before it stands in.
-        let wanted = plan.spot(&self.expr).unwrap_or(ExprId(0).into());
-        let exact = entries.iter().position(|entry| entry.spot() == wanted);
+        let wanted = plan.point(&self.expr).unwrap_or(ExprId(0).into());
+        let exact = entries.iter().position(|entry| entry.point == wanted);
         let end = graph.body(wanted.expr).end;
-        let nearest =
-            || entries.iter().rposition(|entry| entry.step.is_none() && entry.expr.0 < end);
+        let is_earlier = |entry: &Entry| entry.point.step.is_none() && entry.point.expr.0 < end;
+        let is_around = |entry: &Entry| {
+            entry.point.expr == wanted.expr || graph.body(entry.point.expr).contains(&wanted.expr.0)
+        };
+        let nearest = || {
+            entries.iter().rposition(|entry| {
+                if filter.is_backward { is_around(entry) } else { is_earlier(entry) }
+            })
+        };
         let selected = exact.or_else(nearest).unwrap_or(0);
         Some(Tree { plan, outline, entries, selected })
     }

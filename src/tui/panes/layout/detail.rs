@@ -3,37 +3,78 @@
 use ratatui::layout::Rect;
 
 use super::item::Item;
-use crate::diagnostic::words;
-use crate::plan::Plan;
+use crate::diagnostic::{Subject, words};
+use crate::layout::AxisRole;
 use crate::tui::base::boxes::Detail;
 use crate::tui::base::scene::Scene;
 use crate::view::text::{Line, abridge};
 use crate::view::{batch, costs, recorded, tensor};
+use crate::workspace::Snapshot;
 
 /// A recorded tensor is read while the pane is drawn, so it must be small.
 const VALUES_READ: usize = 1 << 20;
 
-pub fn detail(item: &Item, scene: &Scene, area: Rect) -> Detail {
+pub fn chart<'a>(snapshot: &'a Snapshot, scene: &Scene, area: Rect) -> costs::Chart<'a> {
+    costs::Chart::new(
+        &snapshot.plan,
+        &snapshot.costs,
+        scene.cursor().rank,
+        scene.tensor_frame(area).width,
+    )
+}
+
+/// `moment` is the column of the memory chart that is picked, if not its peak.
+pub fn detail(item: &Item, moment: Option<usize>, scene: &Scene, area: Rect) -> Detail {
     let frame = scene.tensor_frame(area);
-    let (width, before) = (frame.width, scene.answers.changes.costs.as_ref());
+    let (width, rank, before) =
+        (frame.width, scene.cursor().rank, scene.answers.changes.costs.as_deref());
+    let findings = |snapshot: &Snapshot, subject| {
+        tensor::findings(
+            snapshot.problems.iter().filter(|problem| problem.subject.as_ref() == Some(&subject)),
+            width,
+        )
+    };
     let (about, lines) = match item {
-        Item::Memory(Plan { memory, .. }) => {
-            let mut lines = tensor::findings(&memory.verdict(), width);
-            lines.extend(costs::memory(
-                memory,
-                before.map(|costs| &costs.0),
-                scene.cursor().rank,
+        Item::Memory(snapshot @ Snapshot { plan, costs, .. }) => {
+            let chart = chart(snapshot, scene, area);
+            let picked =
+                moment.map_or(chart.peak_column(), |column| column.min(chart.columns() - 1));
+            let chart = chart.draw(picked, width, (usize::from(area.height) / 4).clamp(5, 12));
+            let memory = costs::memory(
+                plan,
+                costs,
+                before.map(|costs| &costs.memory),
+                rank,
                 width,
+                chart,
                 usize::MAX,
-            ));
-            lines.push(Line::default());
-            lines.extend(costs::memory_method(memory, width));
-            return Detail::new(area, "memory".to_owned(), lines);
+            );
+            let lines = [
+                findings(snapshot, Subject::Memory),
+                memory,
+                vec![Line::default()],
+                costs::memory_method(width),
+            ];
+            return Detail::new(area, "memory".to_owned(), lines.concat());
         }
-        Item::Collectives(plan) => {
-            let lines =
-                costs::traffic(&plan.traffic, before.map(|costs| &costs.1), width, usize::MAX);
-            return Detail::new(area, "collectives".to_owned(), lines);
+        Item::Collectives(snapshot) => {
+            return Detail::new(
+                area,
+                "collectives".to_owned(),
+                costs::traffic(&snapshot.costs, before, width, usize::MAX),
+            );
+        }
+        Item::Schedule(snapshot @ Snapshot { plan, costs, .. }) => {
+            let lanes = costs::schedule(
+                &costs.pipeline,
+                plan.topology.mesh.coord_on(rank, AxisRole::Pipeline),
+                width,
+            );
+            return Detail::new(
+                area,
+                "schedule".to_owned(),
+                [findings(snapshot, Subject::Schedule), lanes].concat(),
+            );
         }
         Item::Field(batch, field) => {
             let shape = field.global.as_ref().map_or(field.tensor.shape(), |global| &global.shape);

@@ -17,8 +17,9 @@ use crate::workspace::Snapshot;
 const ROOMY_NAME: usize = 32;
 
 pub enum Item<'a> {
-    Memory(&'a Plan),
-    Collectives(&'a Plan),
+    Memory(&'a Snapshot),
+    Collectives(&'a Snapshot),
+    Schedule(&'a Snapshot),
     Field(&'a Batch, &'a BatchField),
     Tensor(Arc<PlannedTensor>),
     /// An op that only the config has, and so the Graph pane cannot show.
@@ -31,8 +32,9 @@ impl Item<'_> {
         match self {
             Self::Memory(_) => "memory",
             Self::Collectives(_) => "collectives",
+            Self::Schedule(_) => "schedule",
             Self::Field(_, field) => &field.name,
-            Self::Tensor(tensor) => &tensor.attr.name,
+            Self::Tensor(tensor) => &tensor.name,
             Self::Op(op) => &op.name,
             Self::Recorded(tensor) => &tensor.name,
         }
@@ -43,6 +45,7 @@ impl Item<'_> {
         match self {
             Self::Memory(_) => Subject::Memory,
             Self::Collectives(_) => Subject::Collectives,
+            Self::Schedule(_) => Subject::Schedule,
             Self::Field(..) => Subject::Field(name),
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
@@ -52,7 +55,7 @@ impl Item<'_> {
 
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Memory(_) | Self::Collectives(_) => "cost",
+            Self::Memory(_) | Self::Collectives(_) | Self::Schedule(_) => "cost",
             Self::Field(..) => "field",
             Self::Op(_) => "op",
             Self::Recorded(Recorded { values: Values::Saved(_), .. }) => "saved",
@@ -85,14 +88,13 @@ impl Item<'_> {
             Self::Field(_, field) => return field_source(snapshot, &field.name),
             Self::Memory(_) => first_of(&["memory", "parallel", "mesh"]),
             Self::Collectives(_) => first_of(&["plan", "parallel", "mesh"]),
+            Self::Schedule(_) => first_of(&["pipeline", "loader.accumulation", "mesh"]),
             Self::Tensor(tensor)
-                if tensor.kind == TensorKind::Input && tensor.written.is_none() =>
+                if tensor.kind == TensorKind::Input && tensor.written().is_none() =>
             {
-                return field_source(snapshot, &tensor.attr.name);
+                return field_source(snapshot, &tensor.name);
             }
-            Self::Tensor(tensor) => {
-                snapshot.plan.line_of(&tensor.attr.name).or(first_of(&["plan"]))
-            }
+            Self::Tensor(tensor) => snapshot.plan.line_of(&tensor.name).or(first_of(&["plan"])),
             Self::Op(op) => first_of(&[&format!("ops.{}", crate::config::key_part(&op.name))]),
             Self::Recorded(_) => first_of(&["job"]),
         }
@@ -112,15 +114,19 @@ impl Item<'_> {
 
     pub fn badge(&self) -> [Span; 2] {
         match self {
-            Self::Memory(plan) => {
-                let verdict = plan.memory.verdict();
-                let mark =
-                    tensor::mark(verdict.as_slice(), plan.memory.config.device_size.is_some());
-                [span(words::bytes(plan.memory.fullest().1.total()), PLAIN), mark]
+            Self::Memory(Snapshot { costs, .. }) => {
+                let mark = tensor::mark(
+                    costs.memory.verdict().as_slice(),
+                    costs.memory.device_size.is_some(),
+                );
+                [span(words::bytes(costs.memory.fullest().1.peak()), PLAIN), mark]
             }
-            Self::Collectives(plan) => [
-                span(format!("×{}", plan.traffic.total(|_, _| true).count), PLAIN),
-                Span::default(),
+            Self::Collectives(Snapshot { costs, .. }) => {
+                [span(format!("×{}", costs.collectives().count), PLAIN), Span::default()]
+            }
+            Self::Schedule(Snapshot { costs, .. }) => [
+                span(costs.pipeline.schedule.name(), PLAIN),
+                tensor::mark(costs.pipeline.verdict().as_slice(), true),
             ],
             Self::Field(batch, field) => {
                 let layout = field.global.as_ref().map(|global| global.layout.short(global.grid()));
@@ -145,13 +151,15 @@ pub fn items<'a>(scene: &Scene<'a>) -> Option<(Vec<Item<'a>>, usize)> {
         .batch()
         .into_iter()
         .flat_map(|batch| batch.fields.iter().map(move |field| Item::Field(batch, field)));
-    let declared_ops = plan.ops.iter().filter(|op| op.expr.is_none()).map(|op| Item::Op(op));
-    let costs = [Item::Memory(plan), Item::Collectives(plan)]
+    let declared_ops =
+        plan.annotations.ops.iter().filter(|op| op.expr.is_none()).map(|op| Item::Op(op));
+    let costs = [Item::Memory(snapshot), Item::Collectives(snapshot)]
         .into_iter()
-        .filter(|_| !plan.graph.class.is_empty());
+        .chain((snapshot.costs.pipeline.stages() > 1).then_some(Item::Schedule(snapshot)))
+        .filter(|_| plan.graph.has_model());
     let mut items: Vec<_> = costs
         .chain(fields)
-        .chain(plan.tensors.iter().cloned().map(Item::Tensor))
+        .chain(plan.annotations.tensors.iter().cloned().map(Item::Tensor))
         .chain(declared_ops)
         .chain(snapshot.recorded.iter().map(Item::Recorded))
         .collect();

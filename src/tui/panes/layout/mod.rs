@@ -9,8 +9,8 @@ use self::item::{Item, items};
 use crate::diagnostic::{Location, Subject, words};
 use crate::tui::base::boxes::{Detail, placeholder};
 use crate::tui::base::canvas::Canvas;
-use crate::tui::base::event::{Event, Request};
-use crate::tui::base::keys::KeySection;
+use crate::tui::base::event::{Event, PaneId, Request};
+use crate::tui::base::keys::{KeySection, LEFT, RIGHT};
 use crate::tui::base::list::{List, moved};
 use crate::tui::base::pane::{Pane, PaneBinding, PaneKeys};
 use crate::tui::base::scene::Scene;
@@ -19,9 +19,12 @@ use crate::view::text::{fit, span};
 
 type Binding = PaneBinding<LayoutPane>;
 
-/// Its selection is the shared subject, so it has no state.
+/// Its selection is the shared subject.
 #[derive(Default)]
-pub struct LayoutPane;
+pub struct LayoutPane {
+    /// The picked column of the memory chart. `None` follows the peak.
+    moment: Option<usize>,
+}
 
 /// Everything in the list, by name.
 pub fn subjects(scene: &Scene) -> Vec<(String, Subject)> {
@@ -39,10 +42,35 @@ fn areas(scene: &Scene) -> [Rect; 2] {
     scene.split(42, Direction::Horizontal)
 }
 
+fn memory_chart<'a>(scene: &Scene<'a>) -> Option<crate::view::costs::Chart<'a>> {
+    let Item::Memory(snapshot) = item_at(0, scene)? else { return None };
+    Some(detail::chart(snapshot, scene, areas(scene)[1]))
+}
+
+impl LayoutPane {
+    fn move_in_time(&mut self, by: isize, scene: &Scene) -> Vec<Request> {
+        self.moment = memory_chart(scene)
+            .map(|chart| moved(self.moment.unwrap_or(chart.peak_column()), by, chart.columns()));
+        Vec::new()
+    }
+
+    /// The expr that runs at the picked moment.
+    fn expr_in_time(&self, scene: &Scene) -> Option<Subject> {
+        let (chart, plan) = (memory_chart(scene)?, &scene.answers.snapshot()?.plan);
+        let step = chart.moment(self.moment.unwrap_or(chart.peak_column()))?.step();
+        Some(Subject::Op(plan.graph.expr(plan.flow.step(step).expr).name.clone()))
+    }
+}
+
 impl Pane for LayoutPane {
-    fn keys(&self, _scene: &Scene) -> PaneKeys<Self> {
+    fn keys(&self, scene: &Scene) -> PaneKeys<Self> {
         let bindings = [
             Binding::up_down("previous or next cost or tensor").hint("↑↓", "tensor"),
+            Binding::new("← →  h l", "in the memory chart, an earlier or later moment")
+                .on(LEFT, |pane, scene| pane.move_in_time(-1, scene))
+                .on(RIGHT, |pane, scene| pane.move_in_time(1, scene))
+                .when(matches!(item_at(0, scene), Some(Item::Memory(_))))
+                .hint("←→", "moment"),
             Binding::enter("jump to its field or its expr").hint("Enter", "jump to it"),
         ];
         vec![KeySection::new("The Layout pane", bindings)]
@@ -51,6 +79,9 @@ impl Pane for LayoutPane {
     fn handle(&mut self, event: Event, scene: &Scene) -> Vec<Request> {
         let by = match event {
             Event::Lines(by) => by,
+            Event::Open if let Some(expr) = self.expr_in_time(scene) => {
+                return vec![Request::Select(expr), Request::JumpTo(PaneId::Graph)];
+            }
             Event::Open => 0,
             _ => return Vec::new(),
         };
@@ -90,7 +121,7 @@ impl Pane for LayoutPane {
     }
 
     fn detail(&self, scene: &Scene) -> Option<Detail> {
-        Some(detail::detail(&item_at(0, scene)?, scene, areas(scene)[1]))
+        Some(detail::detail(&item_at(0, scene)?, self.moment, scene, areas(scene)[1]))
     }
 
     fn source(&self, scene: &Scene) -> Option<Location> {

@@ -1,5 +1,6 @@
 //! The debugger. A worker does the running.
 
+mod paused;
 pub mod state;
 pub mod view;
 pub mod work;

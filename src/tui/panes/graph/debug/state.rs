@@ -20,6 +20,8 @@ pub struct Debugger {
     pub watches: Vec<Mark>,
     pub view: View,
     pub slice: String,
+    /// The rank that a difference is taken from, in place of the unsharded run.
+    pub minus: Option<usize>,
     pub save_to: Option<PathBuf>,
     pub page: Option<Page>,
     /// Why the last motion ended, and under which load.
@@ -35,6 +37,7 @@ impl Default for Debugger {
             watches: Vec::new(),
             view: View::default(),
             slice: String::new(),
+            minus: None,
             save_to: None,
             page: None,
             reason: None,
@@ -73,6 +76,11 @@ impl Debugger {
         self.view = self.view.next();
         // Values need a run, so the first look at them runs up to here.
         self.goal.get_or_insert(Goal { from: Target::At(mark.clone()), until: Target::At(mark) });
+    }
+
+    pub fn subtract(&mut self, rank: Option<usize>) {
+        self.minus = rank;
+        self.view = if self.goal.is_some() { View::Difference } else { self.view };
     }
 
     pub fn cancel(&self) {

@@ -8,11 +8,20 @@ pub enum View {
     Shard,
     Difference,
     Loss,
+    Ranks,
+    Grads,
 }
 
 impl View {
-    pub const ALL: [Self; 5] =
-        [Self::Layout, Self::Whole, Self::Shard, Self::Difference, Self::Loss];
+    pub const ALL: [Self; 7] = [
+        Self::Layout,
+        Self::Whole,
+        Self::Shard,
+        Self::Difference,
+        Self::Loss,
+        Self::Ranks,
+        Self::Grads,
+    ];
 
     pub fn next(self) -> Self {
         Self::ALL[(self as usize + 1) % Self::ALL.len()]

@@ -1,0 +1,71 @@
+//! Which settings would make a plan fit, found by planning the job again with each.
+
+use super::Snapshot;
+use super::config::Config;
+use super::planner::Planner;
+use crate::config::Override;
+use crate::cost::Costs;
+use crate::diagnostic::{Problems, words};
+
+const SETTINGS: [&str; 7] = [
+    "memory.recompute=true",
+    "parallel.fsdp=true",
+    "parallel.plan=sequence",
+    "parallel.loss=vocab_parallel",
+    "parallel.param_dtype=bf16",
+    "memory.shard_optimizer=true",
+    "loader.batch_size=1",
+];
+const MOST_NAMED: usize = 3;
+
+/// `with` gives the config after more overrides.
+pub fn to_fit(snapshot: &Snapshot, with: &dyn Fn(&[Override]) -> Option<Config>) -> String {
+    let (memory, now) = (&snapshot.costs.memory, snapshot.costs.memory.fullest().1.peak());
+    let size = memory.device_size.as_deref().copied().unwrap_or(0);
+    let peak = |settings: &[&str]| {
+        let overrides: Vec<_> =
+            settings.iter().filter_map(|setting| setting.parse().ok()).collect();
+        peak_of(snapshot, with(&overrides)?)
+    };
+    let mut savers: Vec<_> =
+        SETTINGS.into_iter().filter_map(|setting| Some((peak(&[setting])?, setting))).collect();
+    savers.retain(|&(peak, _)| peak < now - now / 100);
+    savers.sort_unstable();
+    let saving = |&(peak, setting): &(usize, &str)| {
+        format!(
+            "{setting} saves {}{}",
+            words::bytes(now - peak),
+            if peak <= size { ", and fits" } else { "" }
+        )
+    };
+    let fitting = savers.iter().filter(|(peak, _)| *peak <= size).count();
+    let named = &savers[..if fitting > 0 { fitting.min(MOST_NAMED) } else { savers.len() }];
+    let together = (fitting == 0 && named.len() > 1)
+        .then(|| peak(&Vec::from_iter(named.iter().map(|(_, setting)| *setting))))
+        .flatten();
+    let outcome = match together {
+        _ if fitting > 0 => None,
+        Some(peak) if peak <= size => {
+            Some(format!("together they leave {}, which fits", words::bytes(peak)))
+        }
+        _ => Some("no setting makes it fit, so use more ranks or shorter rows".to_owned()),
+    };
+    words::join(named.iter().map(saving).chain(outcome), "; ")
+}
+
+/// `None` if the config has a fault that the snapshot's has not.
+fn peak_of(snapshot: &Snapshot, config: Config) -> Option<usize> {
+    let (model, topology) = (snapshot.planner.model.as_ref()?.0.clone(), &snapshot.plan.topology);
+    let (planner, mut problems) =
+        (Planner::new(config, Some(model.clone()), topology), Problems::default());
+    let graph = match planner.feed == snapshot.planner.feed {
+        true => snapshot.plan.graph.clone(),
+        false => model.trace(planner.feed, &Default::default()).ok()?,
+    };
+    let plan = planner.plan(graph, topology, &mut problems);
+    let is_known = |code| snapshot.problems.iter().any(|known| known.code == code);
+    let is_sound = problems.iter().all(|problem| {
+        problem.severity == crate::diagnostic::Severity::Note || is_known(problem.code)
+    });
+    is_sound.then(|| Costs::of(&plan, planner.micro_batches).memory.fullest().1.peak())
+}
