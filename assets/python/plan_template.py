@@ -1,5 +1,6 @@
 """A mesh and plan from `shardscope export`. Load the weights, then: mesh = parallelize(model)"""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard  # noqa: F401
 from torch.distributed.tensor import parallel as tp
+from torch.utils.checkpoint import checkpoint
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Relayout(tp.ParallelStyle):
         def before(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if self.desired_input is not None:
                 given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-                key = next(key for key, own in given.items() if isinstance(own, torch.Tensor))
+                key = next(key for key, item in given.items() if isinstance(item, torch.Tensor))
                 local = self.use_local_output and self.desired_output is None
                 given[key] = moved(given[key], self.input, self.desired_input, local)
                 return tuple(given.pop(index) for index in range(len(args))), given
@@ -49,39 +51,111 @@ class Relayout(tp.ParallelStyle):
 
 
 class ReducedGradients(tp.ParallelStyle):
-    """Keeps a module's weights whole, and sums their gradients over the mesh."""
+    """Keeps a module's weights whole, and has their gradients summed over the mesh."""
 
     def _apply(self, module: torch.nn.Module, device_mesh: DeviceMesh) -> torch.nn.Module:
-        hooked: set[torch.Tensor] = set()
-
-        def hook_weights(*_: object) -> None:
-            # FSDP puts other parameters in place for the forward pass.
-            for parameter in set(module.parameters()) - hooked:
-                reduce_gradient(parameter, device_mesh, 1)
-                hooked.add(parameter)
-
-        module.register_forward_hook(hook_weights)
+        for inner in module.modules():
+            vars(inner)["gradient_placement"] = Partial()
         return module
 
 
-def reduce_gradient(parameter: torch.Tensor, mesh: DeviceMesh, divisor: int) -> None:
-    def reduced(gradient: torch.Tensor) -> torch.Tensor:
-        share = (gradient / divisor).contiguous()
-        local = share.to_local() if isinstance(share, DTensor) else share
-        dist.all_reduce(local, group=mesh.get_group())
-        return share
+# A module, and the name of one of its weights.
+Slot = tuple[torch.nn.Module, str]
 
-    register: Callable[..., object] = parameter.register_hook
-    if parameter.requires_grad:
+
+def replicate_plain_weights(model: torch.nn.Module, mesh: DeviceMesh) -> None:
+    """Stores unstyled weights as replicated DTensors, which the model uses as local tensors.
+
+    `clip_grad_norm_` and foreach optimizers raise unless all weights are DTensors on one mesh.
+    """
+    replicas: dict[torch.Tensor, torch.nn.Parameter] = {}
+    users: dict[torch.nn.Module, list[Slot]] = {}
+    for path, weight in list(model.named_parameters(remove_duplicate=False)):
+        if isinstance(weight, DTensor):
+            continue
+        if weight not in replicas:
+            replica = DTensor.from_local(weight.detach(), mesh, [Replicate()])
+            replicas[weight] = torch.nn.Parameter(replica, weight.requires_grad)
+        owner, name = slot(model, path)
+        setattr(owner, name, replicas[weight])
+        # Code around the owner may read the weight too, anywhere in its layer.
+        layer = next((layer for layer in LAYER_STAGES if path.startswith(f"{layer}.")), "")
+        for user in {owner, model.get_submodule(layer)}:
+            users.setdefault(user, []).append((owner, name))
+    for user, slots in users.items():
+        wrap_forward(user, functools.partial(call_on_local_weights, slots))
+
+
+def call_on_local_weights(
+    slots: list[Slot], forward: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    # They are looked up now, because FSDP puts other parameters in place for each pass.
+    stored = [(owner, name, getattr(owner, name)) for owner, name in slots]
+    try:
+        for owner, name, weight in stored:
+            if isinstance(weight, DTensor):
+                placement = getattr(owner, "gradient_placement", Replicate())
+                local: Any = weight.to_local(grad_placements=[placement])
+                owner._parameters[name] = local
+        return forward(*args, **kwargs)
+    finally:
+        for owner, name, weight in stored:
+            owner._parameters[name] = weight
+
+
+def wrap_forward(module: torch.nn.Module, around: Callable[..., Any]) -> None:
+    """Unlike a wrapper module, this leaves the names of the weights as they are."""
+    module.forward = functools.wraps(module.forward)(functools.partial(around, module.forward))
+
+
+def slot(model: torch.nn.Module, path: str) -> Slot:
+    owner, _, name = path.rpartition(".")
+    return model.get_submodule(owner), name
+
+
+def reduce_gradient(weight: torch.Tensor, mesh: DeviceMesh) -> None:
+    """Does without FSDP what it would do: sums over tp, and averages over the data axes."""
+
+    def reduced(gradient: torch.Tensor) -> torch.Tensor:
+        share = gradient.to(REDUCE_DTYPE or gradient.dtype)
+        if isinstance(share, DTensor) and isinstance(weight, DTensor):
+            share = share.redistribute(placements=weight.placements)
+        for axis in DATA_AXES:
+            share = (share / MESH[axis]).contiguous()
+            local = share.to_local() if isinstance(share, DTensor) else share
+            dist.all_reduce(local, group=mesh.get_group(axis))
+        return share.to(gradient.dtype)
+
+    register: Callable[..., object] = weight.register_hook
+    if weight.requires_grad:
         register(reduced)
+
+
+def shard_weights(model: torch.nn.Module, mesh: DeviceMesh) -> None:
+    trained = (weight.dtype for weight in model.parameters() if weight.requires_grad)
+    # Left to itself, FSDP would reduce in PARAM_DTYPE.
+    policy = MixedPrecisionPolicy(PARAM_DTYPE, REDUCE_DTYPE or next(trained, None))
+    for name in [*LAYER_STAGES, ""]:
+        # The backward pass needs the root's weights at once.
+        reshards = RESHARD_AFTER_FORWARD and name != ""
+        unit = model.get_submodule(name)
+        fully_shard(unit, mesh=mesh, mp_policy=policy, reshard_after_forward=reshards)
 
 
 # The plan.
 MESH: dict[str, int] = {}
 PLAN: dict[str, tp.ParallelStyle] = {}
 TIES: dict[str, str] = {}
+FROZEN: tuple[str, ...] = ()
+DATA_AXES: tuple[str, ...] = ()
 FSDP_AXES: tuple[str, ...] = ()
+RESHARD_AFTER_FORWARD: bool = True
+PARAM_DTYPE: torch.dtype | None = None
+REDUCE_DTYPE: torch.dtype | None = None
+RECOMPUTE: bool = False
 LAYER_STAGES: dict[str, int] = {}
+STAGE_RANKS: tuple[int, ...] = ()
+SCHEDULE: str | None = None
 # End of the plan.
 
 
@@ -91,12 +165,22 @@ def parallelize(model: torch.nn.Module, device_type: str = "cuda") -> DeviceMesh
     if PLAN:
         tp.parallelize_module(model, mesh["tp"], PLAN)
     for name, twin in TIES.items():
-        owner, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(owner), attribute, model.get_parameter(twin))
+        setattr(*slot(model, name), model.get_parameter(twin))
+    for name in FROZEN:
+        model.get_parameter(name).requires_grad_(False)
+    if PLAN:
+        replicate_plain_weights(model, mesh["tp"])
+    if RECOMPUTE:
+        # A layer that runs twice would add its keys to transformers' cache twice.
+        config: Any = getattr(model, "config", None)
+        if hasattr(config, "use_cache"):
+            config.use_cache = False
+        recomputed = functools.partial(checkpoint, use_reentrant=False)
+        for name in LAYER_STAGES:
+            wrap_forward(model.get_submodule(name), recomputed)
     if FSDP_AXES:
-        for name in [*LAYER_STAGES, ""]:
-            fully_shard(model.get_submodule(name), mesh=mesh[FSDP_AXES])
-    elif MESH.get("dp", 1) > 1:
-        for parameter in model.parameters():
-            reduce_gradient(parameter, mesh["dp"], MESH["dp"])
+        shard_weights(model, mesh[FSDP_AXES])
+    else:
+        for weight in model.parameters():
+            reduce_gradient(weight, mesh)
     return mesh

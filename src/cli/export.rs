@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Problems};
 use crate::formats;
 use crate::record::CAPTURE_HELPER;
 use crate::view::style::PLAIN;
-use crate::view::text::line;
+use crate::view::text::{line, pair};
 use crate::workspace::Needs;
 
 #[derive(clap::Args)]
@@ -26,8 +26,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { config, save, .. }: Arguments, context: &Context) -> Outcome {
-    let python = match config {
-        None => CAPTURE_HELPER.to_owned(),
+    let (python, gaps) = match config {
+        None => (CAPTURE_HELPER.to_owned(), Vec::new()),
         Some(config) => {
             let snapshot = context.load_model(config, Needs::Plan, false)?;
             // Findings stay out of the code, and a plan with an error is not worth running.
@@ -36,15 +36,18 @@ pub fn run(Arguments { config, save, .. }: Arguments, context: &Context) -> Outc
             if errors.first_error().is_some() {
                 return Err(errors);
             }
-            snapshot.plan.to_python()?
+            (snapshot.plan.to_python()?, snapshot.plan.left_to_the_job())
         }
     };
     let text = match save {
         None => python.lines().map(|text| line(text, PLAIN)).collect(),
         Some(path) => {
             formats::write_new_text(&path, &python)?;
-            vec![line(format!("wrote {}", path.display()), PLAIN)]
+            let mut text = vec![line(format!("wrote {}", path.display()), PLAIN)];
+            let said = |gap: &&str| pair("not applied", *gap, PLAIN, context.format.width);
+            text.extend(gaps.iter().flat_map(said));
+            text
         }
     };
-    Ok(Answer { text, json: json!({"python": python}), ..Answer::default() })
+    Ok(Answer { text, json: json!({"python": python, "not_applied": gaps}), ..Answer::default() })
 }

@@ -4,9 +4,11 @@ use indexmap::IndexMap;
 
 use super::spec::{Style, StyleKind};
 use super::{Plan, TensorKind};
+use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::Action;
 use crate::layout::{AxisNotation, AxisRole, MeshAxis};
+use crate::models::Loss;
 
 const TEMPLATE: &str = include_str!("../../assets/python/plan_template.py");
 const MARKS: [&str; 2] = ["# The plan.\n", "# End of the plan.\n"];
@@ -34,6 +36,31 @@ fn dict<K: AsRef<str>>(
         .map(|(key, value)| format!("\n    {}: {value},", quoted(key.as_ref())))
         .collect();
     format!("{declaration} = {{{lines}{}}}\n", if lines.is_empty() { "" } else { "\n" })
+}
+
+fn tuple(declaration: &str, items: impl IntoIterator<Item = String>) -> String {
+    let items: Vec<_> = items.into_iter().collect();
+    let inside = match &items[..] {
+        [only] => format!("{only},"),
+        _ if items.iter().map(|item| item.len() + 2).sum::<usize>() <= 60 => items.join(", "),
+        _ => format!("\n    {},\n", items.join(",\n    ")),
+    };
+    format!("{declaration} = ({inside})\n")
+}
+
+fn boolean(is_on: bool) -> &'static str {
+    if is_on { "True" } else { "False" }
+}
+
+fn torch_dtype(dtype: Option<&DType>) -> &'static str {
+    // The config takes only floating-point dtypes.
+    match dtype {
+        None => "None",
+        Some(DType::F16) => "torch.float16",
+        Some(DType::BF16) => "torch.bfloat16",
+        Some(DType::F64) => "torch.float64",
+        Some(_) => "torch.float32",
+    }
 }
 
 fn placement(notation: AxisNotation) -> String {
@@ -66,7 +93,7 @@ fn python(style: &Style) -> String {
         .iter()
         .filter_map(|&(key, layout)| Some(format!("{key}={}", placement(layout?))))
         .chain(style.sequence_dim.map(|dim| format!("sequence_dim={dim}")))
-        .chain(local.map(|on| format!("use_local_output={}", if on { "True" } else { "False" })));
+        .chain(local.map(|on| format!("use_local_output={}", boolean(on))));
     format!("{class}({})", words::join(arguments, ", "))
 }
 
@@ -82,9 +109,12 @@ impl Plan {
         let layers: IndexMap<_, _> = calls
             .map(|(id, expr)| (graph.module_path(id), self.stage_of_layer(expr.layer).to_string()))
             .collect();
+        let (parallel, stages) = (&self.spec.parallel, &self.topology.stages);
         let replicated = self.replicating_axes().filter(|_| !self.annotations.fsdp.is_empty());
         let fsdp = replicated.chain(self.annotations.fsdp.iter());
-        let fsdp: String = fsdp.map(|axis| quoted(self.grid.name(axis)) + ",").collect();
+        let weights = graph.weights.iter().filter_map(|it| self.annotations.tensor(it.node));
+        let frozen = weights.filter(|tensor| tensor.is_parameter && !tensor.is_trained);
+        let schedule = stages.schedule.as_ref().map(|schedule| quoted(schedule.name()));
         // The code below the constants asks for axes by these names.
         let name = |axis| match mesh.role(axis) {
             Some(AxisRole::Tensor) => "tp",
@@ -98,19 +128,94 @@ impl Plan {
             }
             _ => mesh.name(axis),
         };
+        let data_axes = mesh.axes_with(AxisRole::Data).filter(|&axis| mesh.size(axis) > 1);
         let constants = [
+            self.left_to_the_job()
+                .iter()
+                .map(|gap| format!("# Not applied here: {gap}\n"))
+                .collect(),
             dict(
                 "MESH: dict[str, int]",
                 mesh.axes().map(|axis| (name(axis), mesh.size(axis).to_string())),
             ),
             dict("PLAN: dict[str, tp.ParallelStyle]", self.python_styles()),
             dict("TIES: dict[str, str]", ties),
-            format!("FSDP_AXES: tuple[str, ...] = ({fsdp})\n"),
+            tuple("FROZEN: tuple[str, ...]", frozen.map(|tensor| quoted(&tensor.name))),
+            tuple("DATA_AXES: tuple[str, ...]", data_axes.map(|axis| quoted(name(axis)))),
+            tuple("FSDP_AXES: tuple[str, ...]", fsdp.map(|axis| quoted(self.grid.name(axis)))),
+            format!(
+                "RESHARD_AFTER_FORWARD: bool = {}\n",
+                boolean(parallel.reshards_after_forward())
+            ),
+            format!(
+                "PARAM_DTYPE: torch.dtype | None = {}\n",
+                torch_dtype(parallel.param_dtype.as_deref())
+            ),
+            format!(
+                "REDUCE_DTYPE: torch.dtype | None = {}\n",
+                torch_dtype(parallel.reduce_dtype.as_deref())
+            ),
+            format!("RECOMPUTE: bool = {}\n", boolean(self.spec.memory.recomputes)),
             dict("LAYER_STAGES: dict[str, int]", layers),
+            tuple(
+                "STAGE_RANKS: tuple[int, ...]",
+                (0..stages.count()).map(|stage| stages.pp_coord(stage).to_string()),
+            ),
+            format!("SCHEDULE: str | None = {}\n", schedule.as_deref().unwrap_or("None")),
         ];
         let [(head, _), (_, tail)] =
             MARKS.map(|mark| TEMPLATE.split_once(mark).unwrap_or_default());
         Ok([head, &constants.concat(), tail].concat())
+    }
+
+    /// The settings that the exported code does not carry out, each with what the job must do.
+    pub fn left_to_the_job(&self) -> Vec<&'static str> {
+        let (parallel, memory) = (&self.spec.parallel, &self.spec.memory);
+        let (stages, has_fsdp) = (&self.topology.stages, !self.annotations.fsdp.is_empty());
+        let mut weights = self.annotations.tensors.iter().filter(|tensor| tensor.is_trained);
+        let has_narrow_weights = weights.any(|tensor| tensor.dtype.is_some_and(|it| it.size() < 4));
+        let has_layers = self.graph.exprs().any(|(_, expr)| expr.is_layer());
+        [
+            (
+                stages.count() > 1 || stages.schedule.is_some(),
+                "the pipeline. Split the model by LAYER_STAGES and STAGE_RANKS, and run SCHEDULE.",
+            ),
+            (
+                self.spec.loss() == Some(Loss::VocabParallel),
+                "parallel.loss. Run the loss and its backward pass under loss_parallel().",
+            ),
+            (
+                !has_fsdp && parallel.param_dtype.is_some(),
+                "parallel.param_dtype, which only FSDP has. Use torch.autocast.",
+            ),
+            (
+                !has_fsdp && parallel.reshard_after_forward.is_some(),
+                "parallel.reshard_after_forward, which only FSDP has.",
+            ),
+            (
+                !has_fsdp && parallel.reduce_dtype.is_some(),
+                "keeping gradients in parallel.reduce_dtype. They are only reduced in it.",
+            ),
+            (
+                memory.recomputes && !has_layers,
+                "memory.recompute, because the model has no layers.",
+            ),
+            (
+                memory.shards_optimizer && self.replicating_axes().next().is_some(),
+                "memory.shard_optimizer. The job makes the optimizer, and must shard its state.",
+            ),
+            (
+                memory.has_master_weights && has_narrow_weights,
+                "memory.master_weights. torch.optim keeps no f32 copy of 16-bit weights.",
+            ),
+            (
+                self.spec.tensors.iter().any(|entry| entry.offload_device.is_some()),
+                "offload_device. Every tensor stays on the mesh's device.",
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(applies, gap)| applies.then_some(gap))
+        .collect()
     }
 
     /// The data axes over which every rank keeps the same weights.
@@ -167,6 +272,7 @@ impl Plan {
             self.grid.size(axis) > 1
                 && matches!(self.grid.role(axis), None | Some(AxisRole::Context))
         };
+        let shard_axis = self.annotations.fsdp.iter().next();
         if !self.rules().has_local_tensors {
             Err(refused(
                 format!(
@@ -200,11 +306,19 @@ impl Plan {
                 "make each an nn.Linear, and plan a torch.export file of that model",
             )
             .at(at))
-        } else if let Some(styled) =
-            self.annotations.styled.values().find(|styled| styled.axes != self.tp)
+        } else if let Some(styled) = self
+            .annotations
+            .styled
+            .iter()
+            .filter(|(_, styled)| styled.axes != self.tp)
+            .min_by_key(|(id, _)| **id)
+            .map(|(_, styled)| styled)
         {
             Err(refused(
-                "PyTorch's styles cannot copy heads to several ranks",
+                format!(
+                    "{} copies heads to several ranks here, which PyTorch's styles cannot do",
+                    styled.style.name()
+                ),
                 "use transformers' own tp_plan, or a smaller tp",
             )
             .at(&styled.at))
@@ -213,10 +327,15 @@ impl Plan {
                 "fully_shard cuts weights over one axis",
                 "merge the axes of `fsdp` into one",
             ))
-        } else if self.replicating_axes().count() > 1 {
+        } else if shard_axis.is_some() && self.replicating_axes().count() > 1 {
             Err(refused(
-                "the exported code averages gradients over one axis",
+                "fully_shard replicates weights over one axis",
                 "merge the data axes that FSDP does not shard over into one",
+            ))
+        } else if shard_axis.is_some_and(|shard| self.replicating_axes().any(|axis| axis > shard)) {
+            Err(refused(
+                "fully_shard needs the axis that replicates weights before the one that shards them",
+                "swap the two axes in the mesh",
             ))
         } else if let Some(axis) = self.grid.axes().find(is_idle) {
             Err(refused(
