@@ -1,6 +1,6 @@
 //! The files that `shardscope_capture.py` writes: `step7/rank3.json` and its safetensors.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -15,9 +15,10 @@ use crate::layout::{AxisRole, Framework, Mesh, Notation, Sharding, Submesh};
 use crate::models::Checkpoint;
 
 pub const CAPTURE_HELPER: &str = include_str!("../../assets/python/shardscope_capture.py");
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 pub(super) const BATCH: &str = "batch/";
 pub(super) const OUTPUT: &str = "output/";
+pub(super) const GRADIENT: &str = "gradient/";
 
 /// A folder of steps, which are read when they are asked for.
 #[derive(Debug)]
@@ -36,15 +37,32 @@ pub struct Step {
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Rank {
-    rank: usize,
+    pub rank: usize,
     mesh: IndexMap<String, usize>,
+    /// Version 1 does not say how far the forward pass got, or how many batches the step had.
+    pub forward: Option<Forward>,
+    pub batches: Option<usize>,
+    /// A module ran under autocast, or on 16-bit weights.
+    #[serde(default)]
+    pub half_precision: bool,
     pub parameters: IndexMap<String, Described>,
     /// The batch's fields, and then the modules' outputs in the order in which they were made.
     pub tensors: IndexMap<String, Described>,
+    /// By weight, in backward order.
+    #[serde(default)]
+    pub gradients: IndexMap<String, Described>,
     #[serde(skip)]
     pub file: PathBuf,
     #[serde(skip)]
     values: Checkpoint,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Forward {
+    Started,
+    Raised,
+    Finished,
 }
 
 #[derive(Debug, Deserialize)]
@@ -54,11 +72,15 @@ pub(super) struct Described {
     pub shape: Vec<usize>,
     /// By mesh axis, for a DTensor.
     pub placements: Option<HashMap<String, String>>,
-    /// Of a parameter's local values, and of their squares. They are null if any is not finite.
+    /// Of a parameter's or a gradient's local values, and of their squares. They are null if any
+    /// is not finite.
     pub sums: Option<[f64; 2]>,
+    /// Whether a gradient's values were kept too.
+    #[serde(default)]
+    has_values: bool,
 }
 
-fn bad(file: &Path, message: impl Into<String>) -> Diagnostic {
+pub(super) fn bad(file: &Path, message: impl Into<String>) -> Diagnostic {
     Diagnostic::new(Code::BadCapture, message).at(&Location::file(file))
 }
 
@@ -120,31 +142,44 @@ impl Capture {
 impl Rank {
     fn read(file: &Path) -> Result<Self> {
         let json = formats::read_json(file, Code::BadCapture)?;
-        match json.get("version").and_then(serde_json::Value::as_u64) {
-            Some(VERSION) => {}
+        let version = match json.get("version").and_then(serde_json::Value::as_u64) {
+            Some(version @ 1..=VERSION) => version,
             Some(other) => {
                 return Err(bad(
                     file,
-                    format!("this program reads captures of version {VERSION}, not {other}"),
+                    format!("this program reads captures of versions 1 to {VERSION}, not {other}"),
                 )
                 .help("upgrade shardscope"));
             }
             None => return Err(bad(file, "this is no capture: it has no version")),
-        }
+        };
         let mut rank: Self = serde_json::from_value(json.into())
             .map_err(|error| bad(file, format!("this capture is damaged: {error}")))?;
         if numbered(file, "rank", ".json") != Some(rank.rank) {
             return Err(bad(file, format!("this file holds rank {}", rank.rank)));
         }
-        let data = file.with_extension("safetensors");
-        rank.values.add_safetensors(&data).map_err(|error| {
-            bad(&data, format!("this capture is half written: {}", error.message))
-                .help("copy it again, or record the step again")
-        })?;
-        match rank.tensors.keys().find(|key| !rank.values.tensors.contains_key(*key)) {
-            Some(key) => Err(bad(&data, format!("this capture is half written: it lacks {key}"))),
-            None => Ok(Self { file: file.to_owned(), ..rank }.unwrapped()),
+        let part_of = |key: &String| match version > 1 && key.starts_with(OUTPUT) {
+            true => "outputs.safetensors",
+            false => "safetensors",
+        };
+        let tensors = rank.tensors.keys().map(|key| (part_of(key), key.clone()));
+        let kept = rank.gradients.iter().filter(|(_, gradient)| gradient.has_values);
+        let gradients =
+            kept.map(|(name, _)| ("gradients.safetensors", format!("{GRADIENT}{name}")));
+        let mut opened = HashSet::new();
+        for (part, key) in tensors.chain(gradients) {
+            let data = file.with_extension(part);
+            if opened.insert(part) {
+                rank.values.add_safetensors(&data).map_err(|error| {
+                    bad(&data, format!("this capture is half written: {}", error.message))
+                        .help("copy it again, or record the step again")
+                })?;
+            }
+            if !rank.values.tensors.contains_key(&key) {
+                return Err(bad(&data, format!("this capture is half written: it lacks {key}")));
+            }
         }
+        Ok(Self { file: file.to_owned(), ..rank }.unwrapped())
     }
 
     /// DistributedDataParallel and `torch.compile` each put a name before all of the model's.
@@ -164,6 +199,8 @@ impl Rank {
             !self.parameters.is_empty() && self.parameters.keys().all(is_inside)
         }) {
             renamed(&mut self.parameters, "", wrapper);
+            renamed(&mut self.gradients, "", wrapper);
+            renamed(&mut self.values.tensors, GRADIENT, wrapper);
             renamed(&mut self.tensors, OUTPUT, wrapper);
             renamed(&mut self.values.tensors, OUTPUT, wrapper);
         }
@@ -238,38 +275,57 @@ impl Step {
 
     /// Its tensors, each with those of `findings` that are about it.
     pub fn tensors(&self, findings: &[Diagnostic]) -> Result<Vec<Recorded>> {
-        let mut all = IndexMap::<&String, Recorded>::new();
-        for (rank, (name, saved)) in self.ranks.values().flat_map(|rank| {
-            rank.tensors.iter().chain(&rank.parameters).map(move |saved| (rank, saved))
-        }) {
-            if !all.contains_key(name) {
-                // Nothing says how a plain activation's pieces make a whole.
-                let has_layout = saved.placements.is_some() || rank.parameters.contains_key(name);
-                let subject = Some(Subject::Recorded(rank.label(name)));
-                all.insert(
-                    name,
-                    Recorded {
-                        name: rank.label(name),
-                        dtype: saved.dtype.clone(),
-                        shape: saved.shape.clone(),
-                        sharding: has_layout
-                            .then(|| self.sharding(rank, name, saved))
-                            .transpose()?,
-                        findings: findings
-                            .iter()
-                            .filter(|finding| finding.subject == subject)
-                            .cloned()
-                            .collect(),
-                        values: Values::Captured { step: self.number, ranks: BTreeMap::new() },
-                    },
-                );
-            }
-            if let Values::Captured { ranks, .. } = &mut all[name].values {
+        let mut all = IndexMap::<String, Recorded>::new();
+        for rank in self.ranks.values() {
+            let others =
+                rank.tensors.iter().chain(&rank.parameters).map(|(key, it)| (key.clone(), it));
+            let gradients =
+                rank.gradients.iter().map(|(name, it)| (format!("{GRADIENT}{name}"), it));
+            for (key, saved) in others.chain(gradients) {
+                if !all.contains_key(&key) {
+                    all.insert(key.clone(), self.recorded(rank, &key, saved, findings)?);
+                }
+                let Values::Captured { ranks, norms, .. } = &mut all[&key].values else { continue };
                 ranks.extend(
-                    rank.values.tensors.get(name).map(|stored| (rank.rank, stored.clone())),
+                    rank.values.tensors.get(&key).map(|stored| (rank.rank, stored.clone())),
                 );
+                if key.starts_with(GRADIENT) {
+                    norms.insert(
+                        rank.rank,
+                        saved.sums.map_or(f64::NAN, |[_, squares]| squares.sqrt()),
+                    );
+                }
             }
         }
         Ok(all.into_values().collect())
+    }
+
+    /// As yet with no rank's values.
+    fn recorded(
+        &self,
+        rank: &Rank,
+        key: &str,
+        saved: &Described,
+        findings: &[Diagnostic],
+    ) -> Result<Recorded> {
+        // Nothing says how a plain activation's pieces make a whole.
+        let has_layout = saved.placements.is_some() || !rank.tensors.contains_key(key);
+        let subject = Some(Subject::Recorded(rank.label(key)));
+        Ok(Recorded {
+            name: rank.label(key),
+            dtype: saved.dtype.clone(),
+            shape: saved.shape.clone(),
+            sharding: has_layout.then(|| self.sharding(rank, key, saved)).transpose()?,
+            findings: findings
+                .iter()
+                .filter(|finding| finding.subject == subject)
+                .cloned()
+                .collect(),
+            values: Values::Captured {
+                step: self.number,
+                ranks: BTreeMap::new(),
+                norms: BTreeMap::new(),
+            },
+        })
     }
 }

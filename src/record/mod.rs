@@ -1,15 +1,22 @@
 //! What a real job wrote, checkpoints and captures, held against itself and against the plan.
 
+mod backward;
 mod capture;
 mod chunks;
 mod diff;
+mod gradient;
+mod paired;
 mod peers;
+mod predicted;
+mod steps;
 
 use std::collections::BTreeMap;
 
 pub use capture::{CAPTURE_HELPER, Capture, Step};
 pub use chunks::{add_statistics, open_checkpoint};
-pub use diff::{Prediction, against_capture, against_prediction};
+pub use paired::against_capture;
+pub use predicted::{Prediction, against_prediction};
+pub use steps::{Agreement, Comparison};
 
 use crate::config::Section;
 use crate::diagnostic::{Diagnostic, Located, Problems, Result, grouped};
@@ -49,9 +56,12 @@ pub fn findings(tensors: &[Recorded]) -> Vec<Diagnostic> {
 #[derive(Clone, Debug)]
 pub enum Values {
     Saved(StoredTensor),
-    /// What each rank held at a step. A capture keeps none of a parameter's values.
+    /// What each rank held at a step. A capture keeps none of a parameter's values, and not
+    /// every gradient's.
     Captured {
         step: usize,
         ranks: BTreeMap<usize, StoredTensor>,
+        /// For a gradient, that of each rank's local tensor. NaN if it is not finite.
+        norms: BTreeMap<usize, f64>,
     },
 }

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::Step;
-use super::capture::{BATCH, Described, Rank};
-use super::diff::first_difference;
+use super::backward::Judgement;
+use super::capture::{BATCH, Described, Forward, GRADIENT, Rank};
+use super::diff::{first_difference, is_half, skipped};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, grouped, words};
 use crate::layout::{AxisRole, MeshAxis, Placement};
 
@@ -19,7 +20,11 @@ impl Step {
             self.unequal_tp_batches()?,
             self.equal_dp_batches()?,
             self.drift()?,
-            self.non_finite(),
+            self.non_finite().or_else(|| self.non_finite_gradient()),
+            self.unreduced_gradient()?,
+            self.stopped(Forward::Started, "has not ended"),
+            self.stopped(Forward::Raised, "raised an exception"),
+            self.without_gradients(),
         ]
         .into_iter()
         .flatten()
@@ -97,6 +102,84 @@ impl Step {
         Ok(None)
     }
 
+    /// A job with no DTensor on an axis may have sharded its local tensors by hand.
+    fn describes(&self, rank: &Rank, axis: MeshAxis) -> bool {
+        let mut placed = rank.parameters.values().filter_map(|it| it.placements.as_ref());
+        self.mesh.role(axis) == Some(AxisRole::Data)
+            || placed.any(|placements| placements.contains_key(self.mesh.name(axis)))
+    }
+
+    /// From the sums alone, so that opening a capture reads no gradient.
+    fn unreduced_gradient(&self) -> Result<Option<Diagnostic>> {
+        let rounding = self.gradient_rounding(is_half(&[self]));
+        let axes =
+            self.mesh.axes().filter(|&axis| self.mesh.role(axis) != Some(AxisRole::Pipeline));
+        let pairs: Vec<_> = axes
+            .flat_map(|axis| {
+                self.peers(axis).into_iter().map(move |(first, rank, _)| (axis, first, rank))
+            })
+            .filter(|&(axis, _, rank)| self.describes(rank, axis))
+            .collect();
+        let judge = |name: &str| {
+            for &(axis, first, rank) in &pairs {
+                let sums = [first, rank].map(|rank| rank.gradients.get(name).map(|it| it.sums));
+                if sums.contains(&None) || sums[0] == sums[1] {
+                    continue;
+                }
+                let (sharding, axis) = (self.gradient_sharding(rank, name)?, self.mesh.name(axis));
+                let placement =
+                    sharding.grid().find(axis).map(|axis| sharding.layout.placement(axis));
+                if placement != Some(Placement::Replicate) {
+                    continue;
+                }
+                let wanted = self.gradient_sums(first, name)?;
+                if let Some(how) = self.gradient_sums(rank, name)?.difference(&wanted, rounding)? {
+                    let how =
+                        format!("is replicated over {axis}, but {how} on rank {}", first.rank);
+                    return Ok(Judgement::Differs(rank, how));
+                }
+            }
+            Ok(Judgement::Same)
+        };
+        let help =
+            "the job does not reduce it over that axis, or called `gradients()` before it did";
+        Ok(self.first_wrong_gradient(self.backward_order(), help, judge)?.pop())
+    }
+
+    /// `ranks 0, 2`, if there are any.
+    fn ranks_where(&self, is_meant: impl Fn(&Rank) -> bool) -> Option<String> {
+        let numbers: Vec<_> =
+            self.ranks.values().filter(|it| is_meant(it)).map(|it| it.rank).collect();
+        let more = if numbers.len() > 8 { ", …" } else { "" };
+        let noun = if numbers.len() == 1 { "rank" } else { "ranks" };
+        (!numbers.is_empty())
+            .then(|| format!("{noun} {}{more}", words::join(numbers.iter().take(8), ", ")))
+    }
+
+    fn stopped(&self, state: Forward, how: &str) -> Option<Diagnostic> {
+        let ranks = self.ranks_where(|rank| rank.forward == Some(state))?;
+        let why = format!("its forward pass {how} on {ranks}");
+        let note = skipped(&format!("the rest of step {} is", self.number), &why);
+        Some(note.at(&Location::file(&self.folder)))
+    }
+
+    fn without_gradients(&self) -> Option<Diagnostic> {
+        let ranks =
+            self.ranks_where(|rank| rank.gradients.is_empty()).filter(|_| self.has_gradients())?;
+        Some(skipped("some gradients are", &format!("none came from {ranks}")))
+    }
+
+    fn non_finite_gradient(&self) -> Option<Diagnostic> {
+        self.backward_order().into_iter().find_map(|name| {
+            let is_spoiled =
+                |rank: &&Rank| rank.gradients.get(name).is_some_and(|it| it.sums.is_none());
+            let rank = self.ranks.values().find(is_spoiled)?;
+            let message =
+                format!("the gradient of {name} has NaNs or infinities on rank {}", rank.rank);
+            Some(self.finding(Code::NonFinite, rank, &format!("{GRADIENT}{name}"), message))
+        })
+    }
+
     fn drift(&self) -> Result<Option<Diagnostic>> {
         let mut drifted = indexmap::IndexMap::new();
         for place in
@@ -104,14 +187,7 @@ impl Step {
         {
             let axis = self.mesh.name(place);
             for (first, rank, [one, other]) in self.peers(place) {
-                // A job with no DTensor on this axis may have cut its local tensors by hand.
-                let is_described = self.mesh.role(place) == Some(AxisRole::Data)
-                    || rank.parameters.values().any(|parameter| {
-                        parameter
-                            .placements
-                            .as_ref()
-                            .is_some_and(|placements| placements.contains_key(axis))
-                    });
+                let is_described = self.describes(rank, place);
                 for (name, parameter) in rank.parameters.iter().filter(|_| is_described) {
                     if first
                         .parameters

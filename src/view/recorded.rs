@@ -1,16 +1,19 @@
 //! A tensor from a checkpoint or a capture.
 
+use std::collections::BTreeMap;
+
 use candle_core::Device;
 
 use super::style::{ACCENT, BAD, FAINT, PLAIN};
 use super::tensor::{self, Frame};
-use super::text::{Line, Span, line, pair, paragraph, span, table};
+use super::text::{Line, Span, line, pair, paragraph, span, table, window};
 use super::values;
 use crate::diagnostic::words;
 use crate::models::{StoredTensor, elements};
 use crate::record::{Recorded, Values};
 
 const CHUNKS_SHOWN: usize = 16;
+const NORMS_SHOWN: usize = 8;
 const VALUES_HEIGHT: usize = 24;
 
 pub fn type_text(tensor: &Recorded) -> String {
@@ -46,14 +49,18 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
             lines.extend(chunks(stored));
             Some(stored)
         }
-        Values::Captured { step, ranks } => {
+        Values::Captured { step, ranks, norms } => {
             let rank = frame.rank.unwrap_or(0);
             let held = match ranks.get(&rank) {
                 _ if ranks.is_empty() => "its placements and sums, not its values".to_owned(),
                 Some(shard) => format!("rank {rank} held {}", words::dims(&shard.shape)),
+                None if norms.contains_key(&rank) => {
+                    format!("rank {rank} kept its sums, not its values")
+                }
                 None => format!("nothing from rank {rank}"),
             };
             lines.extend(pair(&format!("step {step}"), held, PLAIN, frame.width));
+            lines.extend(gradient_norms(norms, rank));
             ranks.get(&rank)
         }
     };
@@ -71,6 +78,25 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
             .unwrap_or_else(|error| paragraph(&error.message, BAD, frame.width)),
     });
     lines
+}
+
+/// Those of the ranks around the selected one.
+fn gradient_norms(norms: &BTreeMap<usize, f64>, selected: usize) -> Vec<Line> {
+    if norms.is_empty() {
+        return Vec::new();
+    }
+    let focus = norms.range(..selected).count().min(norms.len() - 1);
+    let shown = window(focus, NORMS_SHOWN, norms.len());
+    let heading = ["rank", "local norm"].map(|title| span(title, FAINT)).into();
+    let rows = norms.iter().skip(shown.start).take(shown.len()).map(|(&rank, &norm)| {
+        let norm = if norm.is_finite() {
+            span(words::number(norm), PLAIN)
+        } else {
+            span("not finite", BAD)
+        };
+        vec![span(rank.to_string(), if rank == selected { ACCENT } else { PLAIN }), norm]
+    });
+    table([heading].into_iter().chain(rows).collect())
 }
 
 fn chunks(stored: &StoredTensor) -> Vec<Line> {

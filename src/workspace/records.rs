@@ -5,13 +5,13 @@ use std::path::Path;
 
 use candle_core::{Device, Tensor};
 
-use super::{Request, Snapshot};
+use super::{Prepared, Request, Snapshot};
 use crate::config::resolve_path;
 use crate::data::Cursor;
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
 use crate::exec::{Extent, Run};
 use crate::formats::Touched;
-use crate::record::{self, Capture, Prediction, RecordConfig, Step};
+use crate::record::{self, Capture, Comparison, Prediction, RecordConfig, Step};
 
 /// The newest step of the config's capture.
 pub(super) fn newest_step(
@@ -55,8 +55,20 @@ impl Snapshot {
         self.problems = problems.sorted();
     }
 
-    /// How `step` differs from the prediction. Its outputs are compared only if the model `may_run`.
-    pub fn compare(&self, step: &Step, may_run: bool) -> Result<Vec<Diagnostic>> {
+    /// Each step of `capture`, or `only` that one, against the prediction. The config's errors come first.
+    pub fn compare_capture(&self, capture: &Capture, only: Option<usize>) -> Result<Comparison> {
+        let Comparison { steps, findings } =
+            capture.compare_steps(capture.numbers(only), |step| {
+                step.mesh.take_roles_from(&self.plan.topology.mesh);
+                Ok([step.faults()?, self.compare(step, true)?].concat())
+            })?;
+        let errors = self.problems.iter().filter(|problem| problem.is_error()).cloned();
+        Ok(Comparison { steps, findings: errors.chain(findings).collect() })
+    }
+
+    /// How `step` differs from the prediction. Its outputs and gradients are compared only if the
+    /// model `may_run`.
+    fn compare(&self, step: &Step, may_run: bool) -> Result<Vec<Diagnostic>> {
         record::against_prediction(
             step,
             &self.plan,
@@ -78,6 +90,16 @@ impl AtStep<'_> {
         let steps = if loader.is_endless() { usize::MAX } else { loader.steps().max(1) };
         Ok(Cursor { epoch: self.step / steps, step: self.step % steps, micro: 0, rank })
     }
+
+    fn prepare(&self, rank: usize, extent: Extent) -> Result<Prepared> {
+        if !self.may_run {
+            return Err(Diagnostic::new(
+                Code::NotCompared,
+                "only `shardscope diff` runs the model for that",
+            ));
+        }
+        self.snapshot.prepare(&Request { cursor: self.cursor(rank)?, inputs: None, extent })
+    }
 }
 
 impl Prediction for AtStep<'_> {
@@ -96,13 +118,20 @@ impl Prediction for AtStep<'_> {
     }
 
     fn run(&self, rank: usize) -> Result<Run> {
-        if !self.may_run {
-            return Err(Diagnostic::new(
-                Code::NotCompared,
-                "only `shardscope diff` runs the model for that",
-            ));
+        Ok(Run::new(self.prepare(rank, Extent::Forward)?.passes, Extent::Forward, 0))
+    }
+
+    fn whole_step(&self) -> Result<Run> {
+        let loader = self.snapshot.loader.as_ref().map_err(Clone::clone)?;
+        if loader.settings.accumulation > 1 {
+            let why = "a step has several microbatches, and a run takes one";
+            return Err(Diagnostic::new(Code::NotCompared, why));
         }
-        let request = Request { cursor: self.cursor(rank)?, inputs: None, extent: Extent::Forward };
-        Ok(Run::new(self.snapshot.prepare(&request)?.passes, request.extent, 0))
+        let Prepared { passes, notes, .. } = self.prepare(0, Extent::Step)?;
+        // A gradient depends on every layer and every data rank.
+        match notes.into_iter().find(|note| note.code == Code::ReducedRun) {
+            Some(reduced) => Err(reduced),
+            None => Ok(Run::new(passes, Extent::Step, 0)),
+        }
     }
 }
