@@ -214,8 +214,8 @@ fn a_damaged_or_newer_capture_is_refused() {
         "diff standard.toml standard",
         &["bad-capture", "half written", "rank2.safetensors"],
     );
-    project.replace("standard/step0/rank0.json", "\"version\": 1", "\"version\": 2");
-    project.assert_says("diff standard.toml standard", &["version 1, not 2"]);
+    project.replace("standard/step0/rank0.json", "\"version\": 1", "\"version\": 3");
+    project.assert_says("diff standard.toml standard", &["versions 1 to 2, not 3"]);
     project.assert_says("diff standard.toml model", &["no step has been captured"]);
 }
 
@@ -247,4 +247,167 @@ fn a_wrappers_name_before_every_parameter_changes_no_comparison() {
         project.write(&name, capture.to_string());
     }
     assert!(!project.text("diff standard.toml standard").contains("not-compared"));
+}
+
+impl Project {
+    /// Changes the index of each rank of a capture's step 0.
+    fn edit_indexes(&self, capture: &str, edit: impl Fn(usize, &mut Value)) {
+        for rank in 0..4 {
+            let name = format!("{capture}/step0/rank{rank}.json");
+            let mut index =
+                serde_json::from_slice(&std::fs::read(self.path(&name)).unwrap()).unwrap();
+            edit(rank, &mut index);
+            self.write(&name, index.to_string());
+        }
+    }
+
+    fn codes(&self, line: &str) -> Vec<String> {
+        let found = self.json(line).json["diagnostics"].take();
+        found.as_array().unwrap().iter().map(|it| it["code"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+#[test]
+fn a_capture_of_version_1_opens_whole_beside_one_of_version_2() {
+    let project = jobs();
+    project.edit_indexes("standard", |_, index| assert_eq!(index["version"], 1));
+    // Each field and output of the newer capture is found in the older one, with the same values.
+    assert_eq!(project.codes("diff standard backward/standard"), ["not-compared"]);
+    project.assert_says("diff standard backward/standard", &["gradients are not compared"]);
+    project.assert_says("diff backward/standard other-norm", &["model.layers.1.mlp is off"]);
+}
+
+#[test]
+fn sound_gradients_equal_the_prediction_and_each_other_under_any_layout() {
+    let project = jobs();
+    for line in ["diff standard.toml backward/standard", "diff fsdp.toml backward/fsdp"] {
+        assert_eq!(project.codes(line), [""; 0], "{line}");
+    }
+    assert_eq!(project.codes("diff backward/standard backward/fsdp"), ["placement-differs"]);
+    let partial = "diff standard.toml backward/partial --set parallel.plan=sequence";
+    assert_eq!(project.codes(partial), [""; 0]);
+    std::fs::remove_file(project.path("backward/partial/step0/rank1.json")).unwrap();
+    project.assert_says(partial, &["too little of that of model.norm.weight"]);
+}
+
+#[test]
+fn the_first_wrong_gradient_is_named_in_backward_order() {
+    let project = jobs();
+    // The job scales the gradient that leaves the last layer's activation function. Of the 25
+    // weights, only the head, the last norm and that layer's down_proj and up_proj escape it.
+    let words = ["wrong-gradient", "model.layers.1.mlp.gate_proj.weight has norm", "first of 21"];
+    for expected in ["standard.toml", "backward/standard", "backward/fsdp"] {
+        project.assert_says(&format!("diff {expected} backward/steep"), &words);
+    }
+    project.edit_indexes("backward/steep", |_, index| {
+        let gradients = index["gradients"].as_object_mut().unwrap();
+        gradients.values_mut().for_each(|gradient| gradient["has_values"] = false.into());
+    });
+    for expected in ["standard.toml", "backward/standard", "backward/fsdp"] {
+        project.assert_says(&format!("diff {expected} backward/steep"), &words);
+    }
+}
+
+#[test]
+fn a_weight_that_only_one_side_trains_is_named() {
+    let project = jobs();
+    project.assert_says(
+        "diff standard.toml backward/standard --set parallel.frozen=[\"model.norm.weight\"]",
+        &["model.norm.weight exists, but the config freezes"],
+    );
+    project.edit_indexes("backward/standard", |_, index| {
+        index["gradients"].as_object_mut().unwrap().remove("model.norm.weight");
+    });
+    for expected in ["standard.toml", "backward/fsdp"] {
+        let line = format!("diff {expected} backward/standard");
+        project.assert_says(&line, &["model.norm.weight is missing"]);
+    }
+}
+
+#[test]
+fn gradients_that_cannot_be_predicted_are_not_called_right() {
+    let project = jobs();
+    let line = "diff standard.toml backward/steep";
+    project
+        .assert_says(&format!("{line} --set run.weights=random"), &["gradients are not compared"]);
+    project.edit_indexes("backward/steep", |_, index| index["batches"] = 2.into());
+    project.assert_says(line, &["in what could be compared", "several batches"]);
+}
+
+#[test]
+fn a_capture_alone_shows_unreduced_and_non_finite_gradients_in_the_panes() {
+    let project = jobs();
+    project.edit_indexes("backward/standard", |rank, index| {
+        index["gradients"]["model.norm.weight"]["sums"] =
+            json!([1.0, if rank == 3 { 49 } else { 9 }]);
+        index["gradients"]["model.embed_tokens.weight"]["sums"] = Value::Null;
+    });
+    project.assert_says(
+        "check backward/standard",
+        &[
+            "model.norm.weight is replicated over dp, but has norm 7, not 3",
+            "embed_tokens.weight has NaNs",
+        ],
+    );
+    let mut session = super::terminal::Session::start(&project, &["backward/standard"], &[]);
+    session.wait_for("batch/input_ids");
+    session.press(":tensor gradient/model.norm.weight\r");
+    session.wait_for("local norm");
+    session.wait_for("wrong-gradient");
+}
+
+#[test]
+fn a_job_that_dies_in_its_forward_pass_leaves_each_ranks_batch() {
+    let project = jobs();
+    project.assert_says(
+        "diff standard.toml backward/killed",
+        &["in what could be compared", "has not ended on ranks 0, 1, 2, 3"],
+    );
+    project
+        .assert_says("diff standard.toml backward/killed --set loader.seed=1", &["batch-differs"]);
+}
+
+#[test]
+fn damaged_gradients_are_refused() {
+    let project = jobs();
+    project.edit_indexes("backward/steep", |_, index| {
+        index["gradients"]["lm_head.weight"]["shape"] = json!([1u64 << 40, 8]);
+    });
+    project.assert_says("diff backward/fsdp backward/steep", &["not-compared", "lm_head.weight"]);
+    project.assert_says("diff backward/steep backward/steep", &["bad-capture", "another shape"]);
+    std::fs::remove_file(project.path("backward/fsdp/step0/rank2.gradients.safetensors")).unwrap();
+    project.assert_says("check backward/fsdp", &["half written", "rank2.gradients.safetensors"]);
+}
+
+#[test]
+fn export_writes_each_setting_or_says_that_it_does_not() {
+    let project = jobs();
+    for (setting, words) in [
+        ("parallel.frozen=[\"lm_head.*\"]", "FROZEN: tuple[str, ...] = (\"lm_head.weight\",)"),
+        ("parallel.param_dtype=bf16", "PARAM_DTYPE: torch.dtype | None = torch.bfloat16"),
+        ("parallel.reduce_dtype=f16", "REDUCE_DTYPE: torch.dtype | None = torch.float16"),
+        ("parallel.reshard_after_forward=false", "RESHARD_AFTER_FORWARD: bool = False"),
+        ("memory.recompute=true", "RECOMPUTE: bool = True"),
+        ("parallel.loss=vocab_parallel", "# Not applied here: parallel.loss"),
+    ] {
+        project.assert_says(&format!("export fsdp.toml --set {setting}"), &[words]);
+        assert!(!project.text("export fsdp.toml").contains(words), "{setting}");
+    }
+    project.assert_says(
+        "export standard.toml --set memory.shard_optimizer=true --save plan.py",
+        &["not applied memory.shard_optimizer"],
+    );
+    let hsdp =
+        |names| format!("export fsdp.toml --set mesh.shape=[2,2,2] --set mesh.names={names}");
+    project.assert_says(
+        &hsdp(r#"["dp_replicate","dp_shard","tp"]"#),
+        &["(\"dp_replicate\", \"dp_shard\")"],
+    );
+    project.assert_says(&hsdp(r#"["dp_shard","dp_replicate","tp"]"#), &["swap the two axes"]);
+    let units = "[plan]\n\"model.layers.*.self_attn.k_proj\" = \"unit_colwise\"\n\
+                 \"model.layers.*.self_attn.v_proj\" = \"unit_colwise\"";
+    let config = std::fs::read_to_string(project.path("standard.toml")).unwrap();
+    project.write("units.toml", format!("{config}\n{units}"));
+    project.assert_says("export units.toml", &["k_proj\": tp.ColwiseParallel()"]);
+    project.assert_says("export units.toml --set mesh.shape=[1,4]", &["unit_colwise copies heads"]);
 }
