@@ -73,6 +73,9 @@ pub fn facts(plan: &Plan) -> Vec<(&'static str, String)> {
         let (parameters, shape) =
             (words::count(graph.parameters(), "parameter"), words::dims(graph.shape(first.1)));
         facts.push(("model", format!("{}: {parameters}, on {shape}", graph.class_name())));
+        facts.extend(
+            plan.expert_layout().map(|layout| ("experts", costs::experts_summary(plan, &layout))),
+        );
     }
     facts
 }

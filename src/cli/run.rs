@@ -122,8 +122,17 @@ fn report(
         };
         answer.text.splice(0..0, verdict);
     }
-    answer.json["divergence"] =
-        run.divergence.as_ref().map(|found| divergence_json(found, run.plan())).into();
+    let of_pass = |is_forward| {
+        let found = run
+            .divergence
+            .as_ref()
+            .filter(|it| (it.step.0 < run.plan().flow.forward_len) == is_forward);
+        found.map(|found| divergence_json(found, run.plan())).into()
+    };
+    answer.json["divergence"] = of_pass(true);
+    if arguments.backward {
+        answer.json["gradient_divergence"] = of_pass(false);
+    }
     let verdict = match &run.divergence {
         Some(found) => Some((
             format!(
@@ -170,7 +179,6 @@ fn divergence_json(found: &Divergence, plan: &Plan) -> Value {
     json!({
         "module": plan.graph.module_path(expr),
         "expr": plan.graph.expr(expr).name,
-        "pass": if found.step.0 < plan.flow.forward_len { "forward" } else { "backward" },
         "kind": found.kind_name(),
         "ranks": found.ranks,
         "largest": difference.map(|difference| difference.largest),
@@ -244,6 +252,13 @@ fn describe(
                 .problems
                 .push(finding.help("in the Graph pane, `c` runs to the first expr that has one"));
         }
+    }
+    let routings = run.routings()?;
+    let block = |routing: &exec::Routing| routing.block.map_or("", |call| graph.module_path(call));
+    answer.json["experts"] =
+        routings.iter().map(|routing| (block(routing), json!(routing.tokens))).collect();
+    if !routings.is_empty() {
+        answer.text.extend(pair("experts", view::costs::balance(&routings), PLAIN, width));
     }
     if let Some(losses) = run.losses().and_then(|losses| answer.problems.keep(losses)) {
         answer.text.extend(pair("loss", view::run::losses(run, losses.mean(), rank), PLAIN, width));

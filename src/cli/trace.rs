@@ -155,11 +155,11 @@ fn move_json(plan: &Plan, id: StepId) -> Option<Value> {
     let (step, flow) = (plan.flow.step(id), &plan.flow);
     let (movement, [from, to]) = (step.as_move()?, [step.inputs[0], step.outputs[0]]);
     Some(json!({
-        "kind": movement.exchange.name(),
+        "kind": plan.exchange(step).map(|it| it.name()),
         "axis": plan.axis_name(step),
         "when": if step.is_before { "before" } else { "after" },
         "node": flow.value(from).node.0,
-        "bytes": plan.move_bytes(step),
+        "bytes": plan.input_bytes(step),
         "from": layout_json(&plan.shown_sharding(from)),
         "to": layout_json(&plan.shown_sharding(to)),
         "inferred": movement.is_inferred(),

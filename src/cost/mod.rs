@@ -26,13 +26,13 @@ impl Costs {
     /// For a step of this many microbatches.
     pub fn of(plan: &Plan, microbatches: usize) -> Self {
         let pipeline = Pipeline::of(plan, microbatches);
-        Self {
-            memory: Memory::of(plan, &pipeline),
-            pipeline,
-            forward: Traffic::of(plan, &[Phase::Forward]),
-            backward: Traffic::of(plan, &[Phase::Recompute, Phase::Backward]),
-            gradient_sums: Traffic::of(plan, &[Phase::GradientSum]),
-        }
+        let phases: [&[_]; 3] =
+            [&[Phase::Forward], &[Phase::Recompute, Phase::Backward], &[Phase::GradientSum]];
+        let (memory, [forward, backward, gradient_sums]) = rayon::join(
+            || Memory::of(plan, &pipeline),
+            || phases.map(|phases| Traffic::of(plan, phases)),
+        );
+        Self { memory, pipeline, forward, backward, gradient_sums }
     }
 
     /// Of one microbatch, in all phases.

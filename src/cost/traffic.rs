@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use crate::diagnostic::words;
 use crate::layout::Exchange;
-use crate::plan::{Phase, Plan, Why};
+use crate::plan::{Collective, Phase, Plan, Why};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traffic {
@@ -43,17 +43,13 @@ impl Traffic {
             {
                 continue;
             }
-            let bytes = plan.move_bytes(step);
-            let added = Tally {
-                count: usize::from(!movement.is_bundled),
-                bytes,
-                sent: sent(movement.exchange, bytes, plan.grid.group_size(movement.axes)),
-                inferred: usize::from(movement.is_inferred()),
-            };
-            let modules =
-                traffic.groups.entry((movement.exchange, plan.axis_name(step))).or_default();
-            let tally = modules.entry(words::unnumbered(module)).or_default();
-            *tally = [*tally, added].into_iter().sum();
+            for Collective { exchange, axes, count, bytes, sent } in plan.collectives(step) {
+                let added =
+                    Tally { count, bytes, sent, inferred: usize::from(movement.is_inferred()) };
+                let modules = traffic.groups.entry((exchange, plan.axes_name(axes))).or_default();
+                let tally = modules.entry(words::unnumbered(module)).or_default();
+                *tally = [*tally, added].into_iter().sum();
+            }
         }
         traffic.groups.sort_keys();
         traffic
@@ -62,17 +58,6 @@ impl Traffic {
     pub fn total(&self, counts: impl Fn(Exchange, &str) -> bool) -> Tally {
         let groups = self.groups.iter().filter(|((kind, axis), _)| counts(*kind, axis));
         groups.flat_map(|(_, modules)| modules.values().copied()).sum()
-    }
-}
-
-fn sent(exchange: Exchange, input: usize, ranks: usize) -> usize {
-    let all_but_one_share = input - input / ranks;
-    match exchange {
-        Exchange::AllGather => input.saturating_mul(ranks - 1),
-        Exchange::ReduceScatter | Exchange::AllToAll => all_but_one_share,
-        Exchange::AllReduce => all_but_one_share.saturating_mul(2),
-        Exchange::SendRecv => input,
-        Exchange::Slice | Exchange::MakePartial => 0,
     }
 }
 

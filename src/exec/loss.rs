@@ -159,7 +159,7 @@ impl Run {
         // The job puts a tensor together if it knows its layout.
         let is_local = plan.flow.value(output).tracking == Tracking::Local;
         let known = plan.grid.axes().filter(|&axis| {
-            !plan.data_axes.contains(axis) && !(is_local && plan.local_axes.contains(axis))
+            !(plan.data_axes.contains(axis) || is_local && plan.local_axes.contains(axis))
         });
         for hop in
             sharding.layout.route(&sharding.layout.clone().without(known.collect()), |a, b| {

@@ -166,15 +166,17 @@ fn combine<'a>(
 }
 
 fn gather(shards: &[Tensor], sharding: &Sharding, peers: &[usize], dim: usize) -> Result<Tensor> {
-    let segments = sharding.layout.dims[dim].segments.len();
-    if segments == 0 {
+    if sharding.layout.dims[dim].segments.is_empty() {
         return join(peers.iter().map(|&peer| shards[peer].clone()).collect(), dim);
     }
-    let part = |segment: usize, peer: usize| {
-        let held = sharding.ranges(dim, peer);
-        shards[peer].narrow(dim, held[..segment].iter().map(Range::len).sum(), held[segment].len())
-    };
-    let parts =
-        (0..segments).flat_map(|segment| peers.iter().map(move |&peer| part(segment, peer)));
-    join(parts.collect::<Result<_>>()?, dim)
+    let mut parts = Vec::new();
+    for &peer in peers {
+        let mut start = 0;
+        for (segment, range) in sharding.ranges(dim, peer).into_iter().enumerate() {
+            parts.push(((segment, range.start), shards[peer].narrow(dim, start, range.len())?));
+            start += range.len();
+        }
+    }
+    parts.sort_by_key(|(place, _)| *place);
+    join(parts.into_iter().map(|(_, part)| part).collect(), dim)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use crate::layout::{AxisRole, Mesh, Sharding};
+use crate::layout::{AxisRole, Mesh, Placement, Sharding};
 use crate::models::Weights;
 use crate::plan::{Plan, ValueId};
 
@@ -38,9 +38,14 @@ pub fn lane_shape(plan: &Plan, id: ValueId, replica: Option<usize>) -> Vec<usize
 
 /// What the data axes alone do to a value.
 pub(super) fn on_data_axes(plan: &Plan, id: ValueId) -> Sharding {
-    let sharding = plan.sharding(plan.flow.value(id));
+    let (value, sharding) = (plan.flow.value(id), plan.sharding(plan.flow.value(id)));
     let others = plan.grid.axes().filter(|&axis| !plan.data_axes.contains(axis));
-    Sharding { layout: sharding.layout.without(others.collect()), ..sharding }
+    // A lane has all experts, so its tokens stay with it.
+    let routed = value.sparse_on.iter().filter(|&axis| plan.data_axes.contains(axis));
+    let layout = routed.fold(sharding.layout.without(others.collect()), |layout, axis| {
+        layout.with_placement(axis, Placement::Shard(0))
+    });
+    Sharding { layout, ..sharding }
 }
 
 impl Pass {

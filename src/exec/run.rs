@@ -3,27 +3,15 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
 use super::compare::{Departure, Divergence, compare};
 use super::size::{bytes_held, last_uses};
-use super::{Pass, lanes, mesh};
+use super::{Pass, lanes};
 use crate::device::failed;
-use crate::diagnostic::{Code, Diagnostic, Result, words};
-use crate::graph::Node;
+use crate::diagnostic::Result;
+use crate::graph::OpKind;
 use crate::plan::{Phase, Plan, Step, StepId, StepKind, ValueId};
-
-/// How a value is looked at, for one rank.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Vantage {
-    /// In the unsharded run of that rank's batch.
-    Unsharded,
-    Shard,
-    /// The shard, with any pending reduction made, less its piece of the unsharded value.
-    Difference,
-    /// The shard, less that of another rank.
-    Minus(usize),
-}
 
 /// How much of the flow is run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,14 +26,7 @@ pub(super) struct Held {
     /// `None` once the sharded run has failed.
     pub shards: Option<Vec<Tensor>>,
     /// It departs from the unsharded run, or comes of a value that does.
-    is_suspect: bool,
-}
-
-/// A trained weight, and the ranks on which its gradient is wrong.
-pub struct WeightGradient {
-    pub weight: Node,
-    pub value: ValueId,
-    pub wrong_on: Vec<usize>,
+    pub is_suspect: bool,
 }
 
 pub struct Run {
@@ -69,6 +50,8 @@ pub struct Run {
     /// The largest relative difference that was taken for rounding.
     pub rounding: f64,
     pub first_non_finite: Option<StepId>,
+    /// Each step that has chosen experts, with its choice in each pass.
+    pub(super) routes: Vec<(StepId, Vec<Tensor>)>,
 }
 
 impl Extent {
@@ -116,6 +99,7 @@ impl Run {
             divergence: None,
             rounding: 0.0,
             first_non_finite: None,
+            routes: Vec::new(),
         }
     }
 
@@ -155,76 +139,6 @@ impl Run {
         &self.held[value.0]
     }
 
-    /// A value that the run [`Self::holds`], or why there is none to show.
-    pub fn get(
-        &self,
-        value: ValueId,
-        rank: usize,
-        vantage: Vantage,
-    ) -> std::result::Result<Tensor, String> {
-        if let Vantage::Minus(other) = vantage {
-            let (shard, others) =
-                (self.get(value, rank, Vantage::Shard)?, self.get(value, other, Vantage::Shard)?);
-            let difference = || shard.to_dtype(DType::F32)? - others.to_dtype(DType::F32)?;
-            return difference().map_err(|_| "the two ranks' shards differ in shape".to_owned());
-        }
-        let (index, position) = self
-            .locate(rank)
-            .ok_or_else(|| format!("rank {rank} is not among those that are run"))?;
-        let (pass, held) =
-            (&self.passes[index], self.held[value.0].get(index).ok_or("it has not been computed")?);
-        if vantage == Vantage::Unsharded {
-            return Ok(held.whole.clone());
-        }
-        let (shards, sharding) = (
-            held.shards.as_ref().ok_or("the sharded run failed before it was made")?,
-            pass.sharding(value),
-        );
-        let seen = || {
-            let mut seen = shards[position].clone();
-            if vantage == Vantage::Difference {
-                let (shard, piece) = (
-                    &mesh::reduced(shards, &sharding)?[position],
-                    mesh::piece(&held.whole, &sharding, position)?,
-                );
-                seen = (shard.to_dtype(DType::F32)? - piece.to_dtype(DType::F32)?)?;
-            }
-            // A lane keeps the weights that the data axes shard in one piece.
-            let stored = pass.plan.sharding(pass.plan.flow.value(value));
-            match pass.replica.is_some() && stored.shape == sharding.shape {
-                true => mesh::narrowed(
-                    &seen,
-                    &crate::layout::Sharding { layout: sharding.layout.clone(), ..stored.clone() },
-                    &stored,
-                    pass.on_full_grid(position),
-                ),
-                false => Ok(seen),
-            }
-        };
-        seen().map_err(|_| "the shard has another shape than its piece of the whole".to_owned())
-    }
-
-    /// Which part of a value a rank holds. Rows are counted over all data ranks.
-    pub fn shard_of(&self, value: ValueId, rank: usize) -> Option<crate::layout::Shard> {
-        let (index, position) = self.locate(rank)?;
-        let pass = &self.passes[index];
-        Some(pass.plan.sharding(pass.plan.flow.value(value)).shard_at(pass.on_full_grid(position)))
-    }
-
-    /// How far a rank is from the unsharded run, as a share of the values. `None` if it has another shape.
-    pub fn distance(&self, value: ValueId, rank: usize) -> Option<f64> {
-        let (index, position) = self.locate(rank)?;
-        let (held, sharding) = (self.held(value).get(index)?, self.passes[index].sharding(value));
-        let (shard, piece) = (
-            mesh::reduced(held.shards.as_ref()?, &sharding).ok()?.swap_remove(position),
-            mesh::piece(&held.whole, &sharding, position).ok()?,
-        );
-        let found = (shard.dims() == piece.dims())
-            .then(|| super::difference(&shard, &piece, &[]).ok())??;
-        // A sound value was judged on the scale of its operands.
-        Some(if held.is_suspect { found.relative } else { found.relative.min(super::TOLERANCE) })
-    }
-
     pub fn finish(&mut self) -> Result<()> {
         while !self.is_finished() {
             self.advance()?;
@@ -256,6 +170,16 @@ impl Run {
         {
             self.held[value.0].push(held);
         }
+        for &output in &step.outputs {
+            lanes::join_expert_gradients(&first.plan, step, output, &mut self.held[output.0])
+                .map_err(failed)?;
+        }
+        if step.phase == Phase::Forward && first.plan.runs(step, &OpKind::Routing) {
+            self.routes.push((
+                id,
+                self.held(step.outputs[0]).iter().map(|held| held.whole.clone()).collect(),
+            ));
+        }
         self.is_sharded &= step
             .outputs
             .iter()
@@ -281,7 +205,19 @@ impl Run {
             .map(|input| input.shards.as_deref())
             .collect::<Option<Vec<_>>>()
             .filter(|_| self.is_sharded);
-        let shards = match sharded.map(|shards| pass.run_sharded(step, &shards, &inputs, &wholes)) {
+        let is_suspect = given.iter().any(|input| input.is_suspect);
+        let run_sharded =
+            |shards: Vec<_>| match pass.run_sharded(step, &shards, &inputs, &wholes)? {
+                // Rounding alone can tip a close choice, and all that follows would differ by much.
+                _ if pass.plan.runs(step, &OpKind::Routing)
+                    && !is_suspect
+                    && pass.plan.flow.value(step.outputs[0]).doubt.is_none() =>
+                {
+                    pass.dealt(step, &wholes)
+                }
+                shards => Ok(shards),
+            };
+        let shards = match sharded.map(run_sharded) {
             Some(Ok(shards)) => shards.into_iter().map(Some).collect(),
             Some(Err((positions, reason))) => {
                 self.depart(&pass, step.outputs[0], positions, Departure::Failed(reason));
@@ -289,7 +225,6 @@ impl Run {
             }
             None => vec![None; wholes.len()],
         };
-        let is_suspect = given.iter().any(|input| input.is_suspect);
         let judged = |((&value, whole), shards)| {
             let mut held = Held { whole, shards, is_suspect };
             self.seek_non_finite(step, id, &held.whole)?;
@@ -410,63 +345,5 @@ impl Run {
                 self.held[value.0].clear();
             }
         }
-    }
-
-    /// Those that have been made so far.
-    pub fn weight_gradients(&self) -> Result<Vec<WeightGradient>> {
-        let judged = |&(weight, value): &(Node, ValueId)| {
-            let (mut wrong_on, stage) = (Vec::new(), self.plan().flow.value(value).stage);
-            for (pass, held) in
-                self.passes.iter().zip(self.held(value)).filter(|(_, held)| held.is_suspect)
-            {
-                let positions: Vec<_> = match &held.shards {
-                    Some(shards) => compare(&held.whole, shards, &pass.sharding(value), &[])
-                        .map_err(failed)?
-                        .0
-                        .iter()
-                        .map(|it| it.0)
-                        .collect(),
-                    None => (0..pass.grid().ranks()).collect(),
-                };
-                wrong_on
-                    .extend(positions.into_iter().map(|position| pass.rank_at(stage, position)));
-            }
-            wrong_on.sort_unstable();
-            Ok(WeightGradient { weight, value, wrong_on })
-        };
-        self.plan()
-            .flow
-            .weight_gradients
-            .iter()
-            .filter(|(_, value)| self.holds(*value))
-            .map(judged)
-            .collect()
-    }
-
-    /// The divergence, and the gradients that are wrong for it.
-    pub fn findings(&self, gradients: &[WeightGradient]) -> Vec<Diagnostic> {
-        let (plan, wrong) =
-            (self.plan(), Vec::from_iter(gradients.iter().filter(|it| !it.wrong_on.is_empty())));
-        let wrong = wrong.last().map(|last| {
-            let name = &plan.graph.producer(last.weight).name;
-            let message = format!(
-                "{} of {} weights get a wrong gradient, the last of them {name}",
-                words::thousands(wrong.len()),
-                words::thousands(gradients.len())
-            );
-            let is_silent = self
-                .divergence
-                .as_ref()
-                .is_some_and(|it| plan.flow.step(it.step).phase != Phase::Forward);
-            let help = if is_silent {
-                "the loss is right, so the job would run on and train another model"
-            } else {
-                "mend the forward pass first"
-            };
-            Diagnostic::new(Code::WrongGradient, message)
-                .about(crate::diagnostic::Subject::Tensor(name.clone()))
-                .help(help)
-        });
-        self.divergence.iter().map(|divergence| divergence.diagnostic(plan)).chain(wrong).collect()
     }
 }

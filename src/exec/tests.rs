@@ -24,7 +24,21 @@ const CASES: &[(&str, &str)] = &[
         "f32[2,6,4,2] f32[2,1,4,2]",
     ),
     ("scaled_dot_product_attention(%a, %a, %a, attn_mask=%b)", "f32[2,4,5,2] bool[2,1,5,5]"),
+    ("scaled_dot_product_attention(%a, %a, %a, softcap=0.5, sinks=%b)", "f32[2,4,5,2] f32[4]"),
     ("causal_mask(%a, window=2)", "i64[4,5]"),
+    ("causal_mask(position_ids=%a)", "i64[4,5]"),
+    ("apply_rotary(%a, %b, %c, True, True)", "f32[2,4,5,6] f32[1,5,4] f32[1,5,4]"),
+    ("rms_norm(%a, %b, offset=1)", "f32[4,5] f32[5]"),
+    ("last_token(%a, %b, 3)", "f32[4,5,2] i64[4,5]"),
+    ("top_experts(%a, 3, %b, 4, 2)", "f32[5,8] f32[8]"),
+    ("take_scores(%a, %b)", "f32[5,4] i64[5,2]"),
+    ("dispatch(%a, %b)", "f32[5,4] i64[5,2]"),
+    ("combine(%a, %b)", "f32[5,2,4] f32[5,2]"),
+    ("grouped_mlp(%a, %b, %c, %d)", "f32[5,2] i64[5] f32[4,8,2] f32[4,2,4]"),
+    (
+        "grouped_mlp(%a, %b, %c, %d, %e, %f, limit=0.9, alpha=1.7)",
+        "f32[5,2] i64[5] f32[4,2,4] f32[4,2,2] f32[4,4] f32[4,2]",
+    ),
     ("rotary_tables(%a, 4, \"f32\")", "i64[2,5]"),
     ("apply_rotary(%a, %b, %b)", "f32[2,4,5,4] f32[1,5,4]"),
     ("add(%a, %b)", "f32[4,5] f32[4,1]"),
@@ -136,7 +150,8 @@ fn diverges(
         config.into(),
         Job {
             graph: graph.clone(),
-            standard_plan: None,
+            plans: None,
+            microbatches: 1,
             topology,
             inputs: &whole,
             is_causal: None,
@@ -213,7 +228,13 @@ fn every_op_has_a_case() {
 fn every_op_and_its_gradient_agree_with_the_whole_under_every_layout_on_one_axis() {
     for (call, types) in cases() {
         let graph = trained_graph(&call, types);
-        for placements in every_combination(&placements(&graph)) {
+        let mut all = every_combination(&placements(&graph));
+        // Only the experts have so many operands that their layouts must be sampled.
+        if types.contains("i64[5] f32") {
+            fastrand::Rng::with_seed(3).shuffle(&mut all);
+            all.truncate(150);
+        }
+        for placements in all {
             let found = diverges(&graph, "x=3", Framework::Torch, &placements, "");
             assert!(found.is_none(), "{call} on {placements:?}: {found:?}");
         }

@@ -68,6 +68,13 @@ impl Args {
         exactly(self.all_nodes(), "tensors among the arguments")
     }
 
+    pub(crate) fn node_named(&self, name: &str) -> Option<Node> {
+        self.named.iter().find_map(|(key, arg)| match arg {
+            Arg::Node(node) if key == name => Some(*node),
+            _ => None,
+        })
+    }
+
     pub(crate) fn all_nodes(&self) -> Vec<Node> {
         fn gather(arg: &Arg, nodes: &mut Vec<Node>) {
             match arg {

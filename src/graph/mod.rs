@@ -2,6 +2,7 @@
 //!
 //! The six kinds of expr are those of MegEngine's traced modules.
 
+pub(crate) mod adapters;
 mod args;
 pub(crate) mod file;
 mod ops;
@@ -13,10 +14,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use adapters::Adapters;
 pub use args::{Arg, Args};
 #[cfg(test)]
 pub(crate) use ops::names as op_names;
-pub(crate) use ops::{ATTENTION, BoundOp, Saved, Site, UNKNOWN, gcd, loss};
+pub(crate) use ops::{ATTENTION, BoundOp, ROPE_TYPES, Saved, Site, UNKNOWN, gcd, loss, yarn_gain};
 pub(crate) use rule::{Dim, FactorKind, Linearity, OpKind, Rule};
 pub(crate) use tracer::{Callee, Spelling};
 pub use tracer::{Module, Tracer};

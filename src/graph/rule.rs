@@ -34,6 +34,10 @@ pub enum OpKind {
     Norm,
     /// Its first three operands are the query, the key and the value.
     Attention,
+    /// It picks each token's experts, by comparing scores.
+    Routing,
+    /// Its operands are tokens, their experts' numbers, and then weights with the expert as dim 0.
+    Experts,
     /// A mask that fused attention applies without storing it.
     ImplicitMask,
     /// An operator of an export that we cannot follow, and why, if it is one that we know.

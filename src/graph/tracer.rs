@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
+
+use super::adapters;
 use super::args::exactly;
 use super::rule::bad_operands;
 use super::{
-    Action, Arg, Args, BoundOp, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo, NodeKind,
-    Weight,
+    Action, Adapters, Arg, Args, BoundOp, Expr, ExprId, ExprKind, Fact, Graph, Node, NodeInfo,
+    NodeKind, Weight,
 };
 use crate::device::{DType, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
@@ -56,9 +59,10 @@ pub struct Tracer {
     graph: Graph,
     scope: Scope,
     /// How often each name has been used.
-    names: HashMap<String, usize>,
+    names: HashMap<String, usize, RandomState>,
     /// The first read of each weight, by its path.
-    weights: HashMap<String, Node>,
+    weights: HashMap<String, Node, RandomState>,
+    adapters: Option<Adapters>,
     layers_entered: usize,
     /// The line of code that the next exprs come from.
     pub(crate) source: Option<Arc<str>>,
@@ -92,11 +96,20 @@ impl Graph {
     /// If two inputs have one name, if a tensor has more than 2^63 elements, or if the model's
     /// `forward` fails.
     pub fn trace(model: &dyn Module, inputs: &[(&str, DType, &[usize])]) -> Result<Self> {
+        Self::trace_adapted(model, inputs, None)
+    }
+
+    pub(crate) fn trace_adapted(
+        model: &dyn Module,
+        inputs: &[(&str, DType, &[usize])],
+        adapters: Option<Adapters>,
+    ) -> Result<Self> {
         let mut t = Tracer {
+            adapters,
             graph: Self { class: Some(model.class().to_owned()), ..Self::default() },
             scope: Scope { call: None, path: String::new(), this: Node(0) },
-            names: HashMap::new(),
-            weights: HashMap::new(),
+            names: HashMap::default(),
+            weights: HashMap::default(),
             layers_entered: 0,
             source: None,
         };
@@ -179,6 +192,16 @@ impl Tracer {
         self.graph.fact(node).map(|fact| fact.dtype)
     }
 
+    /// That of the current module's adapter, if it has one.
+    pub(crate) fn adapter_rank(&self) -> Option<usize> {
+        let is_adapter =
+            [adapters::DOWN, adapters::UP].iter().any(|name| self.scope.path.ends_with(name));
+        self.adapters
+            .as_ref()
+            .filter(|it| !is_adapter && it.adapts(&self.scope.path))
+            .map(|it| it.rank)
+    }
+
     /// How many exprs there are so far.
     pub(crate) fn recorded(&self) -> usize {
         self.graph.exprs.len()
@@ -230,7 +253,8 @@ impl Tracer {
             self.give_name(self.graph.node(node).producer, &path);
             self.weights.insert(path, node);
             let tied_to = tied_to.map(str::to_owned);
-            self.graph.weights.push(Weight { node, tied_to, is_buffer: false, is_frozen: false });
+            let is_frozen = self.adapters.as_ref().is_some_and(|it| !it.trains(&self.scope.path));
+            self.graph.weights.push(Weight { node, tied_to, is_buffer: false, is_frozen });
         }
         Ok(node)
     }

@@ -1,5 +1,7 @@
 //! Sets of mesh axes, and axes that are split into sub-axes.
 
+use std::collections::BTreeSet;
+
 use super::{Layout, Mesh, MeshAxis, Sharding, Split};
 use crate::diagnostic::words;
 
@@ -18,6 +20,14 @@ impl AxisSet {
 
     pub fn with(self, axis: MeshAxis) -> Self {
         Self(self.0 | 1 << axis.0)
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     /// The outermost first.
@@ -60,6 +70,36 @@ impl Mesh {
         let mut names: Vec<_> = axes.iter().map(name).collect();
         names.dedup();
         words::join(names, "+")
+    }
+
+    /// The first few of `axes` whose sizes multiply to `ranks`, if any do.
+    pub(crate) fn first_that_make(
+        &self,
+        ranks: usize,
+        axes: impl Iterator<Item = MeshAxis>,
+    ) -> Option<AxisSet> {
+        let mut taken = AxisSet::default();
+        for axis in axes.filter(|&axis| self.size(axis) > 1) {
+            if self.group_size(taken) < ranks {
+                taken = taken.with(axis);
+            }
+        }
+        (self.group_size(taken) == ranks).then_some(taken)
+    }
+
+    /// With sub-axes, so that for each of `cuts` the outer parts of that axis have that many ranks.
+    /// A cut that does not nest with a smaller one is left out.
+    pub(crate) fn cut_at(&self, cuts: &[(MeshAxis, usize)]) -> Self {
+        self.axes().rev().fold(self.clone(), |grid, axis| {
+            let of_axis = cuts.iter().filter(|(cut, _)| *cut == axis).map(|(_, ranks)| *ranks);
+            let (mut parts, mut covered) = (Vec::new(), 1);
+            for ranks in BTreeSet::from_iter(of_axis.chain([self.size(axis)])) {
+                if ranks > covered && ranks.is_multiple_of(covered) {
+                    parts.push(ranks / std::mem::replace(&mut covered, ranks));
+                }
+            }
+            if parts.len() > 1 { grid.subdivided(axis, &parts) } else { grid }
+        })
     }
 
     /// What an axis of the mesh as it was written has been split into.

@@ -20,7 +20,7 @@ pub use framework::{Framework, FrameworkRules};
 pub use global::{GlobalPlan, SbpList, ToGlobal};
 pub use mesh::{Mesh, MeshAxis};
 pub use notation::{AxisNotation, DimsMapping, Notation, Printed, Syntax};
-pub use reshard::Exchange;
+pub use reshard::{Exchange, Hop};
 pub use roles::AxisRole;
 pub use schedule::Schedule;
 pub use sharding::{Shard, Sharding};
@@ -43,6 +43,15 @@ pub struct Split {
     pub axes: Vec<MeshAxis>,
     /// The lengths of parts that are each cut on their own (fused qkv). Empty for a plain dim.
     pub segments: Vec<usize>,
+}
+
+impl Split {
+    /// A sequence's two halves, of which context parallel deals the second out backwards, so that
+    /// each rank has as much causal attention to compute.
+    pub fn is_head_tail(&self, grid: &Mesh) -> bool {
+        self.segments.len() == 2
+            && self.axes.first().is_some_and(|&axis| grid.role(axis) == Some(AxisRole::Context))
+    }
 }
 
 /// `==` calls `memcmp`, which on AVX-512 is very slow for the dangling pointer of an empty `Vec`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Framework, Layout, Mesh, MeshAxis, Notation, Submesh};
+use super::{AxisRole, Framework, Layout, Mesh, MeshAxis, Notation, Submesh};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 
 /// A tensor's shape, cut over the ranks of a mesh.
@@ -86,15 +86,21 @@ impl Sharding {
 
     pub(crate) fn ranges(&self, dim: usize, position: usize) -> Vec<Range<usize>> {
         let grid = self.grid();
+        let split = &self.layout.dims[dim];
         // The parts of one axis shard a dim at once, which matters where that is uneven.
-        let narrow = |range, parts: &[MeshAxis]| {
+        let narrow = |range, parts: &[MeshAxis], is_tail: bool| {
             let (count, index) = parts.iter().fold((1, 0), |(count, index), &axis| {
                 (count * grid.size(axis), index * grid.size(axis) + grid.coord(position, axis))
             });
-            self.framework.cut(&range, count, index)
+            let is_mirrored = is_tail && grid.role(parts[0]) == Some(AxisRole::Context);
+            self.framework.cut(&range, count, if is_mirrored { count - 1 - index } else { index })
         };
-        let axes = self.layout.dims[dim].axes.chunk_by(|&a, &b| grid.origin(a) == grid.origin(b));
-        self.segments(dim).into_iter().map(|whole| axes.clone().fold(whole, narrow)).collect()
+        let axes = split.axes.chunk_by(|&a, &b| grid.origin(a) == grid.origin(b));
+        let of_segment = |(index, whole)| {
+            let is_tail = index == 1 && split.is_head_tail(grid);
+            axes.clone().fold(whole, |range, parts| narrow(range, parts, is_tail))
+        };
+        self.segments(dim).into_iter().enumerate().map(of_segment).collect()
     }
 
     pub(crate) fn segments(&self, dim: usize) -> Vec<Range<usize>> {

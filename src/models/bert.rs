@@ -1,51 +1,56 @@
 //! BERT, with the module paths that transformers gives it.
 
-use super::common::{self, Keys};
-use super::layers::{Activation, Dropout, Linear, merge_heads, positions, split_heads};
-use super::{Architecture, StandardPlan};
-use crate::args;
+use serde_json::json;
 
+use super::architecture::{Architecture, Body, Head};
+use super::common::{self, Common};
+use super::layers::{Activation, Dropout, Linear, Part, Tokens, merge_heads, split_heads};
+use super::{ModelCard, Plans};
+use crate::args;
 use crate::diagnostic::Result;
 use crate::graph::{ATTENTION, Args, Module, Node, Tracer};
 
-pub(super) const ARCHITECTURE: Architecture = Architecture {
+pub(super) static ARCHITECTURE: Architecture = Architecture {
     model_type: "bert",
-    classes: ["BertForMaskedLM", "BertModel"],
-    inputs: &["input_ids", "attention_mask", "token_type_ids"],
-    keys: Keys {
-        layers: ("num_hidden_layers", 12),
-        hidden: ("hidden_size", 768),
-        heads: ("num_attention_heads", 12),
-        inner: ("intermediate_size", Some(3072)),
-        activation: ("hidden_act", Activation::Gelu),
-        norm_eps: ("layer_norm_eps", 1e-12),
-        vocab: 30522,
-        tied: true,
+    family: "Bert",
+    defaults: || {
+        json!({
+            "vocab_size": 30522, "hidden_size": 768, "intermediate_size": 3072,
+            "num_hidden_layers": 12, "num_attention_heads": 12, "hidden_act": "gelu",
+            "max_position_embeddings": 512, "rms_norm_eps": 1e-12, "tie_word_embeddings": true,
+            "type_vocab_size": 2, "pad_token_id": 0,
+        })
     },
-    build: |card, common, has_head| {
-        card.refuse_flag("is_decoder")?;
-        let is_absolute = |kind: &serde_json::Value| (kind == "absolute").then_some(());
-        card.read("position_embedding_type", (), "absolute", is_absolute)?;
-        let specific = Specific {
-            positions: card.size("max_position_embeddings", 512)?,
-            token_types: card.size("type_vocab_size", 2)?,
-            head_dim: common.shared_head_dim(card)?,
-        };
-        let forward = if has_head { masked_lm } else { pooled_model };
-        let class = ARCHITECTURE.classes[usize::from(!has_head)];
-        Ok(Box::new(Config { common, specific }.module(class, forward)))
-    },
-    is_causal: false,
-    standard_plan: &StandardPlan {
+    spellings: &[("rms_norm_eps", &["layer_norm_eps"])],
+    body: Body::Bert,
+};
+
+pub(super) fn build(card: &ModelCard, common: Common, head: Head) -> Result<Box<dyn Module>> {
+    card.require("is_decoder", false)?;
+    card.require("position_embedding_type", "absolute")?;
+    let specific = Specific {
+        positions: card.size("max_position_embeddings")?,
+        token_types: card.size("type_vocab_size")?,
+        head_dim: common.shared_head_dim(card)?,
+    };
+    let (class, forward): (_, Forward) = match head {
+        Head::None => ("BertModel", pooled_model),
+        Head::Language => ("BertForMaskedLM", masked_lm),
+        Head::Classifier => ("BertForSequenceClassification", classifier),
+    };
+    Ok(Box::new(Config { common, specific }.module(class, forward)))
+}
+
+pub(super) fn plans() -> Plans {
+    let columns =
+        ["**.query", "**.key", "**.value", "**.intermediate.dense"].map(|glob| (glob, "colwise"));
+    Plans {
         embedding: "**.word_embeddings",
         head: "cls.predictions.decoder",
-        columns: &[("**.query", 1), ("**.key", 1), ("**.value", 1), ("**.intermediate.dense", 1)],
-        rows: &["**.output.dense"],
-        head_norms: &[],
-        norms: &[],
-        blocks: &[],
-    },
-};
+        standard: [&columns[..], &[("**.output.dense", "rowwise")]].concat(),
+        ..Plans::default()
+    }
+}
 
 type Config = common::Config<Specific>;
 
@@ -58,25 +63,12 @@ struct Specific {
 
 type Forward = fn(&Config, &mut Tracer, &Args) -> Result<Vec<Node>>;
 
-/// BERT nests many small modules, so each is a function.
-struct Part(Config, &'static str, Forward);
-
-impl Module for Part {
-    fn class(&self) -> &str {
-        self.1
-    }
-
-    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
-        self.2(&self.0, t, args)
-    }
-}
-
 impl Config {
-    fn module(&self, class: &'static str, forward: Forward) -> Part {
-        Part(*self, class, forward)
+    fn module(self, class: &'static str, forward: Forward) -> impl Module {
+        Part(class, move |t: &mut Tracer, args: &Args| forward(&self, t, args))
     }
 
-    fn dense(&self, inputs: usize, outputs: usize) -> Linear {
+    fn dense(&self, inputs: usize, outputs: usize) -> Linear<'static> {
         self.linear(inputs, outputs, true)
     }
 }
@@ -88,6 +80,11 @@ fn masked_lm(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
         Ok(t.child::<1>("predictions", &head, args.clone())?.into())
     });
     Ok(t.child::<1>("cls", &head, args![hidden])?.into())
+}
+
+fn classifier(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+    let [_, pooled] = t.child("bert", &c.module("BertModel", pooled_model), args.clone())?;
+    Ok(t.child::<1>("classifier", &c.dense(c.hidden, c.classes), args![pooled])?.into())
 }
 
 fn predictions(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
@@ -113,8 +110,9 @@ fn pooled_model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
 }
 
 fn model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
-    let [ids, padding, types] = args.nodes()?;
-    let args = args![ids; token_type_ids = types];
+    let (given @ Tokens { ids, .. }, types) = (Tokens::of(args), args.node_named("token_type_ids"));
+    let padding = given.padding.unwrap_or(ids);
+    let args = args![ids; token_type_ids = types, position_ids = given.positions(t)];
     let [x] = t.child("embeddings", &c.module("BertEmbeddings", embeddings), args)?;
     let (batch, length) = (t.shape(ids)[0], t.shape(ids)[1]);
     let [real] = t.method(padding, "to", args!["bool"])?;
@@ -131,17 +129,13 @@ fn model(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
 }
 
 fn embeddings(c: &Config, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
-    let [ids, types] = args.nodes()?;
-
-    let [words] = t.child("word_embeddings", &c.padded_table(Some(0)), args![ids])?;
+    let [ids, types, positions] = args.nodes()?;
+    let [words] = t.child("word_embeddings", &c.padded_table(), args![ids])?;
     let [types] =
         t.child("token_type_embeddings", &c.table(c.specific.token_types), args![types])?;
     let [x] = t.apply("add", args![words, types])?;
-    let [places] = t.child(
-        "position_embeddings",
-        &c.table(c.specific.positions),
-        args![positions(t.shape(ids)[1])],
-    )?;
+    let [places] =
+        t.child("position_embeddings", &c.table(c.specific.positions), args![positions])?;
     let [x] = t.apply("add", args![x, places])?;
     let [x] = t.child("LayerNorm", &c.layer_norm(), args![x])?;
     Ok(t.child::<1>("dropout", &Dropout, args![x])?.into())

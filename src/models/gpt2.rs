@@ -1,49 +1,68 @@
 //! GPT-2, with the module paths that transformers gives it.
 
-use super::common::{self, Keys};
-use super::layers::{Activation, Dropout, merge_heads, positions, split_heads};
-use super::{Architecture, StandardPlan};
+use serde_json::json;
+
+use super::architecture::{Architecture, Body, Head};
+use super::common::{self, Common};
+use super::layers::{Dropout, Part, Tokens, adapted, merge_heads, split_heads};
+use super::{ModelCard, Plans};
 use crate::args;
 use crate::device::DType;
 use crate::diagnostic::Result;
 use crate::graph::{ATTENTION, Args, Module, Node, Tracer};
 
-pub(super) const ARCHITECTURE: Architecture = Architecture {
+pub(super) static ARCHITECTURE: Architecture = Architecture {
     model_type: "gpt2",
-    classes: ["GPT2LMHeadModel", "GPT2Model"],
-    inputs: &["input_ids", "attention_mask"],
-    keys: Keys {
-        layers: ("n_layer", 12),
-        hidden: ("n_embd", 768),
-        heads: ("n_head", 12),
-        inner: ("n_inner", None),
-        activation: ("activation_function", Activation::GeluTanh),
-        norm_eps: ("layer_norm_epsilon", 1e-5),
-        vocab: 50257,
-        tied: true,
+    family: "GPT2",
+    defaults: || {
+        json!({
+            "vocab_size": 50257, "hidden_size": 768, "intermediate_size": null,
+            "num_hidden_layers": 12, "num_attention_heads": 12, "hidden_act": "gelu_new",
+            "max_position_embeddings": 1024, "rms_norm_eps": 1e-5, "tie_word_embeddings": true,
+            "scale_attn_weights": true,
+        })
     },
-    build: |card, common, has_head| {
-        card.refuse_flag("add_cross_attention")?;
-        let specific = Specific {
-            positions: card.size("n_positions", 1024)?,
-            head_dim: common.shared_head_dim(card)?,
-            scales_by_width: card.flag("scale_attn_weights", true)?,
-            scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx", false)?,
-        };
-        let config = Config { common, specific };
-        Ok(if has_head { Box::new(LmHeadModel(config)) } else { Box::new(Model(config)) })
-    },
-    is_causal: true,
-    standard_plan: &StandardPlan {
+    spellings: &[
+        ("num_hidden_layers", &["num_hidden_layers", "n_layer"]),
+        ("num_attention_heads", &["num_attention_heads", "n_head"]),
+        ("hidden_size", &["hidden_size", "n_embd"]),
+        ("max_position_embeddings", &["max_position_embeddings", "n_positions"]),
+        ("intermediate_size", &["n_inner"]),
+        ("hidden_act", &["activation_function"]),
+        ("rms_norm_eps", &["layer_norm_epsilon"]),
+    ],
+    body: Body::Gpt2,
+};
+
+pub(super) fn build(card: &ModelCard, common: Common, head: Head) -> Result<Box<dyn Module>> {
+    card.require("add_cross_attention", false)?;
+    let specific = Specific {
+        positions: card.size("max_position_embeddings")?,
+        head_dim: common.shared_head_dim(card)?,
+        scales_by_width: card.flag("scale_attn_weights")?,
+        scales_by_layer: card.flag("scale_attn_by_inverse_layer_idx")?,
+    };
+    let c = Config { common, specific };
+    let classify = move |t: &mut Tracer, args: &Args| {
+        let [hidden] = t.child("transformer", &Model(c), args.clone())?;
+        Ok(vec![c.classify(t, hidden, Tokens::of(args).ids)?])
+    };
+    Ok(match head {
+        Head::None => Box::new(Model(c)),
+        Head::Language => Box::new(LmHeadModel(c)),
+        Head::Classifier => Box::new(Part("GPT2ForSequenceClassification", classify)),
+    })
+}
+
+pub(super) fn plans() -> Plans {
+    Plans {
         embedding: "**.wte",
         head: "lm_head",
-        columns: &[("**.c_attn", 3), ("**.c_fc", 1)],
-        rows: &["**.c_proj"],
-        head_norms: &[],
-        norms: &[],
-        blocks: &[],
-    },
-};
+        standard: vec![("**.c_fc", "colwise"), ("**.c_proj", "rowwise")],
+        fused: vec![("**.c_attn", 3)],
+        ..Plans::default()
+    }
+}
 
 type Config = common::Config<Specific>;
 
@@ -84,13 +103,11 @@ impl Module for Model {
     }
 
     fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
-        let (c, [ids, padding]) = (&self.0, args.nodes()?);
-
-        let [tokens] = t.child("wte", &c.table(c.vocab), args![ids])?;
-        let [places] =
-            t.child("wpe", &c.table(c.specific.positions), args![positions(t.shape(ids)[1])])?;
+        let (c, given) = (&self.0, Tokens::of(args));
+        let [tokens] = t.child("wte", &c.table(c.vocab), args![given.ids])?;
+        let [places] = t.child("wpe", &c.table(c.specific.positions), args![given.positions(t)])?;
         let [x] = t.apply("add", args![tokens, places])?;
-        let [mask] = t.function("causal_mask", args![padding])?;
+        let [mask] = t.function("causal_mask", given.mask_arguments())?;
         let [mut x] = t.child("drop", &Dropout, args![x])?;
         for index in 0..c.layers {
             [x] =
@@ -174,6 +191,7 @@ impl Module for Conv1d {
         let [x] = args.nodes()?;
         let weight = t.parameter("weight", self.dtype, &[self.inputs, self.outputs])?;
         let bias = t.parameter("bias", self.dtype, &[self.outputs])?;
-        Ok(t.function::<1>("addmm", args![bias, x, weight])?.into())
+        let [y] = t.function("addmm", args![bias, x, weight])?;
+        Ok(vec![adapted(t, x, y, self.dtype)?])
     }
 }

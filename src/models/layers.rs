@@ -4,19 +4,19 @@ use super::ModelCard;
 use crate::args;
 use crate::device::{DType, Scalar, Tensor};
 use crate::diagnostic::Result;
-use crate::graph::{Args, Module, Node, Tracer};
+use crate::graph::{Arg, Args, Module, Node, Tracer, adapters};
 
 #[derive(Clone, Copy)]
-pub struct Linear {
+pub struct Linear<'a> {
     pub inputs: usize,
     pub outputs: usize,
     pub bias: bool,
     pub dtype: DType,
     /// The weight that this one's is tied to.
-    pub tied_to: Option<&'static str>,
+    pub tied_to: Option<&'a str>,
 }
 
-impl Module for Linear {
+impl Module for Linear<'_> {
     fn class(&self) -> &str {
         "Linear"
     }
@@ -28,8 +28,19 @@ impl Module for Linear {
         if self.bias {
             args = args.arg(t.parameter("bias", self.dtype, &[self.outputs])?);
         }
-        Ok(t.function::<1>("linear", args)?.into())
+        let [y] = t.function("linear", args)?;
+        Ok(vec![adapted(t, x, y, self.dtype)?])
     }
+}
+
+/// A projection's output `y` for `x`, with what its LoRA adapter adds, if it has one.
+pub fn adapted(t: &mut Tracer, x: Node, y: Node, dtype: DType) -> Result<Node> {
+    let Some(rank) = t.adapter_rank() else { return Ok(y) };
+    let [inputs, outputs] = [x, y].map(|node| t.shape(node).last().copied().unwrap_or(1));
+    let linear = |inputs, outputs| Linear { inputs, outputs, bias: false, dtype, tied_to: None };
+    let [narrow] = t.child(adapters::DOWN, &linear(inputs, rank), args![x])?;
+    let [change] = t.child(adapters::UP, &linear(rank, outputs), args![narrow])?;
+    t.apply("add", args![y, change]).map(|[sum]| sum)
 }
 
 pub struct Embedding {
@@ -38,6 +49,7 @@ pub struct Embedding {
     pub dtype: DType,
     /// The row that gets no gradient.
     pub padding: Option<usize>,
+    pub scale: Option<f64>,
 }
 
 impl Module for Embedding {
@@ -50,7 +62,8 @@ impl Module for Embedding {
         let weight = t.parameter("weight", self.dtype, &[self.entries, self.width])?;
         let args =
             self.padding.map_or(args![ids, weight], |row| args![ids, weight; padding_idx = row]);
-        Ok(t.function::<1>("embedding", args)?.into())
+        let [rows] = t.function("embedding", args)?;
+        Ok(vec![scaled(t, rows, self.scale)?])
     }
 }
 
@@ -64,9 +77,8 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// From its name in transformers.
-    pub fn read(card: &ModelCard, key: &str, default: Self) -> Result<Self> {
-        card.read(key, default, "silu, relu or a gelu", |name| match name.as_str()? {
+    pub fn read(card: &ModelCard) -> Result<Self> {
+        card.read("hidden_act", "silu, relu or a gelu", |name| match name.as_str()? {
             "silu" | "swish" => Some(Self::Silu),
             "relu" => Some(Self::Relu),
             "gelu" => Some(Self::Gelu),
@@ -132,8 +144,53 @@ impl Module for Dropout {
     }
 }
 
+/// A module that is a function.
+pub struct Part<'a, F>(pub &'a str, pub F);
+
+impl<F: Fn(&mut Tracer, &Args) -> Result<Vec<Node>>> Module for Part<'_, F> {
+    fn class(&self) -> &str {
+        self.0
+    }
+
+    fn forward(&self, t: &mut Tracer, args: &Args) -> Result<Vec<Node>> {
+        self.1(t, args)
+    }
+}
+
+pub fn scaled(t: &mut Tracer, x: Node, factor: Option<f64>) -> Result<Node> {
+    factor.map_or(Ok(x), |factor| t.apply("mul", args![x, factor]).map(|[scaled]| scaled))
+}
+
+/// What a model is called with.
+#[derive(Clone, Copy)]
+pub struct Tokens {
+    pub ids: Node,
+    pub padding: Option<Node>,
+    given_positions: Option<Node>,
+}
+
+impl Tokens {
+    pub fn of(args: &Args) -> Self {
+        Self {
+            ids: args.all_nodes()[0],
+            padding: args.node_named("attention_mask"),
+            given_positions: args.node_named("position_ids"),
+        }
+    }
+
+    pub fn positions(self, t: &Tracer) -> Arg {
+        self.given_positions.map_or_else(|| positions(t.shape(self.ids)[1]).into(), Arg::Node)
+    }
+
+    /// The arguments of `causal_mask`. As in transformers, positions part documents only where
+    /// there is no mask.
+    pub fn mask_arguments(self) -> Args {
+        self.padding.map_or(args![; position_ids = self.given_positions], |padding| args![padding])
+    }
+}
+
 /// 0, 1, 2, ... for every row, through any padding.
-pub fn positions(length: usize) -> Tensor {
+fn positions(length: usize) -> Tensor {
     Tensor::from_scalars(DType::I64, vec![1, length], (0..length as i64).map(Scalar::Int))
 }
 

@@ -1,5 +1,6 @@
 //! Models: architectures that are written once against the tracer, files of graphs, and weights.
 
+mod architecture;
 mod bert;
 mod card;
 mod checkpoint;
@@ -10,6 +11,7 @@ mod gpt2;
 mod layers;
 mod loss;
 mod matching;
+mod plans;
 mod run;
 mod weights;
 
@@ -17,38 +19,56 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use architecture::{Class, Head};
 use card::ModelCard;
 pub use checkpoint::{Checkpoint, Chunk, INDEX, SINGLE, StoredTensor, elements, files_in_index};
-use common::{Common, Keys};
 use exported::Exported;
 pub use loss::{LABELS, LOSS, Loss};
 pub use matching::stored_names;
+pub use plans::{Plans, Styles};
 pub use run::{RANDOM, RunConfig};
 pub use weights::{Weights, uniform};
 
 use crate::config::Section;
 use crate::device::DType;
-use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
+use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result};
 use crate::formats;
-use crate::graph::{self, Graph, Module};
+use crate::graph::{self, Adapters, Graph};
 
 const MAX_GRAPH_MIB: u64 = 64;
+const MAX_LORA_RANK: usize = 1 << 16;
+pub const POSITION_IDS: &str = "position_ids";
 
-/// `[model]`.
+/// `[model]` and `[lora]`.
 #[derive(Clone, Debug)]
 pub struct ModelConfig {
     /// As written.
     pub path: Located<String>,
     pub class: Option<String>,
     pub dtype: Option<DType>,
+    pub adapters: Option<Located<Adapters>>,
 }
 
 impl ModelConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Option<Self>> {
         let section = root.section("model", &["path", "class", "dtype"], problems)?;
         let (class, dtype) = (section.get("class")?, section.get("dtype")?);
-        Ok(section.get("path")?.map(|path| Self { path, class, dtype }))
+        let adapters = read_adapters(root, problems)?;
+        Ok(section.get("path")?.map(|path| Self { path, class, dtype, adapters }))
     }
+}
+
+fn read_adapters(root: &Section, problems: &mut Problems) -> Result<Option<Located<Adapters>>> {
+    let section = root.section("lora", &["rank", "targets", "also_trained"], problems)?;
+    let Some(table) = root.value("lora") else { return Ok(None) };
+    let adapters = Adapters {
+        rank: section.at_most("rank", MAX_LORA_RANK)?.unwrap_or(8),
+        targets: section
+            .get("targets")?
+            .unwrap_or_else(|| vec!["q_proj".to_owned(), "v_proj".to_owned()]),
+        also_trained: section.get("also_trained")?.unwrap_or_default(),
+    };
+    Ok(Some(Located::new(adapters, &section.value("targets").unwrap_or(table).at)))
 }
 
 /// What a trace depends on, besides the model.
@@ -57,27 +77,23 @@ pub struct Feed {
     pub batch: usize,
     pub length: usize,
     pub loss: Option<Loss>,
+    /// `None` if they run from 0 through each row.
+    pub positions: Option<Positions>,
 }
 
-/// Globs over the modules that tensor parallelism treats alike. Standard plans are made of these.
-#[derive(Debug)]
-pub struct StandardPlan {
-    pub embedding: &'static str,
-    pub head: &'static str,
-    /// Each with the number of projections that are fused in it.
-    pub columns: &'static [(&'static str, usize)],
-    pub rows: &'static [&'static str],
-    /// Norms over each head, which see only the rank's own heads.
-    pub head_norms: &'static [&'static str],
-    /// Norms on the residual stream, and the blocks behind them. Empty if it cannot be sharded.
-    pub norms: &'static [&'static str],
-    pub blocks: &'static [&'static str],
+/// What counts of a batch's own `position_ids`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Positions {
+    /// The largest, plus 1.
+    pub span: usize,
+    /// The batch has no `attention_mask`, so they keep its documents apart.
+    pub part_documents: bool,
 }
 
 #[derive(Debug)]
 pub enum Model {
     /// One of our architectures, which can be traced for any shape.
-    Card(ModelCard),
+    Card(Box<ModelCard>),
     Graph(Arc<Graph>),
     /// With its graph for the sizes of its example.
     Exported(Box<Exported>, Arc<Graph>),
@@ -94,7 +110,9 @@ impl Model {
 
     pub fn load(path: &Path, config: &ModelConfig) -> Result<Self> {
         if formats::has_ending(path, "json") {
-            ModelCard::load(path, config).map(Self::Card)
+            ModelCard::load(path, config).map(|card| Self::Card(card.into()))
+        } else if let Some(adapters) = &config.adapters {
+            Err(only_built_in("adapters can be added").at(&adapters.at))
         } else if formats::has_ending(path, graph::file::ENDING) {
             Ok(Self::Graph(
                 Graph::from_file(path, &formats::read_text(path, MAX_GRAPH_MIB)?)?.into(),
@@ -116,12 +134,7 @@ impl Model {
 
     pub fn layers(&self) -> Option<usize> {
         match self {
-            Self::Card(card) => match named(card.class()) {
-                Some((architecture, _)) => {
-                    card.size(architecture.keys.layers.0, architecture.keys.layers.1).ok()
-                }
-                None => card.layers(),
-            },
+            Self::Card(card) => card.layers(),
             Self::Graph(graph) | Self::Exported(_, graph) => graph.layers(),
         }
     }
@@ -142,16 +155,33 @@ impl Model {
         self.card()?.pad_token_id()
     }
 
-    pub fn standard_plan(&self) -> Option<&'static StandardPlan> {
-        self.architecture().map(|(architecture, _)| architecture.standard_plan)
+    /// What changes a run's result and is not modelled, although the plan's figures hold.
+    pub fn unmodelled(&self) -> Vec<Diagnostic> {
+        let found = |card| Some(self.class()?.decoder(card)?.ok()?.unmodelled(card));
+        self.card().and_then(found).unwrap_or_default()
     }
 
-    /// A graph's class, too, can say which standard plan fits it.
-    fn architecture(&self) -> Option<(&'static Architecture, bool)> {
+    /// A graph's class, too, can say which plans fit it.
+    pub fn plans(&self) -> Option<Plans> {
+        let class = self.class()?;
+        self.card()
+            .map_or_else(
+                || class.plans(&ModelCard::of_class(&class.name())),
+                |card| class.plans(card),
+            )
+            .ok()
+    }
+
+    fn class(&self) -> Option<Class> {
         match self {
-            Self::Card(card) => named(card.class()),
-            Self::Graph(graph) | Self::Exported(_, graph) => named(graph.class_name()),
+            Self::Card(card) => card.class().ok(),
+            Self::Graph(graph) | Self::Exported(_, graph) => Class::named(graph.class_name(), None),
         }
+    }
+
+    /// Whether it can take a batch's `position_ids`, though its usual graph does not.
+    pub fn takes_positions(&self) -> bool {
+        self.card().is_some()
     }
 
     /// The tensors that the model's own file holds.
@@ -161,8 +191,7 @@ impl Model {
 
     /// `None` for a model that is not known to give logits.
     pub fn is_causal(&self) -> Option<bool> {
-        self.architecture()
-            .and_then(|(architecture, has_head)| has_head.then_some(architecture.is_causal))
+        self.class().filter(|class| class.head == Head::Language).map(Class::is_causal)
     }
 
     /// An export's symbolic sizes come from the shapes of the inputs that are `given`, if any.
@@ -180,7 +209,9 @@ impl Model {
     /// The model that `[run]` asks for in place of this one, with a label for it.
     pub fn reduced(&self, run: &RunConfig, tp: usize) -> Result<Option<(Self, String)>> {
         match self.card() {
-            Some(card) => Ok(run.reduce(card, tp)?.map(|(card, label)| (Self::Card(card), label))),
+            Some(card) => {
+                Ok(run.reduce(card, tp)?.map(|(card, label)| (Self::Card(card.into()), label)))
+            }
             None if run.shrink || run.layers.is_some() => {
                 Err(only_built_in("`shrink` and `layers` apply"))
             }
@@ -194,67 +225,26 @@ fn only_built_in(what: &str) -> Diagnostic {
         .help("remove that setting")
 }
 
-/// Makes the class with a head, or else the one without.
-type Build = fn(&ModelCard, Common, bool) -> Result<Box<dyn Module>>;
-
-struct Architecture {
-    model_type: &'static str,
-    /// The class with a language-model head, and the one without.
-    classes: [&'static str; 2],
-    inputs: &'static [&'static str],
-    keys: Keys,
-    build: Build,
-    /// Whether each position predicts the next label, rather than its own.
-    is_causal: bool,
-    standard_plan: &'static StandardPlan,
-}
-
-static ARCHITECTURES: [Architecture; 6] = [
-    decoder::LLAMA,
-    decoder::MISTRAL,
-    decoder::QWEN2,
-    decoder::QWEN3,
-    gpt2::ARCHITECTURE,
-    bert::ARCHITECTURE,
-];
-
-/// A class's architecture, and whether it has a head.
-fn named(class: &str) -> Option<(&'static Architecture, bool)> {
-    ARCHITECTURES.iter().find_map(|architecture| {
-        let names = [architecture.model_type, architecture.classes[0], architecture.classes[1]];
-        Some((architecture, names.iter().position(|name| name.eq_ignore_ascii_case(class))? < 2))
-    })
-}
-
-fn architecture(card: &ModelCard) -> Result<(&'static Architecture, bool)> {
-    let class = card.class();
-    named(class).ok_or_else(|| {
-        let known =
-            words::join(ARCHITECTURES.iter().flat_map(|architecture| architecture.classes), ", ");
-        Diagnostic::new(Code::Unsupported, format!("the architecture `{class}` cannot be traced"))
-            .at(&card.locate("architectures"))
-            .help(format!("these can: {known}; any other loads as a .pt2 file"))
-    })
-}
-
-fn trace(card: &ModelCard, Feed { batch, length, loss }: Feed) -> Result<Graph> {
-    let ((architecture, has_head), shape) = (architecture(card)?, [batch, length]);
-    let model = (architecture.build)(card, architecture.keys.read(card)?, has_head)?;
-    let names = architecture.inputs.iter().chain(loss.map(|_| &LABELS));
-    let inputs: Vec<_> = names.map(|&name| (name, DType::I64, &shape[..])).collect();
+fn trace(card: &ModelCard, Feed { batch, length, loss, positions }: Feed) -> Result<Graph> {
+    let (class, shape) = (card.class()?, [batch, length]);
+    let model = class.build(card, positions.map(|it| it.span))?;
+    let is_packed = class.is_causal() && positions.is_some_and(|it| it.part_documents);
+    let usual =
+        class.inputs().iter().copied().filter(|&name| !is_packed || name != "attention_mask");
+    let names = usual.chain(positions.map(|_| POSITION_IDS)).chain(loss.map(|_| LABELS));
+    let inputs: Vec<_> = names.map(|name| (name, DType::I64, &shape[..])).collect();
     match loss {
-        None => Graph::trace(&*model, &inputs),
-        Some(loss) if has_head => Graph::trace(
-            &loss::WithLoss { model: &*model, loss, is_causal: architecture.is_causal },
-            &inputs,
-        ),
-        Some(_) => Err(Diagnostic::new(
-            Code::BadModel,
-            format!("{} has no logits to take a loss of", model.class()),
-        )
-        .help(format!(
-            "remove `loss`, or set class = \"{}\" under [model]",
-            architecture.classes[0]
-        ))),
+        None => Graph::trace_adapted(&*model, &inputs, card.adapters.clone()),
+        Some(loss) if class.head == Head::Language => {
+            let model = loss::WithLoss { model: &*model, loss, is_causal: class.is_causal() };
+            Graph::trace_adapted(&model, &inputs, card.adapters.clone())
+        }
+        Some(_) => {
+            let message =
+                format!("{} has no logits over the vocabulary to take a loss of", class.name());
+            let with_head = class.with_language_head().name();
+            Err(Diagnostic::new(Code::BadModel, message)
+                .help(format!("remove `loss`, or set class = \"{with_head}\" under [model]")))
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! `[run]`: which weights a run uses, and how a large model is made small enough to run.
 
-use super::{ModelCard, architecture};
+use super::ModelCard;
+use super::card::LAYERS;
+use super::common::Common;
 use crate::config::Section;
 use crate::diagnostic::{Located, Problems, Result, words};
 
 /// As the value of `weights`.
 pub const RANDOM: &str = "random";
 const SMALL_HEAD: usize = 4;
+const SMALL_EXPERT: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunConfig {
@@ -34,19 +37,23 @@ impl RunConfig {
         tp: usize,
     ) -> Result<Option<(ModelCard, String)>> {
         let (mut small, mut labels) = (card.clone(), Vec::new());
-        let keys = &architecture(card)?.0.keys;
-        let full = keys.read(card)?;
+        let (decoder, full) = (card.class()?.decoder(card).transpose()?, Common::read(card)?);
         if let Some(count) = self.layers.filter(|&count| count < full.layers) {
-            small.set(keys.layers.0, count);
+            small.set(LAYERS, count);
             let verb = if count == 1 { "is" } else { "are" };
             labels.push(format!("only the first {} {verb} run", words::count(count, "layer")));
         }
         if self.shrink {
             // With as many heads, and the MLP's remainder, the cuts fail or succeed as before.
-            let width = SMALL_HEAD * full.heads;
-            small.set(keys.hidden.0, width);
-            small.set(keys.inner.0, (2 * width).next_multiple_of(tp) + full.inner % tp);
-            small.set("head_dim", SMALL_HEAD);
+            let head = decoder.as_ref().map_or(SMALL_HEAD, |decoder| decoder.smallest_head());
+            let (width, has_experts) =
+                (head * full.heads, decoder.iter().any(|it| it.experts.is_some()));
+            let inner = if has_experts { SMALL_EXPERT } else { 2 * width };
+            let narrowed = |real: usize| inner.next_multiple_of(tp) + real % tp;
+            small.set("hidden_size", width);
+            small.set("intermediate_size", narrowed(full.inner));
+            small.set("head_dim", head);
+            decoder.iter().for_each(|decoder| decoder.shrink(&mut small, narrowed));
             labels
                 .push(format!("the model is shrunk to a width of {width}, with all of its heads"));
         }

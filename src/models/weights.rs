@@ -7,9 +7,10 @@ use candle_core::{Device, Tensor};
 use rand_mt::Mt;
 
 use super::checkpoint::Checkpoint;
+use super::matching::may_be_new;
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::graph::{Graph, Weight};
+use crate::graph::{Graph, Weight, adapters};
 
 #[derive(Debug)]
 pub struct Weights {
@@ -35,25 +36,36 @@ impl Weights {
     }
 
     pub fn get(&self, graph: &Graph, weight: &Weight) -> Result<Tensor> {
-        let found = self.checkpoint.as_ref().map(|checkpoint| checkpoint.find(graph, weight));
+        let found = self.checkpoint.as_ref().map(|checkpoint| checkpoint.parts(graph, weight));
         // Tied weights are one tensor, unless a checkpoint has values for each.
-        let tied_name = weight.tied_to.as_ref().unwrap_or(&graph.producer(weight.node).name);
-        let name = found.flatten().map_or(tied_name, |(stored_name, _)| stored_name);
+        let name = match &found {
+            Some(Ok(parts)) if let Some((first, _)) = parts.first() => first,
+            _ => weight.tied_to.as_ref().unwrap_or(&graph.producer(weight.node).name),
+        };
         let key = (name.clone(), graph.shape(weight.node).to_vec());
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(tensor) = loaded.get(&key) {
             return Ok(tensor.clone());
         }
-        let tensor = match found {
-            Some(Some((name, stored))) => stored.read(name, &self.device)?,
-            Some(None) => {
+        let tensor = match &found {
+            Some(Ok(parts)) => {
+                let read = parts.iter().map(|(name, stored)| stored.read(name, &self.device));
+                Tensor::cat(&read.collect::<Result<Vec<_>>>()?, 0)
+                    .and_then(|all| all.reshape(&key.1[..]))
+            }
+            Some(Err(missing)) if !may_be_new(missing) => {
                 return Err(Diagnostic::new(
                     Code::BadWeights,
-                    format!("the weights have no {name}"),
+                    format!("the weights have no {missing}"),
                 ));
             }
-            None => self.random(name, &key.1).map_err(failed)?,
-        };
+            // As PEFT starts it, so that the model's outputs are the checkpoint's.
+            Some(Err(_)) if name.contains(adapters::UP) => {
+                self.random(name, &key.1).and_then(|it| it.zeros_like())
+            }
+            _ => self.random(name, &key.1),
+        }
+        .map_err(failed)?;
         let dtype = graph.fact(weight.node).map_or(tensor.dtype(), |fact| fact.dtype.computed());
         let tensor = tensor.to_dtype(dtype).map_err(failed)?;
         loaded.insert(key, tensor.clone());

@@ -1,12 +1,14 @@
 //! Which layers of a plan are alike, and what differs between two plans.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
+
+use foldhash::quality::FixedState;
 
 use super::{Plan, StepId, Why};
 use crate::diagnostic::Code;
-use crate::graph::ExprId;
+use crate::graph::{ExprId, Node};
 
 /// What a reload has changed.
 #[derive(Default)]
@@ -22,26 +24,30 @@ impl Plan {
         self.flow.step(step).as_move().is_some_and(|movement| movement.axes.is_empty())
     }
 
-    /// For each layer, how many layers in a row it stands for. 0 if an earlier one stands for it.
+    /// For each layer, how many layers of its kind it stands for. 0 if an earlier one stands for it.
     pub fn alike_layers(&self) -> HashMap<ExprId, usize> {
         let (mut codes, mut repeats) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         self.marks().for_each(|(id, finding)| codes.entry(id).or_default().push(finding.code));
-        let mut run: Option<(ExprId, u64)> = None;
+        let mut firsts = HashMap::new();
         for (id, _) in self.graph.exprs().filter(|(_, expr)| expr.is_layer()) {
-            let of_layer = self.signature(id, &codes);
-            let (first, _) = *run.insert(
-                run.filter(|&(_, signature)| signature == of_layer).unwrap_or((id, of_layer)),
-            );
             repeats.insert(id, 0);
-            *repeats.entry(first).or_default() += 1;
+            *repeats.entry(*firsts.entry(self.signature(id, &codes)).or_insert(id)).or_default() +=
+                1;
         }
         repeats
     }
 
     /// Equal for layers that differ in nothing but their number and their stage.
     fn signature(&self, call: ExprId, codes: &HashMap<ExprId, Vec<Code>>) -> u64 {
-        let (graph, flow, mut hasher) = (&self.graph, &self.flow, DefaultHasher::new());
+        let (graph, flow, mut hasher) =
+            (&self.graph, &self.flow, FixedState::default().build_hasher());
         let layer = graph.expr(call).name.len();
+        // A mask or a rotary table that only some layers are given makes them another kind.
+        let given = graph.expr(call).args.all_nodes().into_iter();
+        let is_made_once = |node: &Node| {
+            flow.of_node(*node).is_some_and(|value| !flow.value(value).follows_weight)
+        };
+        given.skip(1).filter(is_made_once).for_each(|node| node.hash(&mut hasher));
         for id in (call.0..graph.body(call).end).map(ExprId) {
             let expr = graph.expr(id);
             (expr.name.get(layer..), codes.get(&id), self.annotations.op(id).map(|op| op.entry))

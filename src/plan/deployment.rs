@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::flow::Value;
 use crate::graph::{Graph, Node};
 use crate::layout::{
-    AxisRole, AxisSet, FrameworkRules, Layout, Mesh, MeshAxis, Sharding, Submesh, Topology,
+    AxisRole, AxisSet, FrameworkRules, Layout, Mesh, MeshAxis, Placement, Sharding, Submesh,
+    Topology,
 };
 
 #[derive(Debug)]
@@ -21,21 +22,51 @@ pub struct Deployment {
     /// The axes on which local tensors lose their layouts: `tp`, under PyTorch.
     pub local_axes: AxisSet,
     pub data_axes: AxisSet,
+    /// The axes that shard the sequence.
+    pub context_axes: AxisSet,
+    /// The axes of an expert group: a stage's innermost.
+    pub expert_axes: AxisSet,
 }
 
 impl Deployment {
-    /// tp is split into sub-axes of `tp_parts`, if there are several.
-    pub fn new(graph: Arc<Graph>, topology: Topology, tp_parts: &[usize]) -> Self {
+    /// `cuts` are the sub-axes that the plan needs, as for [`Mesh::cut_at`], and `ep` is the size of
+    /// an expert group.
+    pub fn new(
+        graph: Arc<Graph>,
+        topology: Topology,
+        cuts: &[(MeshAxis, usize)],
+        ep: usize,
+    ) -> Self {
         let written_grid = topology.mesh.without_pp();
-        let grid = match written_grid.tensor_axis().filter(|_| tp_parts.len() > 1) {
-            Some(tp) => written_grid.subdivided(tp, tp_parts),
-            None => written_grid.clone(),
-        };
+        let of_experts = written_grid.axes().find_map(|axis| {
+            let (inside, size) = (written_grid.stride(axis), written_grid.size(axis));
+            (ep.is_multiple_of(inside) && size.is_multiple_of(ep / inside))
+                .then(|| (axis, size / (ep / inside)))
+        });
+        let grid = written_grid.cut_at(&Vec::from_iter(cuts.iter().copied().chain(of_experts)));
         let [tp, data_axes] =
             [AxisRole::Tensor, AxisRole::Data].map(|role| grid.axes_with(role).collect());
+        let context_axes =
+            grid.axes_with(AxisRole::Context).filter(|&axis| grid.size(axis) > 1).collect();
+        let expert_axes = grid.first_that_make(ep, grid.axes().rev()).unwrap_or_default();
         let local_axes =
             if topology.framework.rules().has_local_tensors { tp } else { AxisSet::default() };
-        Self { graph, topology, written_grid, grid, tp, local_axes, data_axes }
+        Self {
+            graph,
+            topology,
+            written_grid,
+            grid,
+            tp,
+            local_axes,
+            data_axes,
+            context_axes,
+            expert_axes,
+        }
+    }
+
+    /// The axes whose ranks have the same weights and different tokens.
+    pub fn token_axes(&self) -> AxisSet {
+        self.data_axes.union(self.context_axes)
     }
 
     pub fn rules(&self) -> &'static FrameworkRules {
@@ -90,9 +121,13 @@ impl Deployment {
 
     /// In a value's largest shard.
     pub fn local_elements(&self, value: &Value) -> usize {
-        (0..value.layout.dims.len())
-            .map(|dim| self.local_len(value.node, &value.layout, dim))
-            .product()
+        let lengths =
+            (0..value.layout.dims.len()).map(|dim| self.local_len(value.node, &value.layout, dim));
+        let is_thinned =
+            |&axis: &MeshAxis| !matches!(value.layout.placement(axis), Placement::Shard(_));
+        lengths
+            .product::<usize>()
+            .div_ceil(self.grid.group_size(value.sparse_on.iter().filter(is_thinned).collect()))
     }
 
     pub fn local_bytes(&self, value: &Value) -> usize {

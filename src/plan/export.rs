@@ -85,7 +85,7 @@ fn python(style: &Style) -> String {
         StyleKind::Rowwise => ("tp.RowwiseParallel", &cut[..], style.local_output),
         StyleKind::SequenceParallel => ("tp.SequenceParallel", &[][..], style.local_output),
         StyleKind::ReducedGradients => ("ReducedGradients", &[][..], None),
-        StyleKind::Hooks => {
+        StyleKind::Hooks | StyleKind::GroupedGemm => {
             ("Relayout", &hooks[..], hook_out.or(hook_in).map(|hook| hook.is_local))
         }
     };
@@ -287,6 +287,16 @@ impl Plan {
                 "give its module a style instead",
             )
             .at(at))
+        } else if let Some(entry) = self.annotations.entries.all.iter().find(|entry| {
+            entry.style().is_some_and(|it| {
+                it.has_local_params || it.sums_rotary_key || it.kind == StyleKind::GroupedGemm
+            })
+        }) {
+            Err(refused(
+                "PyTorch's styles cannot shard experts, sinks or a latent key",
+                "use transformers' own tp_plan and ep_plan",
+            )
+            .at(entry.at()))
         } else if let Some((&id, styled)) = fused {
             Err(refused(
                 format!(

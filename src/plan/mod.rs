@@ -6,9 +6,11 @@
 //! ```
 
 mod annotate;
+mod collective;
 mod compare;
 mod deployment;
 mod differentiate;
+mod experts;
 mod export;
 mod fault;
 mod flow;
@@ -23,21 +25,23 @@ mod tensor;
 use std::sync::Arc;
 
 pub use annotate::PlannedOp;
+pub use collective::Collective;
 pub use deployment::Deployment;
 pub use differentiate::Objective;
+pub use experts::ExpertLayout;
 pub use flow::{
     Flow, GradientStep, Mode, Move, Phase, Step, StepId, StepKind, Tracking, Value, ValueId, Why,
 };
 pub use point::{FlowPoint, Mark, is_plumbing};
-pub use spec::{Glob, MemorySpec, Optimizer, PlanSpec};
+pub use spec::{ExpertExchange, Glob, MemorySpec, Optimizer, PlanSpec};
 pub use tensor::{PlannedTensor, TensorKind};
 
 use self::annotate::{Annotations, Entries};
 use self::fault::Finding;
 use crate::diagnostic::{Diagnostic, Location, Problems, Result};
 use crate::graph::{Action, ExprId, Graph};
-use crate::layout::{Exchange, Mesh, Sharding, Stages, Topology};
-use crate::models::StandardPlan;
+use crate::layout::{Mesh, Sharding, Stages, Topology};
+use crate::models::Plans;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -52,7 +56,8 @@ pub struct Plan {
 /// What a plan is laid over.
 pub struct Job<'a> {
     pub graph: Arc<Graph>,
-    pub standard_plan: Option<&'a StandardPlan>,
+    pub plans: Option<&'a Plans>,
+    pub microbatches: usize,
     /// For a model that gives logits, whether each position predicts the next label.
     pub is_causal: Option<bool>,
     pub topology: Topology,
@@ -83,10 +88,12 @@ impl Default for Plan {
 
 impl Plan {
     pub fn new(spec: Arc<PlanSpec>, job: Job, problems: &mut Problems) -> Self {
-        let entries = Entries::new(&spec, job.standard_plan, problems);
-        let tp_parts = annotate::tp_parts(&job.graph, &job.topology.mesh, &entries);
-        let on = Deployment::new(job.graph, job.topology, &tp_parts);
-        let (annotations, of_spec) = annotate::annotate(&on, &spec, entries, job.inputs, problems);
+        let has_tp = job.topology.mesh.tensor_axis().is_some();
+        let entries = Entries::new(&spec, job.plans, has_tp, problems);
+        let cuts = annotate::cuts(&job.graph, &job.topology.mesh.without_pp(), &spec, &entries);
+        let ep = spec.parallel.ep.as_deref().copied().unwrap_or(1);
+        let on = Deployment::new(job.graph.clone(), job.topology.clone(), &cuts, ep);
+        let (annotations, of_spec) = annotate::annotate(&on, &spec, entries, &job, problems);
         let (forward, of_forward) = propagate::propagate(&on, &spec, &annotations);
         let (flow, of_backward) =
             differentiate::differentiate(&on, &spec, &annotations, forward, job.is_causal);
@@ -105,7 +112,7 @@ impl Plan {
 
     pub fn empty(topology: Topology) -> Self {
         Self {
-            deployment: Deployment::new(Arc::default(), topology, &[]),
+            deployment: Deployment::new(Arc::default(), topology, &[], 1),
             spec: Arc::default(),
             annotations: Annotations::default(),
             flow: Flow::default(),
@@ -126,18 +133,6 @@ impl Plan {
             &graph.expr(call.or_else(|| graph.find(name))?).outputs
         };
         self.flow.of_node(*outputs.first()?)
-    }
-
-    /// What the rank with the largest shard puts into a move.
-    pub fn move_bytes(&self, step: &Step) -> usize {
-        let [from, to] = [step.inputs[0], step.outputs[0]].map(|value| self.flow.value(value));
-        match step.as_move() {
-            // It pads its input.
-            Some(Move { exchange: Exchange::ReduceScatter, axes, .. }) => {
-                self.local_bytes(to).saturating_mul(self.grid.group_size(*axes))
-            }
-            _ => self.local_elements(from).saturating_mul(to.dtype.size()),
-        }
     }
 
     /// Each finding that is about an expr, beside that expr.

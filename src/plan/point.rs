@@ -52,6 +52,11 @@ impl Plan {
     pub fn is_shown(&self, step: &Step) -> bool {
         let layout = |values: &[ValueId]| &self.flow.value(values[0]).layout;
         match (step.phase, &step.kind) {
+            (_, StepKind::Move(movement))
+                if movement.exchange.is_collective() && self.collectives(step).next().is_none() =>
+            {
+                false
+            }
             (Phase::Forward, _) => !step.is_boundary(),
             (Phase::Recompute, _) => false,
             (_, StepKind::Move(movement)) => !matches!(movement.why, Why::Fsdp),
@@ -62,7 +67,12 @@ impl Plan {
     /// In the order that they run.
     pub fn points_beside(&self, expr: ExprId, is_backward: bool) -> Vec<FlowPoint> {
         if !is_backward {
-            return self.flow.moves_beside(expr).iter().map(|&step| self.point_of(step)).collect();
+            let moves = self
+                .flow
+                .moves_beside(expr)
+                .iter()
+                .filter(|&&step| self.is_shown(self.flow.step(step)));
+            return moves.map(|&step| self.point_of(step)).collect();
         }
         let index = || {
             let mut points = HashMap::<_, Vec<_>>::new();
@@ -145,7 +155,7 @@ impl Plan {
 
     pub fn point_of(&self, id: StepId) -> FlowPoint {
         let (step, is_backward) = (self.flow.step(id), id.0 >= self.flow.forward_len);
-        let is_beside = if is_backward { self.is_shown(step) } else { step.as_move().is_some() };
+        let is_beside = self.is_shown(step) && (is_backward || step.as_move().is_some());
         FlowPoint { expr: step.expr, step: is_beside.then_some(id), output: 0, is_backward }
     }
 

@@ -2,9 +2,10 @@
 
 use super::flow::{Flow, Phase, Step, StepKind, Tracking, ValueId, Why};
 use super::solve::Obstacle;
+use super::spec::ContextMethod;
 use super::{Deployment, Plan};
 use crate::diagnostic::words;
-use crate::layout::Placement;
+use crate::layout::{AxisSet, Exchange, Placement};
 
 /// `sharded on dim 2 over tp`.
 pub fn on_axis(placement: Placement, axis: &str) -> String {
@@ -16,11 +17,15 @@ pub fn on_axis(placement: Placement, axis: &str) -> String {
 }
 
 impl Deployment {
-    pub fn axis_name(&self, step: &Step) -> String {
+    /// With none, it is the pipeline's. An expert group goes by `ep`, unless it is one axis.
+    pub fn axes_name(&self, axes: AxisSet) -> String {
         let mesh = &self.topology.mesh;
-        match step.as_move().filter(|movement| !movement.axes.is_empty()) {
-            Some(movement) => self.grid.names(movement.axes),
-            None => mesh.pipeline_axis().map_or("pp", |axis| mesh.name(axis)).to_owned(),
+        match self.grid.names(axes) {
+            _ if axes.is_empty() => {
+                mesh.pipeline_axis().map_or("pp", |axis| mesh.name(axis)).to_owned()
+            }
+            names if axes == self.expert_axes && names.contains(['+', '.']) => "ep".to_owned(),
+            names => names,
         }
     }
 
@@ -34,13 +39,11 @@ impl Deployment {
         }
     }
 
-    /// `all_reduce(tp)`.
-    pub fn move_name(&self, step: &Step) -> String {
-        format!(
-            "{}({})",
-            step.as_move().map_or("", |movement| movement.exchange.name()),
-            self.axis_name(step)
-        )
+    /// `all_reduce(tp)`, for the move as it is planned.
+    pub fn planned_move_name(&self, step: &Step) -> String {
+        step.as_move().map_or_else(String::new, |it| {
+            format!("{}({})", it.exchange.name(), self.axes_name(it.axes))
+        })
     }
 
     pub fn move_reason(&self, step: &Step, flow: &Flow) -> String {
@@ -57,8 +60,17 @@ impl Deployment {
             Why::Pipeline => {
                 return format!("stage {} hands it on to stage {}", from.stage, to.stage);
             }
+            Why::Undoes(forward) if flow.step(*forward).as_move().is_some_and(|it| matches!(it.why, Why::Routed | Why::Context(_))) => {
+                return "the gradients go back the way that their tensors came".to_owned();
+            }
+            Why::Sequence => return "context parallel keeps the rank's part of the sequence".to_owned(),
+            Why::Context(ContextMethod::Ulysses) => return "attention runs on all of the sequence, for some of the heads".to_owned(),
+            Why::Context(_) => return "each rank's queries need the keys and values of all of the sequence".to_owned(),
+            Why::Routed if to.layout.partial.len() < from.layout.partial.len() => return "each expert's output goes back to its token's rank".to_owned(),
+            Why::Routed => return "each token goes to the ranks of its experts; sizes are those of even routing".to_owned(),
+            Why::TokenCounts(_) => return "the ranks tell each other how many tokens each expert will get".to_owned(),
             Why::Undoes(forward) => {
-                return format!("the backward pass of {}", self.move_name(flow.step(*forward)));
+                return format!("the backward pass of {}", self.planned_move_name(flow.step(*forward)));
             }
             Why::GradientNeeds => {
                 return "the next step of the backward pass needs the gradient so".to_owned();
@@ -94,6 +106,22 @@ impl Deployment {
 }
 
 impl Plan {
+    /// The kind of a move, as the job makes it.
+    pub fn exchange(&self, step: &Step) -> Option<Exchange> {
+        self.collectives(step).next().map(|it| it.exchange).or(step.as_move().map(|it| it.exchange))
+    }
+
+    pub fn axis_name(&self, step: &Step) -> String {
+        let axes =
+            self.collectives(step).next().map(|it| it.axes).or(step.as_move().map(|it| it.axes));
+        self.axes_name(axes.unwrap_or_default())
+    }
+
+    /// `all_reduce(tp)`.
+    pub fn move_name(&self, step: &Step) -> String {
+        format!("{}({})", self.exchange(step).map_or("", Exchange::name), self.axis_name(step))
+    }
+
     pub fn reason(&self, id: ValueId) -> String {
         let (value, step) = (self.flow.value(id), self.flow.step(self.flow.value(id).step));
         match &step.kind {
@@ -118,22 +146,21 @@ impl Plan {
             StepKind::MissingSum => {
                 "the tied weight's gradient should be added here, and is not".to_owned()
             }
-            StepKind::FromLocal | StepKind::ToLocal | StepKind::Annotate => {
-                match (self.flow.value(step.inputs[0]), &value.cause) {
-                    (before, _) if value.is_gradient && before.layout != value.layout => {
-                        format!(
-                            "the job takes it to be so, but it is {}",
-                            before.layout.short(&self.grid)
-                        )
-                    }
-                    (before, Some(at))
-                        if before.layout != value.layout || before.doubt.is_some() =>
-                    {
-                        format!("{} takes it to be so", at.short())
-                    }
-                    _ => self.reason(step.inputs[0]),
+            StepKind::FromLocal
+            | StepKind::ToLocal
+            | StepKind::Annotate
+            | StepKind::GradientHook => match (self.flow.value(step.inputs[0]), &value.cause) {
+                (before, _) if value.is_gradient && before.layout != value.layout => {
+                    format!(
+                        "the job takes it to be so, but it is {}",
+                        before.layout.short(&self.grid)
+                    )
                 }
-            }
+                (before, Some(at)) if before.layout != value.layout || before.doubt.is_some() => {
+                    format!("{} takes it to be so", at.short())
+                }
+                _ => self.reason(step.inputs[0]),
+            },
             StepKind::Op(_) => self.op_reason(id, step),
         }
     }

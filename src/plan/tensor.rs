@@ -155,7 +155,7 @@ impl PlannedTensor {
             Origin::Inferred(reason) => reason.clone(),
         };
         let fsdp =
-            self.fsdp_at.as_ref().map(|at| format!("; then FSDP shards dim 0 ({})", at.short()));
+            self.fsdp_at.as_ref().map(|at| format!("; then FSDP shards it ({})", at.short()));
         Some(reason + &fsdp.unwrap_or_default())
     }
 

@@ -145,7 +145,7 @@ impl Outline {
         }
         let kind = match step.and_then(|step| Some((step, step.as_move()?))) {
             Some((step, movement)) if movement.exchange.is_collective() => {
-                format!("{}/rank", words::bytes(plan.move_bytes(step)))
+                format!("{}/rank", words::bytes(plan.input_bytes(step)))
             }
             Some(_) => "free".to_owned(),
             None => {
@@ -245,7 +245,9 @@ pub fn label(plan: &Plan, entry: Entry, terse: bool, flat: bool) -> Vec<Span> {
         _ => vec![span(graph.expr_text(id), if is_plumbing(graph, id) { FAINT } else { PLAIN })],
     };
     if entry.repeats > 1 {
-        spans.push(span(format!(" (×{}, all alike)", entry.repeats), ACCENT));
+        let kind =
+            if Some(entry.repeats) == graph.layers() { ", all alike" } else { " of this kind" };
+        spans.push(span(format!(" (×{}{kind})", entry.repeats), ACCENT));
     }
     if let Action::Module { class, .. } = &expr.action {
         spans.push(span(format!("  {class}"), FAINT));

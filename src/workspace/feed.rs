@@ -10,20 +10,32 @@ use crate::device::{Tensor, failed};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
 use crate::formats;
 use crate::graph::{Graph, Node, OpKind};
-use crate::models::{self, LABELS};
+use crate::models::{self, LABELS, Model, POSITION_IDS, Positions};
 
-/// Labels serve the loss that is shown, whether or not the graph has one.
-fn names(graph: &Graph) -> Vec<&str> {
+/// What a model can be given. Labels serve the loss that is shown, whether or not the graph has one.
+pub fn input_names<'a>(graph: &'a Graph, model: &Model) -> Vec<&'a str> {
     let inputs = graph.inputs().map(|(name, _)| name).filter(|&name| name != LABELS);
-    inputs.chain([LABELS]).collect()
+    inputs.chain(model.takes_positions().then_some(POSITION_IDS)).chain([LABELS]).collect()
 }
 
-pub fn read_inputs(path: &Path, graph: &Graph) -> Result<HashMap<String, Tensor>> {
+/// What the trace depends on, of a batch's own positions.
+pub fn positions(given: &HashMap<String, Computed>) -> Result<Option<Positions>> {
+    let Some(ids) = given.get(POSITION_IDS) else { return Ok(None) };
+    let all =
+        ids.flatten_all().and_then(|ids| ids.to_dtype(candle_core::DType::I64)?.to_vec1::<i64>());
+    let largest = all.map_err(failed)?.into_iter().fold(0, i64::max);
+    Ok(Some(Positions {
+        span: largest as usize + 1,
+        part_documents: !given.contains_key("attention_mask"),
+    }))
+}
+
+pub fn read_inputs(path: &Path, names: &[&str]) -> Result<HashMap<String, Tensor>> {
     let bad = |message| Diagnostic::new(Code::BadArgument, message).at(&Location::file(path));
     let input = |(name, value): (String, serde_json::Value)| {
-        if !names(graph).contains(&&name[..]) {
+        if !names.contains(&&name[..]) {
             return Err(bad(format!("the model has no input `{name}`"))
-                .help(words::suggest(&name, names(graph))));
+                .help(words::suggest(&name, names.iter().copied())));
         }
         let field =
             data::numeric_field(&name, &(&value).into()).map_err(|error| bad(error.message))?;
@@ -44,18 +56,17 @@ pub fn read_inputs(path: &Path, graph: &Graph) -> Result<HashMap<String, Tensor>
 pub fn model_inputs(
     batch: &Batch,
     config: &InputsConfig,
-    graph: &Graph,
+    names: &[&str],
     notes: &mut Problems,
 ) -> HashMap<String, Tensor> {
     let field = |name: &str| batch.fields.iter().find(|field| field.name == config.field_for(name));
-    if field("position_ids").is_some() && !names(graph).contains(&"position_ids") {
+    if field(POSITION_IDS).is_some() && !names.contains(&POSITION_IDS) {
         let message =
             "the batch's position_ids are not used: positions run from 0 through each row";
         notes.push(Diagnostic::new(Code::ReducedRun, message));
     }
-    let found = names(graph)
-        .into_iter()
-        .filter_map(|name| Some((name.to_owned(), field(name)?.tensor.clone())));
+    let found =
+        names.iter().filter_map(|&name| Some((name.to_owned(), field(name)?.tensor.clone())));
     Some(found.collect::<HashMap<_, _>>())
         .filter(|found| found.keys().any(|name| name != LABELS))
         .unwrap_or_default()

@@ -53,10 +53,12 @@ struct Limits {
 type Inputs = HashMap<String, candle_core::Tensor>;
 
 impl Limits {
-    /// The next smaller. A length keeps its remainder by tp, so that it shards as it did.
-    fn reduced(self, tp: usize) -> Option<Self> {
-        let shorter =
-            Self { length: (self.length / 2).next_multiple_of(tp) + self.length % tp, ..self };
+    /// The next smaller. A length keeps its remainder by `pieces`, so that it shards as it did.
+    fn reduced(self, pieces: usize) -> Option<Self> {
+        let shorter = Self {
+            length: (self.length / 2).next_multiple_of(pieces) + self.length % pieces,
+            ..self
+        };
         match self {
             _ if self.length > 256 && shorter.length < self.length => Some(shorter),
             Self { rows: 2.., .. } => Some(Self { rows: self.rows / 2, ..self }),
@@ -74,7 +76,10 @@ impl Snapshot {
                 Diagnostic::new(Code::BadArgument, "there is no model to run")
                     .help("set `path` under [model]")
             })?;
-        let (mesh, all_rows) = (&self.plan.topology.mesh, self.rows(request, &mut notes)?);
+        let (mesh, all_rows) = (
+            &self.plan.topology.mesh,
+            self.rows(request, &feed::input_names(&self.plan.graph, full), &mut notes)?,
+        );
         let reduced = full.reduced(&planner.run, mesh.size_of(AxisRole::Tensor))?;
         notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
         let (model, device) = (
@@ -140,15 +145,13 @@ impl Snapshot {
     fn rows(
         &self,
         Request { cursor, inputs, .. }: &Request,
+        names: &[&str],
         notes: &mut Problems,
     ) -> Result<Vec<Rows>> {
         let mesh = &self.plan.topology.mesh;
         mesh.check_rank(cursor.rank)?;
         if let Some(path) = inputs {
-            return Ok(vec![Rows {
-                replica: None,
-                fields: vec![feed::read_inputs(path, &self.plan.graph)?],
-            }]);
+            return Ok(vec![Rows { replica: None, fields: vec![feed::read_inputs(path, names)?] }]);
         }
         let (chosen_replica, count) =
             (mesh.coord_on(cursor.rank, AxisRole::Data), mesh.size_of(AxisRole::Data));
@@ -169,7 +172,7 @@ impl Snapshot {
         for replica in replicas.take(MAX_REPLICAS) {
             let rank = mesh.moved_on(cursor.rank, AxisRole::Data, replica);
             let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
-            let fields = feed::model_inputs(&batch, &self.planner.inputs, &self.plan.graph, notes);
+            let fields = feed::model_inputs(&batch, &self.planner.inputs, names, notes);
             match batch.problems.first_error() {
                 Some(error) if fields.is_empty() => return Err(error.clone()),
                 _ if batch.slots.is_empty() && replica != chosen_replica => {}
@@ -221,6 +224,8 @@ impl Snapshot {
             .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
             .unwrap_or((feed.batch / mesh.size_of(AxisRole::Data), feed.length));
         let all = Limits { replicas: rows.len(), rows: count, length };
+        let pieces_of_sequence =
+            Some(2 * mesh.size_of(AxisRole::Context)).filter(|&it| it > 2).unwrap_or(1);
         let mut limits = all;
         loop {
             let plan = |(rows, given): (&'a Rows, &Inputs)| {
@@ -240,7 +245,7 @@ impl Snapshot {
                 .collect::<Result<Vec<_>>>()?;
             let need =
                 Need::of(planned.iter().map(|(plan, _, rows)| (&**plan, rows.replica)), extent)?;
-            match limits.reduced(mesh.size_of(AxisRole::Tensor)) {
+            match limits.reduced(mesh.size_of(AxisRole::Tensor) * pieces_of_sequence) {
                 Some(smaller)
                     if self.planner.run.shrink
                         && need.activations > SHRUNK_BYTES.min(crate::memory::available() / 2) =>
@@ -294,7 +299,12 @@ impl Snapshot {
             (name.clone(), shape)
         };
         let graph = model.trace(
-            Feed { batch: count * lanes, length, ..planner.feed },
+            Feed {
+                batch: count * lanes,
+                length,
+                positions: feed::positions(given)?,
+                ..planner.feed
+            },
             &given.iter().map(of_all_lanes).collect(),
         )?;
         // The plan's own faults have been reported, for the config's shape.

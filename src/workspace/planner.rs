@@ -7,7 +7,7 @@ use super::config::Config;
 use crate::config::Setting;
 use crate::data::{FieldsConfig, InputsConfig};
 use crate::diagnostic::{Code, Diagnostic, Problems, Severity, words};
-use crate::graph::Graph;
+use crate::graph::{Graph, Weight, adapters};
 use crate::layout::{AxisRole, Sharding, Topology};
 use crate::models::{Feed, Model, ModelConfig, RunConfig};
 use crate::plan::{Job, Plan, PlanSpec};
@@ -33,6 +33,7 @@ impl Planner {
             batch: loader.batch_size * topology.mesh.size_of(AxisRole::Data),
             length: loader.max_length,
             loss: config.plan.loss(),
+            positions: None,
         };
         Self {
             model: model.zip(config.model),
@@ -52,9 +53,33 @@ impl Planner {
         let quantization = quantization.filter(|_| !graph.weights.is_empty()).map(|fault| {
             fault.severity(Severity::Warning).help("the figures are those of the unquantized model")
         });
-        let found =
-            [self.past_positions(settings), self.fixed_sizes(graph, settings), quantization];
-        found.into_iter().flatten().collect()
+        let unmodelled = self.model.iter().flat_map(|(model, _)| model.unmodelled());
+        let found = [
+            self.past_positions(settings),
+            self.fixed_sizes(graph, settings),
+            quantization,
+            self.idle_adapters(graph),
+        ];
+        found
+            .into_iter()
+            .flatten()
+            .chain(unmodelled.map(|fault| fault.severity(Severity::Warning)))
+            .collect()
+    }
+
+    fn idle_adapters(&self, graph: &Graph) -> Option<Diagnostic> {
+        let adapters = self.model.as_ref()?.1.adapters.as_ref().filter(|_| graph.has_model())?;
+        let is_adapter =
+            |weight: &Weight| graph.producer(weight.node).name.contains(adapters::DOWN);
+        (!graph.weights.iter().any(is_adapter)).then(|| {
+            let message = format!(
+                "no linear layer of the model is named {}",
+                words::either(&adapters.targets)
+            );
+            Diagnostic::new(Code::BadValue, message)
+                .at(&adapters.at)
+                .help("`shardscope trace` lists the modules")
+        })
     }
 
     /// An export refuses tokens of any other shape than it was made for.
@@ -107,10 +132,11 @@ impl Planner {
                 field.stage_at().cloned(),
             )
         };
-        let standard_plan = self.model.as_ref().and_then(|(model, _)| model.standard_plan());
+        let plans = self.model.as_ref().and_then(|(model, _)| model.plans());
         let job = Job {
             graph,
-            standard_plan,
+            plans: plans.as_ref(),
+            microbatches: self.micro_batches,
             topology: topology.clone(),
             inputs: &input_layout,
             is_causal: self.model.as_ref().and_then(|(model, _)| model.is_causal()),

@@ -86,6 +86,7 @@ impl Snapshot {
                 ))
             },
         )?;
+        notes.extend(weights.checkpoint().and_then(|checkpoint| checkpoint.started_afresh(graph)));
         let at = files.first().map_or(source.at.clone(), |file| Location::file(&file.path));
         weights
             .checkpoint()

@@ -4,6 +4,7 @@
 mod batch;
 mod builders;
 mod check;
+mod experts;
 mod exported;
 mod gpu;
 mod hub;
@@ -21,6 +22,7 @@ mod tasks;
 mod terminal;
 mod trace;
 mod training;
+mod zoo;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

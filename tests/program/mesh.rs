@@ -57,7 +57,7 @@ fn an_axis_plans_and_exports_alike_under_any_name() {
 #[test]
 fn a_mesh_that_is_not_understood_is_never_passed_in_silence() {
     for (settings, fault) in [
-        ("mesh = { names = ['dp', 'cp'], shape = [2, 2] }", "idle-axis"),
+        ("mesh = { names = ['dp', 'sp'], shape = [2, 2] }", "idle-axis"),
         ("mesh = { names = ['pp'], shape = [2] }\npipeline.stages = [0, 0, 0, 0]", "empty-stage"),
         ("mesh = { names = ['tp', 'mp'], shape = [2, 2], roles.mp = 'tp' }", "bad-mesh"),
         ("mesh = { names = ['dp'], shape = [2], roles.mp = 'tp' }", "bad-mesh"),

@@ -85,7 +85,7 @@ fn each_phase_has_pytorchs_collectives_and_the_same_gradients_go_wrong() {
                 sorted(wanted),
                 "{name}"
             );
-            assert_eq!(run.json["divergence"]["pass"] == "backward", !wanted.is_empty(), "{name}");
+            assert_eq!(run.json["gradient_divergence"].is_object(), !wanted.is_empty(), "{name}");
         }
     }
 }

@@ -72,7 +72,7 @@ fn the_later_key_wins_and_layers_go_to_their_stages() {
     assert_eq!((&layout(3)["dims_mapping"], &layout(3)["stage"]), (&json!("[-1, 0]"), &json!(1)));
     let text = project.text("trace run.toml");
     assert!(
-        text.contains("(×3, all alike)")
+        text.contains("(×3 of this kind)")
             && text.contains("%layers.3 =")
             && !text.contains("%layers.2"),
         "{text}"

@@ -37,7 +37,7 @@ fn groups(all: &Lifetimes) -> IndexMap<usize, Groups> {
         let gather =
             step.as_move().filter(|it| matches!(it.why, Why::Fsdp) && step.phase == Phase::Forward);
         if let Some(gather) = gather.filter(|_| !plan.annotations.is_alias(result.node)) {
-            let bytes = plan.move_bytes(step).saturating_mul(plan.grid.group_size(gather.axes));
+            let bytes = plan.input_bytes(step).saturating_mul(plan.grid.group_size(gather.axes));
             groups[&layer].bytes = groups[&layer].bytes.saturating_add(bytes);
         }
     }
@@ -108,8 +108,9 @@ pub fn add_groups(all: &mut Lifetimes) {
 
 /// The input of the reduce_scatter that leaves this gradient.
 fn unreduced_bytes(plan: &Plan, gradient: ValueId) -> usize {
-    plan.local_bytes(plan.flow.value(gradient))
-        .saturating_mul(plan.grid.group_size(plan.annotations.fsdp))
+    let gradient = plan.flow.value(gradient);
+    plan.local_bytes(gradient)
+        .saturating_mul(plan.grid.group_size(plan.annotations.fsdp_of(plan, gradient.node)))
 }
 
 fn add_weights(

@@ -163,6 +163,17 @@ impl Lifetimes<'_> {
                 Saved::Intermediate | Saved::IntermediateFor(_) => {
                     hidden = hidden.saturating_add(plan.local_bytes(first))
                 }
+                Saved::ExpertsInner(count) => {
+                    let [_, _, _, down, ..] = gradient.operands[..] else { continue };
+                    let (down, width) =
+                        (plan.flow.value(down), plan.graph.shape(first.node).last());
+                    let matrix = plan.local_elements(down)
+                        / plan.local_len(down.node, &down.layout, 0).max(1);
+                    let width = width.copied().unwrap_or(1).max(1);
+                    hidden = hidden.saturating_add(
+                        (plan.local_bytes(first) / width).saturating_mul(matrix / width * count),
+                    );
+                }
                 Saved::RowStatistic => {
                     let width = first
                         .layout

@@ -65,7 +65,7 @@ impl State {
                     of_gradient.layout.dims.clone_from(&gradient.layout.dims);
                 }
                 if plan.spec.memory.shards_optimizer && !of_optimizer.shape.is_empty() {
-                    let unused = plan.data_axes.iter().filter(|&axis| {
+                    let unused = plan.token_axes().iter().filter(|&axis| {
                         of_optimizer.layout.placement(axis) == Placement::Replicate
                     });
                     let unused: Vec<_> = unused.collect();

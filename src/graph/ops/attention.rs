@@ -16,9 +16,19 @@ pub const ATTENTION: &str = "scaled_dot_product_attention";
 pub const OPS: &[Op] = &[
     Op {
         name: ATTENTION,
-        parameters: &["query", "key", "value", "attn_mask", "is_causal", "scale", "enable_gqa"],
+        parameters: &[
+            "query",
+            "key",
+            "value",
+            "attn_mask",
+            "is_causal",
+            "scale",
+            "enable_gqa",
+            "softcap",
+            "sinks",
+        ],
         rule: attention,
-        run: |k| Ok(vec![grouped(&shares(k)?, k.shard("value")?)?]),
+        run: |k| Ok(vec![grouped(&shares(k, &scores(k)?)?, k.shard("value")?)?]),
         gradient: Gradient::all(gradients).saving(&[
             Saved::Operand(0),
             Saved::Operand(1),
@@ -30,19 +40,21 @@ pub const OPS: &[Op] = &[
     },
     Op {
         name: "causal_mask",
-        parameters: &["attention_mask", "window", "both_ways"],
+        // With `position_ids` in place of a mask, it keeps packed documents apart.
+        parameters: &["attention_mask", "window", "both_ways", "position_ids"],
         rule: causal_mask,
         run: |k| {
-            let real = k.value("attention_mask", Stored::U8)?;
-            let (batch, length) = real.dims2()?;
-            let window = k.int("window")?.unwrap_or(i64::MAX);
+            let allowed = match k.optional("position_ids") {
+                Some(positions) => same_document(positions)?,
+                None => k.value("attention_mask", Stored::U8)?.unsqueeze(1)?,
+            };
+            let (length, window) = (allowed.dim(2)?, k.int("window")?.unwrap_or(i64::MAX));
             let distances = if k.flag("both_ways")? {
                 window.saturating_neg()..window.saturating_add(1)
             } else {
                 0..window
             };
-            let seen = band(length, length, distances, k)?;
-            Ok(vec![real.reshape((batch, 1, 1, length))?.broadcast_minimum(&seen)?])
+            Ok(vec![allowed.unsqueeze(1)?.broadcast_minimum(&band(length, length, distances, k)?)?])
         },
         gradient: Gradient::ZERO,
     },
@@ -54,6 +66,7 @@ fn attention(call: &Call) -> Result<Rule> {
     let (value, [_, value_heads, _, value_width]) = call.sized("value")?;
     let grouped = call.flag("enable_gqa")?;
     call.number("scale")?;
+    call.number("softcap")?;
     if call.flag("is_causal")? && call.get("attn_mask").is_some() {
         return Err(bad_operands("`attn_mask` and `is_causal` cannot both be given"));
     }
@@ -87,18 +100,41 @@ fn attention(call: &Call) -> Result<Rule> {
     if let Some(mask) = call.optional_tensor("attn_mask")? {
         rule.broadcasts(&mask, &dims(&heads, &queries, &keys), Linearity::None)?;
     }
+    if let Some(sinks) = call.optional_tensor("sinks")? {
+        rule.takes(&sinks, std::slice::from_ref(&heads), Linearity::None)?;
+    }
     Ok(rule.gives(query.fact.dtype, &dims(&heads, &queries, &value_width)))
 }
 
 fn causal_mask(call: &Call) -> Result<Rule> {
-    let ((mask, [batch, length]), mut rule) =
-        (call.sized("attention_mask")?, Rule::of(OpKind::ImplicitMask));
+    let source = match (call.get("attention_mask"), call.get("position_ids")) {
+        (Some(_), Some(_)) => {
+            return Err(bad_operands("give `attention_mask` or `position_ids`, not both"));
+        }
+        (None, Some(_)) => "position_ids",
+        (_, None) => "attention_mask",
+    };
+    let ((mask, [batch, length]), mut rule) = (call.sized(source)?, Rule::of(OpKind::ImplicitMask));
     call.int("window")?;
     call.flag("both_ways")?;
     let (batch, queries, keys) =
         (rule.dim(batch, Free), rule.dim(length, Whole), rule.dim(length, Whole));
     rule.takes(&mask, &[batch.clone(), keys.clone()], Linearity::None)?;
     Ok(rule.gives(DType::Bool, &[batch, Dim::default(), queries, keys]))
+}
+
+/// For each row, which pairs of tokens lie in one document. One starts wherever positions jump.
+fn same_document(positions: &Tensor) -> Outcome<Tensor> {
+    let mut documents = Vec::new();
+    for row in positions.to_dtype(Stored::I64)?.to_vec2::<i64>()? {
+        let mut document = 0u32;
+        for (at, &position) in row.iter().enumerate() {
+            document += u32::from(at > 0 && position != row[at - 1].wrapping_add(1));
+            documents.push(document);
+        }
+    }
+    let documents = Tensor::from_vec(documents, positions.shape(), positions.device())?;
+    Ok(documents.unsqueeze(2)?.broadcast_eq(&documents.unsqueeze(1)?)?)
 }
 
 /// Which keys each query may see: those whose distance before it is in `seen`.
@@ -122,14 +158,23 @@ fn scale(k: &Kernel) -> Outcome<f64> {
     Ok(k.number("scale")?.unwrap_or((k.shard("query")?.dim(3)? as f64).powf(-0.5)))
 }
 
-/// How much each query takes from each key.
-fn shares(k: &Kernel) -> Outcome<Tensor> {
+/// Before the mask.
+fn scores(k: &Kernel) -> Outcome<Tensor> {
     let (query, key, value) = (k.shard("query")?, k.shard("key")?, k.shard("value")?);
     if !k.flag("enable_gqa")? && [key.dim(1)?, value.dim(1)?] != [query.dim(1)?; 2] {
         return Err("query, key and value differ in their number of heads".into());
     }
-    let mut scores = grouped(&(query.contiguous()? * scale(k)?)?, &key.t()?)?;
-    let causal = k.flag("is_causal")?.then(|| band(query.dim(2)?, key.dim(2)?, 0..i64::MAX, k));
+    let scores = grouped(&(query.contiguous()? * scale(k)?)?, &key.t()?)?;
+    Ok(match k.number("softcap")? {
+        Some(cap) => ((scores / cap)?.tanh()? * cap)?,
+        None => scores,
+    })
+}
+
+/// How much each query takes from each key. A sink takes the rest.
+fn shares(k: &Kernel, scores: &Tensor) -> Outcome<Tensor> {
+    let (mut scores, (batch, heads, queries, keys)) = (scores.clone(), scores.dims4()?);
+    let causal = k.flag("is_causal")?.then(|| band(queries, keys, 0..i64::MAX, k));
     let mut sees_any = None;
     if let Some(mask) = causal.transpose()?.or(k.optional("attn_mask").cloned()) {
         let added = match mask.dtype() {
@@ -141,6 +186,11 @@ fn shares(k: &Kernel) -> Outcome<Tensor> {
         sees_any = (open.min_all()?.to_scalar::<u8>()? == 0).then_some(open);
         scores = scores.broadcast_add(&added)?;
     }
+    if let Some(sinks) = k.optional("sinks") {
+        let sinks = sinks.reshape((1, (), 1, 1))?.broadcast_as((batch, heads, queries, 1))?;
+        let joined = Tensor::cat(&[&scores, &sinks], 3)?.contiguous()?;
+        return Ok(candle_nn::ops::softmax_last_dim(&joined)?.narrow(3, 0, keys)?.contiguous()?);
+    }
     let mut weights = candle_nn::ops::softmax_last_dim(&scores)?;
     if let Some(open) = sees_any {
         weights =
@@ -151,17 +201,27 @@ fn shares(k: &Kernel) -> Outcome<Tensor> {
 
 fn gradients(k: &Kernel, given: &[Tensor]) -> Computed {
     let (query, key, value) = (k.shard("query")?, k.shard("key")?, k.shard("value")?);
-    let (shares, output) = (shares(k)?, given[0].contiguous()?);
-    let scores = softmax_gradient(&shares, &grouped(&output, &value.t()?)?, 3)?;
+    let (capped, output) = (scores(k)?, given[0].contiguous()?);
+    let (shares, of_shares) = (shares(k, &capped)?, grouped(&output, &value.t()?)?);
+    let of_mask = softmax_gradient(&shares, &of_shares, 3)?;
+    let scores = match k.number("softcap")? {
+        Some(cap) => (&of_mask * (1.0 - (capped / cap)?.sqr()?)?)?,
+        None => of_mask.clone(),
+    };
     // A shared head gets the sum over its group of query heads.
     let of_shared = |shared: &Tensor, left: &Tensor, right: &Tensor| {
         let stacked = |x: &Tensor| x.reshape((x.dim(0)?, shared.dim(1)?, (), x.dim(3)?));
         product(&stacked(left)?.t()?, &stacked(right)?)
     };
-    Ok(vec![
+    let mut all = vec![
         (grouped(&scores, key)? * scale(k)?)?,
         (of_shared(key, &scores, query)? * scale(k)?)?,
         of_shared(value, &shares, &output)?,
-        scores,
-    ])
+    ];
+    all.extend(k.optional("attn_mask").map(|_| of_mask.clone()));
+    if k.optional("sinks").is_some() {
+        // Raising all of a query's logits changes nothing, so the sink's gradient offsets the keys'.
+        all.push(of_mask.sum((0, 2, 3))?.neg()?);
+    }
+    Ok(all)
 }

@@ -41,6 +41,8 @@ pub enum Saved {
     IntermediateFor(usize),
     /// An f32 for each row of the first operand.
     RowStatistic,
+    /// This many tensors in which each row of the first operand has an expert's inner width.
+    ExpertsInner(usize),
 }
 
 impl Gradient {

@@ -95,7 +95,7 @@ fn project(k: &Kernel, weight: &Tensor) -> Computed {
 }
 
 /// Over all rows, which lie along the last dim.
-fn summed_outer_products(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
+pub fn summed_outer_products(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
     let rows = |x: &Tensor| x.contiguous()?.reshape(((), x.dim(D::Minus1)?));
     Ok(rows(left)?.t()?.matmul(&rows(right)?)?)
 }

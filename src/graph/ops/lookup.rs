@@ -20,6 +20,24 @@ pub const OPS: &[Op] = &[
         run: embed,
         gradient: Gradient::each(embedding_gradient),
     },
+    // Each row's values at its last token that is no padding, as a classifier pools them.
+    Op {
+        name: "last_token",
+        parameters: &["input", "input_ids", "pad"],
+        rule: |call| {
+            let ((input, sizes), mut rule) = (call.sized::<3>("input")?, Rule::default());
+            let dims = rule.free_except(&sizes, &[1], FactorKind::Whole);
+            call.int("pad")?;
+            rule.takes(&input, &dims, Linearity::Scales)?;
+            rule.takes(&call.indices("input_ids")?, &dims[..2], Linearity::None)?;
+            Ok(rule.gives(input.fact.dtype, &[dims[0].clone(), dims[2].clone()]))
+        },
+        run: |k| Ok(vec![k.shard("input")?.contiguous()?.gather(&last_tokens(k)?, 1)?.squeeze(1)?]),
+        gradient: Gradient::each(|k, gradient, _| {
+            let zeros = k.shard("input")?.zeros_like()?;
+            Ok(zeros.scatter_add(&last_tokens(k)?, &gradient.unsqueeze(1)?.contiguous()?, 1)?)
+        }),
+    },
     // Each position's value at its label.
     Op {
         name: "pick",
@@ -80,6 +98,15 @@ fn places(k: &Kernel, ids: &str, table: &str, dim: usize) -> Outcome<(Tensor, Te
         Tensor::from_vec(places, &shape[..], k.site.device)?,
         Tensor::from_vec(found, shape, k.site.device)?,
     ))
+}
+
+/// As an index of shape [rows, 1, values].
+fn last_tokens(k: &Kernel) -> Outcome<Tensor> {
+    let (pad, (rows, _, width)) = (k.int("pad")?, k.shard("input")?.dims3()?);
+    let last = |ids: Vec<i64>| ids.iter().rposition(|&id| Some(id) != pad).unwrap_or(0) as u32;
+    let places = k.value("input_ids", Stored::I64)?.to_vec2()?.into_iter().map(last);
+    let places = Tensor::from_iter(places, k.site.device)?.reshape((rows, 1, 1))?;
+    Ok(places.broadcast_as((rows, 1, width))?.contiguous()?)
 }
 
 fn keep(found: &Tensor, values: &Tensor) -> Outcome<Tensor> {

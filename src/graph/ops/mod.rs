@@ -5,6 +5,8 @@ mod attention;
 mod binary;
 mod call;
 mod create;
+mod experts;
+mod frequencies;
 mod gradient;
 mod linear;
 mod lookup;
@@ -13,6 +15,7 @@ mod norm;
 mod parts;
 mod reduce;
 mod rotary;
+mod routing;
 mod shape;
 mod site;
 mod unary;
@@ -21,6 +24,7 @@ mod windows;
 pub use attention::ATTENTION;
 use call::Call;
 pub use create::UNKNOWN;
+pub use frequencies::{ROPE_TYPES, yarn_gain};
 use gradient::Gradient;
 pub use gradient::Saved;
 pub use site::Site;
@@ -52,6 +56,7 @@ const FAMILIES: &[&[Op]] = &[
     attention::OPS,
     binary::OPS,
     create::OPS,
+    experts::OPS,
     linear::OPS,
     lookup::OPS,
     loss::OPS,
@@ -59,6 +64,7 @@ const FAMILIES: &[&[Op]] = &[
     parts::OPS,
     reduce::OPS,
     rotary::OPS,
+    routing::OPS,
     shape::OPS,
     unary::OPS,
     windows::OPS,

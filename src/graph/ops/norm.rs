@@ -14,7 +14,8 @@ const LAYER_EPS: f64 = 1e-5;
 pub const OPS: &[Op] = &[
     Op {
         name: "rms_norm",
-        parameters: &["input", "weight", "eps"],
+        // The scale is `offset` + `weight`, as in Gemma.
+        parameters: &["input", "weight", "eps", "offset"],
         rule: norm,
         run: |k| normalize(k, k.shard("input")?, RMS_EPS),
         // transformers does not fuse it, and computes it in f32.
@@ -61,15 +62,23 @@ fn norm(call: &Call) -> Result<Rule> {
     for (name, linearity) in [("weight", Linearity::Scales), ("bias", Linearity::None)] {
         if let Some(given) = call.optional_tensor(name)? {
             // Beside a bias, the result is not proportional to the weight.
-            let linearity = if call.get("bias").is_some() { Linearity::None } else { linearity };
+            let is_shifted = call.get("bias").is_some() || call.number("offset")?.is_some();
+            let linearity = if is_shifted { Linearity::None } else { linearity };
             rule.takes(&given, &dims[last..], linearity)?;
         }
     }
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
+fn weight(k: &Kernel) -> Outcome<Option<Tensor>> {
+    Ok(match (k.optional("weight"), k.number("offset")?) {
+        (Some(weight), Some(offset)) => Some((weight + offset)?),
+        (weight, _) => weight.cloned(),
+    })
+}
+
 fn normalize(k: &Kernel, x: &Tensor, default_eps: f64) -> Computed {
-    let weight = match k.optional("weight") {
+    let weight = match weight(k)? {
         Some(weight) => weight.contiguous()?,
         None => Tensor::ones(x.dim(D::Minus1)?, x.dtype(), x.device())?,
     };
@@ -99,9 +108,8 @@ fn norm_gradient(
     if of == "weight" {
         return Ok((gradient * normalized)?);
     }
-    let weighted = k
-        .optional("weight")
-        .map_or(Ok(gradient.clone()), |weight| gradient.broadcast_mul(weight))?;
+    let weighted =
+        weight(k)?.map_or(Ok(gradient.clone()), |weight| gradient.broadcast_mul(&weight))?;
     let along = normalized.broadcast_mul(&(&weighted * &normalized)?.mean_keepdim(D::Minus1)?)?;
     Ok((weighted - along)?.broadcast_mul(&scale)?)
 }

@@ -1,13 +1,11 @@
 //! Rotary position embeddings.
 
-use std::f64::consts::TAU;
-
 use candle_core::{D, DType as Stored, Tensor};
 
+use super::frequencies::Frequencies;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op};
 use crate::diagnostic::Result;
-use crate::graph::Arg;
 use crate::graph::rule::FactorKind::{Free, Whole};
 use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
 
@@ -21,7 +19,9 @@ pub const OPS: &[Op] = &[
     },
     Op {
         name: "apply_rotary",
-        parameters: &["input", "cos", "sin"],
+        // Narrow tables turn a head's first channels, or with `at_end` its last. Pairs are half of
+        // those apart, or with `interleaved` adjacent.
+        parameters: &["input", "cos", "sin", "interleaved", "at_end"],
         rule: rotate_rule,
         run: rotate,
         gradient: Gradient::each(rotation_gradient),
@@ -33,61 +33,86 @@ fn tables_rule(call: &Call) -> Result<Rule> {
         (call.tensor("position_ids")?, call.dtype("dtype")?, Rule::default());
     let mut dims = rule.free(&positions.fact.shape);
     rule.takes(&positions, &dims, Linearity::None)?;
-    dims.push(rule.dim(call.size("dim")?, Whole));
+    dims.push(rule.dim(call.size("dim")?.next_multiple_of(2), Whole));
     Ok(rule.gives(dtype, &dims).gives(dtype, &dims))
 }
 
 /// A head's two halves are rotated into each other, so its width stays whole.
 fn rotate_rule(call: &Call) -> Result<Rule> {
     let (input, [batch, heads, length, width]) = call.sized("input")?;
-    if width % 2 != 0 {
-        return Err(bad_operands(format!("a head of odd width {width} has no halves to rotate")));
+    let (cos, last) = call.with_last_dim("cos")?;
+    let turned = cos.fact.shape[last];
+    if turned % 2 != 0 || turned > width {
+        return Err(bad_operands(format!(
+            "{turned} channels of a head of width {width} cannot be turned in pairs"
+        )));
     }
+    call.flag("interleaved")?;
+    call.flag("at_end")?;
     let mut rule = Rule::default();
     let dims = [(batch, Free), (heads, Free), (length, Free), (width, Whole)]
         .map(|(size, kind)| rule.dim(size, kind));
     rule.takes(&input, &dims, Linearity::Scales)?;
+    let channels = if turned == width { dims[3].clone() } else { rule.dim(turned, Whole) };
     for table in ["cos", "sin"] {
-        let table_dims = [&dims[0], &dims[2], &dims[3]].map(Dim::clone);
+        let table_dims = [&dims[0], &dims[2], &channels].map(Dim::clone);
         rule.broadcasts(&call.tensor(table)?, &table_dims, Linearity::None)?;
     }
     Ok(rule.gives(input.fact.dtype, &dims))
 }
 
-/// How much slower than unscaled a pair of channels turns, given its wavelength.
-fn slowdown(scaling: Option<&Arg>, wavelength: f64) -> Outcome<f64> {
-    let Some(Arg::Dict(entries)) = scaling else { return Ok(1.0) };
-    let get = |key: &str| entries.iter().find(|(name, _)| name == key).map(|(_, value)| value);
-    let number = |key: &str| match get(key) {
-        Some(&Arg::Float(x)) => Ok(x),
-        Some(&Arg::Int(n)) => Ok(n as f64),
-        _ => Err(format!("the rope scaling has no `{key}`")),
-    };
-    match get("rope_type") {
-        Some(Arg::Text(kind)) if kind == "linear" => Ok(number("factor")?),
-        Some(Arg::Text(kind)) if kind == "llama3" => {
-            let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
-            let turns = number("original_max_position_embeddings")? / wavelength;
-            let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
-            Ok(1.0 / (kept + (1.0 - kept) / number("factor")?))
-        }
-        Some(Arg::Text(kind)) => {
-            Err(format!("rope scaling `{kind}` cannot be run; linear and llama3 can").into())
-        }
-        _ => Err("the rope scaling has no `rope_type`".into()),
-    }
-}
-
 fn tables(k: &Kernel) -> Computed {
-    let (width, theta) = (k.size("dim")?, k.number("theta")?.unwrap_or(10000.0));
-    let speed = |channel: usize| {
-        let plain = theta.powf(-2.0 * (channel % width.div_ceil(2)) as f64 / width as f64);
-        Ok((plain / slowdown(k.get("scaling"), TAU / plain)?) as f32)
-    };
-    let speeds = Tensor::new((0..width).map(speed).collect::<Outcome<Vec<_>>>()?, k.site.device)?;
+    let theta = k.number("theta")?.unwrap_or(10000.0);
+    let Frequencies { speeds, gain } = Frequencies::new(k.size("dim")?, theta, k.get("scaling"))?;
+    let speeds = Tensor::from_iter(speeds.iter().chain(&speeds).map(|&x| x as f32), k.site.device)?;
     let angles =
         k.value("position_ids", Stored::F32)?.unsqueeze(D::Minus1)?.broadcast_mul(&speeds)?;
-    Ok(vec![angles.cos()?, angles.sin()?])
+    Ok(vec![(angles.cos()? * gain)?, (angles.sin()? * gain)?])
+}
+
+/// A head's channels: the first of each pair, then the second of each, then those that stay.
+struct Channels {
+    /// `None` if they are in that order already.
+    order: Option<Vec<u32>>,
+    turned: usize,
+}
+
+impl Channels {
+    fn of(k: &Kernel) -> Outcome<Self> {
+        let (width, turned) = (k.shard("input")?.dim(3)?, k.shard("cos")?.dim(D::Minus1)?);
+        let spare = width.checked_sub(turned).ok_or("the head is narrower than the tables")?;
+        let start = if k.flag("at_end")? { spare } else { 0 };
+        let mut order: Vec<_> = (start..start + turned).collect();
+        if k.flag("interleaved")? {
+            order.sort_by_key(|channel| (channel - start) % 2);
+        }
+        order.extend((0..start).chain(start + turned..width));
+        let order = (!order.is_sorted()).then(|| order.iter().map(|&it| it as u32).collect());
+        Ok(Self { order, turned })
+    }
+
+    fn ordered(&self, x: &Tensor) -> Outcome<Tensor> {
+        let x = x.contiguous()?;
+        let Some(order) = &self.order else { return Ok(x) };
+        Ok(x.index_select(&Tensor::new(&order[..], x.device())?, 3)?)
+    }
+
+    fn paired(&self, x: &Tensor) -> Outcome<Tensor> {
+        Ok(self.ordered(x)?.narrow(3, 0, self.turned)?)
+    }
+
+    /// `x`, with a `change` to the channels that turn.
+    fn map(&self, x: &Tensor, change: impl Fn(&Tensor) -> Outcome<Tensor>) -> Outcome<Tensor> {
+        let (x, spare) = (self.ordered(x)?, x.dim(3)? - self.turned);
+        let mut changed = change(&x.narrow(3, 0, self.turned)?)?;
+        if spare > 0 {
+            changed = Tensor::cat(&[changed, x.narrow(3, self.turned, spare)?], 3)?.contiguous()?;
+        }
+        let Some(order) = &self.order else { return Ok(changed) };
+        let mut places: Vec<_> = (0..order.len() as u32).collect();
+        places.sort_by_key(|&place| order[place as usize]);
+        Ok(changed.index_select(&Tensor::new(places, x.device())?, 3)?)
+    }
 }
 
 /// A quarter turn of each pair of channels.
@@ -102,14 +127,16 @@ fn times(k: &Kernel, x: &Tensor, table: &str) -> Outcome<Tensor> {
 }
 
 fn rotate(k: &Kernel) -> Computed {
-    let x = k.shard("input")?.contiguous()?;
-    Ok(vec![(times(k, &x, "cos")? + times(k, &turned(&x)?, "sin")?)?])
+    let rotated = |x: &Tensor| Ok((times(k, x, "cos")? + times(k, &turned(x)?, "sin")?)?);
+    Ok(vec![Channels::of(k)?.map(k.shard("input")?, rotated)?])
 }
 
 fn rotation_gradient(k: &Kernel, gradient: &Tensor, of: &str) -> Outcome<Tensor> {
-    Ok(match of {
-        "input" => (times(k, gradient, "cos")? - turned(&times(k, gradient, "sin")?)?)?,
-        "cos" => (gradient * k.shard("input")?)?.sum(1)?,
-        _ => (gradient * turned(k.shard("input")?)?)?.sum(1)?,
-    })
+    let channels = Channels::of(k)?;
+    if of == "input" {
+        let back = |x: &Tensor| Ok((times(k, x, "cos")? - turned(&times(k, x, "sin")?)?)?);
+        return channels.map(gradient, back);
+    }
+    let x = channels.paired(k.shard("input")?)?;
+    Ok((channels.paired(gradient)? * if of == "cos" { x } else { turned(&x)? })?.sum(1)?)
 }

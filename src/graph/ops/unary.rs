@@ -135,7 +135,18 @@ fn real(call: &Call) -> Result<Rule> {
     each(call, (!is_float).then_some(DType::F32), Linearity::None)
 }
 
-type Function = fn(&Tensor) -> candle_core::Result<Tensor>;
+pub type Function = fn(&Tensor) -> candle_core::Result<Tensor>;
+
+/// A function that experts may gate with, and its slope.
+pub fn activation(name: &str) -> Option<[Function; 2]> {
+    Some(match name {
+        "silu" => [Tensor::silu, silu_slope],
+        "gelu" => [Tensor::gelu_erf, gelu_slope],
+        "gelu_tanh" => [Tensor::gelu, tanh_gelu_slope],
+        "relu" => [Tensor::relu, |x| indicator(x.gt(0.0)?)],
+        _ => return None,
+    })
+}
 
 fn on_floats(k: &Kernel, function: Function) -> Computed {
     Ok(vec![function(&k.value("input", Stored::F32)?)?])
@@ -145,7 +156,7 @@ fn chained(k: &Kernel, gradient: &Tensor, derivative: Function) -> Outcome<Tenso
     Ok((gradient * derivative(k.shard("input")?)?)?)
 }
 
-fn silu_slope(x: &Tensor) -> candle_core::Result<Tensor> {
+pub fn silu_slope(x: &Tensor) -> candle_core::Result<Tensor> {
     let gate = sigmoid(x)?;
     ((x * (1.0 - &gate)?)? + 1.0)? * gate
 }

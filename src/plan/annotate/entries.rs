@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::diagnostic::{Location, Problems};
-use crate::models::StandardPlan;
+use crate::models::Plans;
 use crate::plan::spec::{GlobIndex, PlanSpec, TensorEntry};
 
 #[derive(Debug, Default)]
@@ -15,10 +15,11 @@ pub struct Entries {
 impl Entries {
     pub fn new(
         spec: &PlanSpec,
-        standard_plan: Option<&StandardPlan>,
+        plans: Option<&Plans>,
+        has_tp: bool,
         problems: &mut Problems,
     ) -> Self {
-        let preset = problems.keep(spec.parallel.preset_entries(standard_plan)).unwrap_or_default();
+        let preset = problems.keep(spec.parallel.preset_entries(plans, has_tp)).unwrap_or_default();
         let all: Vec<_> =
             preset.into_iter().map(Arc::new).chain(spec.tensors.iter().cloned()).collect();
         Self { index: GlobIndex::new(all.iter().map(|entry| &entry.key)), all }
@@ -35,6 +36,6 @@ impl Entries {
     }
 
     pub fn is_preset(&self, at: &Location) -> bool {
-        self.all.first().is_some_and(|entry| entry.is_preset && entry.at() == at)
+        self.all.iter().take_while(|entry| entry.is_preset).any(|entry| entry.at() == at)
     }
 }

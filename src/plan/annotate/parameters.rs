@@ -8,13 +8,33 @@ use crate::layout::{AxisRole, MeshAxis, Placement};
 use crate::plan::fault::{Found, SpecFault};
 use crate::plan::flow::Tracking;
 use crate::plan::spec::{PlanSpec, StyleKind};
-use crate::plan::{Deployment, PlannedTensor};
+use crate::plan::{Deployment, Job, PlannedTensor};
 
 pub fn faults(on: &Deployment, spec: &PlanSpec, annotations: &Annotations) -> Vec<Found> {
     let of_pytorch = [fsdp_dtypes(on, spec, annotations), mixed_parameters(on, annotations)];
     let of_pytorch = of_pytorch.into_iter().filter(|_| on.rules().has_local_tensors);
     let unused = [idle_axis(on, annotations), needs_fsdp(spec, annotations)];
     unused.into_iter().chain(of_pytorch).flatten().collect()
+}
+
+/// Where transformers' own styles go wrong in training.
+pub fn of_transformers(
+    on: &Deployment,
+    spec: &PlanSpec,
+    annotations: &Annotations,
+    job: &Job,
+) -> Vec<Found> {
+    let is_applied = spec.parallel.is_of_transformers() && on.grid.group_size(on.tp) > 1;
+    let Some(preset) = spec.parallel.preset.as_ref().filter(|_| is_applied) else {
+        return Vec::new();
+    };
+    let hooked = trained(on, annotations).find(|(_, tensor)| tensor.has_gradient_hook());
+    let summed_again = hooked.filter(|_| job.microbatches > 1 && annotations.fsdp.is_empty());
+    let faults = [
+        summed_again.map(|(weight, _)| SpecFault::SummedAgain(weight)),
+        job.plans.and_then(|plans| plans.breaks_transformers).map(SpecFault::BreaksTransformers),
+    ];
+    faults.into_iter().flatten().map(|fault| Found::at(fault, &preset.at)).collect()
 }
 
 impl PlannedTensor {
@@ -97,8 +117,8 @@ fn idle_axis(on: &Deployment, annotations: &Annotations) -> Option<Found> {
                 })
             })
     };
-    let mut unknown =
-        grid.axes().filter(|&axis| matches!(grid.role(axis), None | Some(AxisRole::Context)));
+    let has_no_work = |role| role == AxisRole::Context && annotations.sequence.is_none();
+    let mut unknown = grid.axes().filter(|&axis| grid.role(axis).is_none_or(has_no_work));
     unknown
         .find(|&axis| grid.size(axis) > 1 && !is_used(axis))
         .map(|axis| SpecFault::IdleAxis(axis).into())

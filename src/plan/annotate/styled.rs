@@ -1,15 +1,17 @@
 //! The modules that have a style, and how it shards their weights.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
+
 use super::{Annotations, Entries};
-use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, Subject, grouped};
+use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result, Subject, grouped};
 use crate::graph::{Action, ExprId, FactorKind, Graph, Node, OpKind, Rule, gcd};
-use crate::layout::{AxisLayout, AxisRole, AxisSet, Layout, Mesh, Placement};
+use crate::layout::{AxisLayout, AxisSet, Layout, Mesh, MeshAxis, Placement};
 use crate::plan::Deployment;
 use crate::plan::fault::{Found, SpecFault};
-use crate::plan::spec::{Style, StyleKind};
+use crate::plan::spec::{ExpertStyle, Style, StyleKind};
 
 #[derive(Clone, Debug)]
 pub struct StyledModule {
@@ -25,9 +27,11 @@ pub struct StyledModule {
 
 #[derive(Default)]
 pub struct Styles {
-    pub modules: HashMap<ExprId, StyledModule>,
+    pub modules: HashMap<ExprId, StyledModule, RandomState>,
     /// For each weight under a style, its entry and its layout, unless the style is at fault.
-    pub weights: HashMap<Node, (usize, Option<Layout>)>,
+    pub weights: HashMap<Node, (usize, Option<Layout>), RandomState>,
+    pub dealt_experts: HashSet<Node>,
+    pub gradient_hooks: HashMap<Node, Arc<Location>>,
     pub faults: Vec<(ExprId, Diagnostic)>,
 }
 
@@ -43,25 +47,17 @@ fn styled_calls<'a>(
     })
 }
 
-/// The sizes of the sub-axes that tp needs, so that styles which keep heads whole can shard over
-/// its outer parts alone.
-pub fn tp_parts(graph: &Graph, mesh: &Mesh, entries: &Entries) -> Vec<usize> {
-    let (tp, keeping) = (mesh.size_of(AxisRole::Tensor), |style: &&Style| style.keeps_heads);
-    if !entries.all.iter().any(|entry| entry.style().filter(keeping).is_some()) {
-        return vec![tp];
-    }
+/// Styles that keep heads whole shard over the outer parts of tp alone.
+pub fn cuts(graph: &Graph, grid: &Mesh, entries: &Entries) -> Vec<(MeshAxis, usize)> {
+    let keeping = |style: &&Style| style.keeps_heads;
+    let is_needed = entries.all.iter().any(|entry| entry.style().filter(keeping).is_some());
+    let Some(tp) = grid.tensor_axis().filter(|_| is_needed) else { return Vec::new() };
     let groups = styled_calls(graph, entries).filter_map(|(call, index)| {
         let (rule, factor) =
             sharded_factor(graph, call, entries.all[index].style().filter(keeping)?)?;
-        Some(gcd(heads(graph, call, rule.factors[factor].size)?, tp))
+        Some((tp, gcd(heads(graph, call, rule.factors[factor].size)?, grid.size(tp))))
     });
-    let (mut parts, mut covered) = (Vec::new(), 1);
-    for groups in groups.chain([tp]).collect::<BTreeSet<_>>() {
-        if groups > covered && groups.is_multiple_of(covered) {
-            parts.push(groups / std::mem::replace(&mut covered, groups));
-        }
-    }
-    parts
+    groups.collect()
 }
 
 pub fn apply(on: &Deployment, entries: &Entries, problems: &mut Problems) -> Styles {
@@ -71,7 +67,11 @@ pub fn apply(on: &Deployment, entries: &Entries, problems: &mut Problems) -> Sty
         let applied =
             written.value.clone().and_then(|style| apply_one(on, call, style, &written.at));
         let outputs = graph.body(call).flat_map(|id| &graph.expr(ExprId(id)).outputs).copied();
-        let parameters = outputs.filter(|&node| graph.is_parameter(node));
+        // `SequenceParallel` makes DTensors of a module's buffers too.
+        let takes_buffers =
+            written.value.as_ref().is_ok_and(|it| it.kind == StyleKind::SequenceParallel);
+        let parameters = outputs
+            .filter(|&node| graph.weight(node).is_some_and(|it| takes_buffers || !it.is_buffer));
         match applied {
             Ok((styled, mut layouts)) => {
                 for node in parameters.filter(|_| styled.style.kind != StyleKind::Hooks) {
@@ -79,6 +79,11 @@ pub fn apply(on: &Deployment, entries: &Entries, problems: &mut Problems) -> Sty
                         .remove(&node)
                         .unwrap_or_else(|| Layout::replicated(graph.shape(node).len()));
                     styles.weights.insert(node, (index, Some(layout)));
+                }
+                if styled.style.sums_rotary_key {
+                    styles
+                        .gradient_hooks
+                        .extend(last_part(graph, call).map(|key| (key, styled.at.clone())));
                 }
                 styles.modules.insert(call, styled);
             }
@@ -93,6 +98,17 @@ pub fn apply(on: &Deployment, entries: &Entries, problems: &mut Problems) -> Sty
     }
     problems.extend(grouped(styles.faults.iter().map(|(_, fault)| fault.clone()), "module"));
     styles
+}
+
+/// The last of the parts that a module's output is split into, or else all of it.
+fn last_part(graph: &Graph, call: ExprId) -> Option<Node> {
+    let output = *graph.expr(call).outputs.first()?;
+    let mut siblings = graph.children(graph.expr(call).parent).map(|id| graph.expr(id));
+    let split = siblings.find(|expr| {
+        expr.outputs.len() > 1
+            && expr.rule().is_some_and(|rule| rule.operands.iter().any(|it| it.node == output))
+    });
+    Some(split.and_then(|split| split.outputs.last().copied()).unwrap_or(output))
 }
 
 /// The rule of the module's matrix product, and the factor of it that the style shards.
@@ -131,7 +147,13 @@ fn apply_one(
         axes: on.tp,
         is_lookup: false,
     };
-    if !styled.style.shards_weights() {
+    if styled.style.kind == StyleKind::GroupedGemm {
+        return Err(Diagnostic::new(
+            Code::BadStyle,
+            "grouped_gemm is a style for a weight, and this is a module",
+        )
+        .help("name the weights of the experts, such as `**.experts.gate_up_proj`"));
+    } else if !styled.style.shards_weights() {
         return Ok((styled, HashMap::new()));
     }
     let bad = |message: String| {
@@ -148,9 +170,7 @@ fn apply_one(
     if styled.style.keeps_heads {
         let axes = heads(graph, call, features).and_then(|heads| {
             let groups = gcd(heads, on.grid.group_size(on.tp));
-            let mut outer =
-                (0..=on.tp.iter().count()).map(|count| on.tp.iter().take(count).collect());
-            outer.find(|&axes| on.grid.group_size(axes) == groups)
+            on.grid.first_that_make(groups, on.tp.iter())
         });
         styled.axes = axes.ok_or_else(|| {
             bad("needs a projection whose features are the heads of an attention beside it"
@@ -189,7 +209,13 @@ impl Annotations {
 /// The first case of each way in which the styles would not do what the plan says.
 pub fn faults(on: &Deployment, annotations: &Annotations) -> Vec<Found> {
     let (graph, entries) = (&*on.graph, &annotations.entries);
-    let Some(first) = entries.all.iter().find_map(|entry| entry.style.as_ref()) else {
+    let needs_tp = |style: &&Located<Result<Style>>| {
+        !style.value.as_ref().is_ok_and(|it| {
+            it.kind == StyleKind::GroupedGemm || it.experts == Some(ExpertStyle::Dispatch)
+        })
+    };
+    let Some(first) = entries.all.iter().find_map(|entry| entry.style.as_ref().filter(needs_tp))
+    else {
         return Vec::new();
     };
     if on.tp.is_empty() {

@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
+
 use super::Entries;
 use super::styled::Styles;
+use super::styled_weights::takes_style;
 use super::ties::tied_nodes;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Subject, grouped, words};
 use crate::graph::{Action, ExprKind, Graph, Node};
@@ -15,7 +18,7 @@ use crate::plan::{Deployment, InputLayout, PlannedTensor, TensorKind};
 
 /// What a plan key can name.
 type Target<'a> = (&'a str, Node, TensorKind);
-pub type ByNode = HashMap<Node, Arc<PlannedTensor>>;
+pub type ByNode = HashMap<Node, Arc<PlannedTensor>, RandomState>;
 
 pub struct Placer<'a> {
     pub on: &'a Deployment,
@@ -40,7 +43,7 @@ impl Placer<'_> {
         let (targets, mut is_used) = (targets(&self.on.graph), vec![false; self.entries.all.len()]);
         let twins: HashMap<_, _> =
             tied_nodes(&self.on.graph).flat_map(|(a, b)| [(a, b), (b, a)]).collect();
-        let (mut tensors, mut by_node, mut findings) = (Vec::new(), ByNode::new(), Vec::new());
+        let (mut tensors, mut by_node, mut findings) = (Vec::new(), ByNode::default(), Vec::new());
         for &target @ (_, node, _) in &targets {
             let twin = twins.get(&node).copied();
             let sources = self.sources(target, twin, &mut is_used);
@@ -89,10 +92,11 @@ impl Placer<'_> {
     ) -> Sources<'_> {
         let is_style = |&index: &usize| self.entries.all[index].style.is_some();
         let mut entry_of = |name| {
-            let matching = self
-                .entries
-                .matching(name)
-                .filter(|index| kind == TensorKind::Activation || !is_style(index));
+            let matching = self.entries.matching(name).filter(|index| {
+                kind == TensorKind::Activation
+                    || !is_style(index)
+                    || takes_style(&self.on.graph, node)
+            });
             matching.inspect(|&index| is_used[index] = true).max().filter(|index| !is_style(index))
         };
         let (entry, style) = (entry_of(name), self.styles.weights.get(&node));
@@ -133,7 +137,7 @@ impl Placer<'_> {
             None => self.take_default(&mut tensor),
         }
         if tensor.is_parameter {
-            self.shard_for_storage(&mut tensor);
+            self.shard_for_storage(&mut tensor, node);
         }
         Some(with_named_findings(tensor, name))
     }
@@ -183,7 +187,7 @@ impl Placer<'_> {
     }
 
     /// FSDP shards dim 0 of what tensor parallelism has left on the rank.
-    fn shard_for_storage(&self, tensor: &mut PlannedTensor) {
+    fn shard_for_storage(&self, tensor: &mut PlannedTensor, node: Node) {
         let fsdp = self.spec.parallel.fsdp.as_ref().filter(|_| !self.fsdp.is_empty());
         let Some((fsdp, sharding)) = fsdp.and_then(|fsdp| Some((fsdp, tensor.sharding()?))) else {
             return;
@@ -192,11 +196,18 @@ impl Placer<'_> {
         if sharding.shape.is_empty() || *sharding.grid() != self.on.grid {
             return;
         }
-        for &axis in self.fsdp {
-            if sharding.layout.placement(axis) == Placement::Replicate {
-                sharding.layout.dims[0].axes.push(axis);
-            }
-        }
+        let free = self
+            .fsdp
+            .iter()
+            .copied()
+            .filter(|&axis| sharding.layout.placement(axis) == Placement::Replicate);
+        let free: Vec<_> = free.collect();
+        // As in torchtitan, experts that are fewer than the ranks are sharded within.
+        let ranks = sharding.pieces(0) * self.on.grid.group_size(free.iter().copied().collect());
+        let is_within = self.styles.dealt_experts.contains(&node)
+            && sharding.shape.len() > 1
+            && sharding.shape[0] < ranks;
+        sharding.layout.dims[usize::from(is_within)].axes.extend(free);
         // FSDP pads, so only a split that the framework refuses is a fault.
         let refusal = sharding
             .split_faults()

@@ -2,6 +2,7 @@
 
 use super::{Backward, Meeting, dual, partial_sum};
 use crate::layout::{AxisSet, Exchange, Layout, Placement};
+use crate::plan::fault::{FlowFault, Found};
 use crate::plan::flow::{Mode, Move, Place, StepId, StepKind, Tracking, Value, ValueId, Why};
 
 impl Backward<'_> {
@@ -50,6 +51,35 @@ impl Backward<'_> {
         self.flow.derive(place, StepKind::FromLocal, gradient, |value| value.tracking = tracking)
     }
 
+    pub(super) fn run_hook(&mut self, gradient: ValueId, of: ValueId, place: Place) -> ValueId {
+        let axes = self.on.tp.iter().filter(|&axis| self.on.grid.size(axis) > 1).collect();
+        let gradient = self.assume_partial(gradient, of, axes, place);
+        self.summed_over(gradient, axes, place, &Why::GradientNeeds)
+    }
+
+    /// A hook is about to sum the gradient `of` a value over `axes`. If it is complete, that is a fault.
+    pub(super) fn assume_partial(
+        &mut self,
+        gradient: ValueId,
+        of: ValueId,
+        axes: AxisSet,
+        place: Place,
+    ) -> ValueId {
+        if self.partial_axes(gradient, axes) == axes || self.value(gradient).doubt.is_some() {
+            return gradient;
+        }
+        let Value { node, cause, .. } = self.value(of);
+        let found = Found::in_expr(
+            FlowFault::GradientOvercounted(*node),
+            place.expr,
+            cause.as_deref().cloned(),
+        );
+        self.faults.push(Found { shows_at: vec![self.flow.next_step()], ..found });
+        self.flow.derive(place, StepKind::FromLocal, gradient, |value| {
+            value.layout = axes.iter().fold(std::mem::take(&mut value.layout), partial_sum)
+        })
+    }
+
     pub(super) fn undo_move(
         &mut self,
         gradient: ValueId,
@@ -79,6 +109,15 @@ impl Backward<'_> {
                 Layout { partial: kept.copied().collect(), ..before }
             }
         };
+        let (sparse_on, is_routed) =
+            (from.sparse_on, !self.value(self.flow.step(id).outputs[0]).sparse_on.is_empty());
+        if is_routed {
+            // A gradient is as sparse as its tensor, on both sides of the move.
+            let first = self.flow.values.len();
+            let undone = self.reshard(gradient, &target, place, &Why::Undoes(id));
+            self.flow.values[first..].iter_mut().for_each(|value| value.sparse_on = sparse_on);
+            return undone;
+        }
         let is_local = from.tracking == Tracking::Local && from.doubt.is_none();
         let undone = self.reshard(gradient, &target, place, &Why::Undoes(id));
         let on_tp: AxisSet =

@@ -99,6 +99,7 @@ impl Backward<'_> {
         let gradient = match step.kind.clone() {
             StepKind::FromLocal => self.undo_from_local(gradient, input, output, place),
             StepKind::ToLocal => self.undo_to_local(gradient, input, place),
+            StepKind::GradientHook => self.run_hook(gradient, output, place),
             StepKind::Move(movement) => self.undo_move(gradient, id, &movement, place),
             _ => gradient,
         };
@@ -111,8 +112,18 @@ impl Backward<'_> {
 
     /// A gradient of the forward value `of`.
     fn gradient(&self, of: ValueId, layout: Layout) -> Value {
-        let &Value { node, step, stage, dtype, tracking, doubt, follows_weight, ref cause, .. } =
-            self.value(of);
+        let &Value {
+            node,
+            step,
+            stage,
+            dtype,
+            tracking,
+            doubt,
+            follows_weight,
+            sparse_on,
+            ref cause,
+            ..
+        } = self.value(of);
         Value {
             node,
             step,
@@ -124,6 +135,7 @@ impl Backward<'_> {
             is_gradient: true,
             follows_weight,
             trained_weight: None,
+            sparse_on,
             repeated_dims: 0,
             cause: cause.clone(),
         }

@@ -3,6 +3,7 @@
 use super::{Backward, Meeting, dual};
 use crate::graph::{BoundOp, OpKind};
 use crate::layout::{AxisSet, Layout, Placement, Reduce};
+use crate::plan::PlannedTensor;
 use crate::plan::fault::{FlowFault, Found};
 use crate::plan::flow::{
     GradientStep, Mode, Place, StepId, StepKind, Tracking, Value, ValueId, Why,
@@ -119,7 +120,7 @@ impl Backward<'_> {
         }
         // A framework that knows every layout sums on tp at the first op. Eager code puts it off.
         let may_pass = |axis| {
-            on.data_axes.contains(axis)
+            on.token_axes().contains(axis)
                 || (on.local_axes.contains(axis) && result.tracking != Tracking::Global)
         };
         let partial = given.iter().flat_map(|&gradient| &self.value(gradient).layout.partial);
@@ -179,7 +180,10 @@ impl Backward<'_> {
 
     fn has_sharded_weight(&self, inputs: &[ValueId]) -> bool {
         inputs.iter().map(|&input| self.value(input)).any(|value| {
+            let is_by_hand =
+                |tensor: &PlannedTensor| tensor.tracking_under_pytorch() != Tracking::DTensor;
             self.on.graph.is_attribute(value.node)
+                && self.annotations.tensor(value.node).is_none_or(is_by_hand)
                 && value.layout.placement_on(self.on.local_axes) != Placement::Replicate
         })
     }

@@ -1,9 +1,8 @@
 //! From a weight's gradient to what the optimizer is given: ties, sums over tp, and data axes.
 
-use super::{Backward, dual, partial_sum};
+use super::{Backward, dual};
 use crate::layout::{AxisSet, Placement};
 use crate::plan::annotate::TieKind;
-use crate::plan::fault::{FlowFault, Found};
 use crate::plan::flow::{Move, Phase, Place, StepKind, Tracking, ValueId, Why};
 
 impl Backward<'_> {
@@ -65,7 +64,7 @@ impl Backward<'_> {
                 && self.value(gradient).layout.placement(tp) == Placement::Replicate
         };
         let target = dual(&stored.layout).without(on.tp.iter().filter(is_dense).collect());
-        let is_data = |axis| on.data_axes.contains(axis) || fsdp.contains(axis);
+        let is_data = |axis| on.token_axes().contains(axis) || fsdp.contains(axis);
         for hop in self
             .value(gradient)
             .layout
@@ -111,16 +110,8 @@ impl Backward<'_> {
         if stored.tracking == Tracking::Local && !has_hook {
             return self.assume_summed(gradient, on.local_axes, false, place);
         }
-        let is_complete = self.partial_axes(gradient, replicating) != replicating;
-        if stored.tracking == Tracking::Local && is_complete && self.value(gradient).doubt.is_none()
-        {
-            let at = stored.cause.as_deref().cloned();
-            let found = Found::in_expr(FlowFault::GradientOvercounted(stored.node), place.expr, at);
-            self.faults.push(Found { shows_at: vec![self.flow.next_step()], ..found });
-            gradient = self.flow.derive(place, StepKind::FromLocal, gradient, |value| {
-                value.layout =
-                    replicating.iter().fold(std::mem::take(&mut value.layout), partial_sum)
-            });
+        if stored.tracking == Tracking::Local {
+            gradient = self.assume_partial(gradient, weight, replicating, place);
         }
         let place = Place { phase: Phase::GradientSum, ..place };
         let summed = self.summed_over(gradient, replicating, place, &Why::WeightGradient);

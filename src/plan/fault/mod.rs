@@ -1,6 +1,7 @@
 //! What can be wrong with a plan, as facts. They are worded here, and their repeats are merged.
 
 mod of_flow;
+mod of_groups;
 mod of_operands;
 mod of_spec;
 
@@ -42,6 +43,39 @@ pub enum SpecFault {
     /// This key of `[parallel]` is set without FSDP.
     NeedsFsdp(&'static str),
     IdleAxis(MeshAxis),
+    /// `colwise` names this weight, whose halves are gate and up.
+    ScrambledExperts(Node),
+    /// Tokens are dispatched, but this weight keeps all of its experts on every rank.
+    ExpertsKept(Node),
+    NoExpertGroup,
+    NoExperts,
+    /// `sizes` would work in place of `ranks`.
+    ExpertGroup {
+        fault: GroupFault,
+        ranks: usize,
+        sizes: Vec<usize>,
+    },
+    NoContextAxis,
+    ContextLength {
+        length: usize,
+        pieces: usize,
+        is_balanced: bool,
+    },
+    NotBalanced,
+    /// This weight's hook sums the gradients of earlier microbatches again.
+    SummedAgain(Node),
+    /// This key of the model's config.
+    BreaksTransformers(&'static str),
+}
+
+/// Why an expert group cannot have its size.
+#[derive(Clone, Copy, Debug)]
+pub enum GroupFault {
+    /// It does not divide this many.
+    Experts(usize),
+    Mesh,
+    Masked,
+    Transformers,
 }
 
 /// One of an op's operands, and what tp does to it.
@@ -139,6 +173,11 @@ pub enum FlowFault {
         spoils_earlier: bool,
     },
     GradientOvercounted(Node),
+    /// Ulysses cannot deal out the query and KV heads that a tp rank has.
+    ContextHeads {
+        query: usize,
+        shared: usize,
+    },
     GradientUnknown,
     /// These trained weights reach no output.
     NoGradient(Vec<Node>),

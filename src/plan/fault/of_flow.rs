@@ -86,6 +86,7 @@ impl Wording<'_> {
                 );
                 Diagnostic::new(Code::GradOvercounted, message).help(format!("remove the style of \"{}\"", self.module_of(*weight)))
             }
+            &FlowFault::ContextHeads { query, shared } => self.context_heads(query, shared),
             FlowFault::GradientUnknown => {
                 let message = "its gradient is not known, so the backward pass is not judged from here on, \
                                and a run of it stops here";
@@ -167,7 +168,7 @@ impl Wording<'_> {
         heads: Option<Heads>,
     ) -> Diagnostic {
         let (on, flow, steps) = (self.on, self.flow, &self.flow.steps[steps]);
-        let route = words::join(steps.iter().map(|step| on.move_name(step)), ", ");
+        let route = words::join(steps.iter().map(|step| on.planned_move_name(step)), ", ");
         let peak =
             steps.iter().map(|step| on.local_bytes(flow.value(step.outputs[0]))).max().unwrap_or(0);
         let [before, after] = [steps[0].inputs[0], steps[steps.len() - 1].outputs[0]]

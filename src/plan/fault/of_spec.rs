@@ -1,7 +1,7 @@
 //! The words for faults that show before any layout is propagated.
 
 use super::{SpecFault, Wording};
-use crate::diagnostic::{Code, Diagnostic, Subject};
+use crate::diagnostic::{Code, Diagnostic, Subject, words};
 use crate::plan::annotate::Tie;
 
 const EXPORT_HELP: &str = "`shardscope export` writes keys that it reads rightly";
@@ -91,7 +91,7 @@ impl Wording<'_> {
                      optimizers raise",
                     self.name(*local)
                 );
-                let help = "clip the two kinds apart and pass foreach=False, or use FSDP as well";
+                let help = "the code of `shardscope export` avoids that, and so does FSDP";
                 Diagnostic::new(Code::MixedParameters, message).help(help)
             }
             SpecFault::NeedsFsdp(key) => {
@@ -99,13 +99,73 @@ impl Wording<'_> {
                     format!("`{key}` is a setting of FSDP, which is off, so it has no effect");
                 Diagnostic::new(Code::NoMatch, message).help("set fsdp = true under [parallel]")
             }
+            SpecFault::ScrambledExperts(weight) => {
+                let message = format!(
+                    "transformers loads {} as if it were packed, so the outputs are right, but a checkpoint gathers it scrambled",
+                    self.name(*weight)
+                );
+                about(
+                    *weight,
+                    Diagnostic::new(Code::PytorchDiffers, message).help("write packed_colwise"),
+                )
+            }
+            SpecFault::ExpertsKept(weight) => {
+                let message = format!(
+                    "tokens are dispatched to the ranks of their experts, but {} is not dealt out",
+                    words::unnumbered(self.name(*weight))
+                );
+                Diagnostic::new(Code::LayoutMismatch, message)
+                    .help("give all of the experts' weights the style grouped_gemm")
+            }
+            SpecFault::NoExpertGroup => {
+                Diagnostic::new(Code::NoMatch, "there is no expert group, so this has no effect")
+                    .help("set ep under [parallel]")
+            }
+            SpecFault::NoExperts => Diagnostic::new(
+                Code::NoMatch,
+                "the model has no experts to deal out, so ep has no effect",
+            )
+            .help("remove ep"),
+            SpecFault::ExpertGroup { fault, ranks, sizes } => {
+                self.expert_group(*fault, *ranks, sizes)
+            }
+            SpecFault::NoContextAxis => {
+                Diagnostic::new(Code::NoMatch, "the mesh has no `cp` axis, so this has no effect")
+                    .help("add a cp axis under [mesh]")
+            }
+            &SpecFault::ContextLength { length, pieces, is_balanced } => {
+                self.context_length(length, pieces, is_balanced)
+            }
+            SpecFault::NotBalanced => {
+                let message = "head-tail balancing is for causal ring and all-gather attention, so the shards are contiguous";
+                Diagnostic::new(Code::NoMatch, message).help("remove context_balance")
+            }
+            SpecFault::SummedAgain(weight) => {
+                let message = format!(
+                    "after each microbatch, transformers sums all that {} has accumulated over tp, so earlier microbatches count again",
+                    words::unnumbered(self.name(*weight))
+                );
+                about(
+                    *weight,
+                    Diagnostic::new(Code::GradOvercounted, message)
+                        .help("use FSDP as well, or no gradient accumulation"),
+                )
+            }
+            SpecFault::BreaksTransformers(key) => {
+                let message = format!(
+                    "with `{key}`, the model changes a gathered tensor in place, on which transformers' plan raises in training"
+                );
+                Diagnostic::new(Code::LayoutMismatch, message)
+                    .help("use expert parallel or FSDP without tp")
+            }
             SpecFault::IdleAxis(axis) => {
                 let grid = &self.on.written_grid;
                 let (state, help) = match grid.role(*axis) {
                     None => ("has no role and shards nothing", "give it a role under `mesh.roles`"),
-                    Some(_) => {
-                        ("does not shard the sequence here", "context parallelism is not modelled")
-                    }
+                    Some(_) => (
+                        "has no attention to share out",
+                        "context parallel needs a model whose first input is its tokens",
+                    ),
                 };
                 let message = format!(
                     "the axis `{}` {state}, so its ranks are taken to repeat the same work",

@@ -7,9 +7,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(super) use build::Place;
+use foldhash::fast::RandomState;
 
 use super::Objective;
 use super::solve::Obstacle;
+use super::spec::ContextMethod;
 use crate::device::DType;
 use crate::diagnostic::Location;
 use crate::graph::{ExprId, Node};
@@ -30,7 +32,7 @@ pub struct Flow {
     pub forward_len: usize,
     pub(super) of_node: Vec<Option<ValueId>>,
     /// The forward moves beside each expr that has any.
-    pub(super) moves: HashMap<ExprId, Vec<StepId>>,
+    pub(super) moves: HashMap<ExprId, Vec<StepId>, RandomState>,
     /// What the backward pass starts from. `None` if nothing is trained.
     pub objective: Option<Objective>,
     /// For each forward value, its gradient once all of its users have added to that.
@@ -57,6 +59,9 @@ pub struct Value {
     pub follows_weight: bool,
     /// The nearest trained weight whose gradient flows through it.
     pub trained_weight: Option<Node>,
+    /// Where these axes do not shard it, a rank still holds only its share: the tokens that are
+    /// routed to its experts, or the keys that it attends to at one time.
+    pub sparse_on: AxisSet,
     /// A bit for each dim along which it only repeats itself, to a size that the code is given.
     pub(super) repeated_dims: u64,
     /// The config line that last decided its layout on tp.
@@ -106,6 +111,8 @@ pub enum StepKind {
     ToLocal,
     /// The job does nothing. A line of the config settles the layout, or puts it in doubt.
     Annotate,
+    /// Nothing happens in the forward pass. In the backward pass, a hook sums the gradient over tp.
+    GradientHook,
     Move(Move),
     /// The gradient of the objective, by an output of the model.
     Seed,
@@ -158,6 +165,14 @@ pub enum Why {
     Operand(usize, Option<Obstacle>),
     Fsdp,
     Pipeline,
+    /// Context parallel keeps the rank's part of the sequence.
+    Sequence,
+    /// Attention crosses the ranks that share a sequence.
+    Context(ContextMethod),
+    /// Tokens go to their experts' ranks, or come back.
+    Routed,
+    /// The ranks tell each other how many tokens are coming for each of so many experts.
+    TokenCounts(usize),
     /// It takes a gradient back through this forward move.
     Undoes(StepId),
     /// The next backward step needs the gradient in another layout.
@@ -223,7 +238,10 @@ impl Move {
 impl Step {
     /// It changes what the job or we know of a tensor, and no shard.
     pub fn is_boundary(&self) -> bool {
-        matches!(self.kind, StepKind::FromLocal | StepKind::ToLocal | StepKind::Annotate)
+        matches!(
+            self.kind,
+            StepKind::FromLocal | StepKind::ToLocal | StepKind::Annotate | StepKind::GradientHook
+        )
     }
 
     pub fn as_move(&self) -> Option<&Move> {

@@ -40,6 +40,7 @@ impl Walk<'_> {
     pub(super) fn leave(&mut self, call: ExprId, node: Node, mut value: ValueId) -> ValueId {
         let (annotations, place) = (self.annotations, Place::after(call));
         if let Some(styled) = annotations.styled.get(&call)
+            && styled.style.experts.is_none()
             && let Some(hook) = styled.style.output_hook()
         {
             value = self.hook(styled, hook, value, place);
@@ -62,6 +63,29 @@ impl Walk<'_> {
                 self.constrain(value, &layout.refined(&self.on.grid), at, place)
             }
             _ => value,
+        }
+    }
+
+    /// A module with local parameters computes on its own weights' shards.
+    pub(super) fn as_module_takes_it(&mut self, id: ExprId, weight: ValueId) -> ValueId {
+        let styled = self.graph.expr(id).parent.and_then(|call| self.annotations.styled.get(&call));
+        let is_unwrapped =
+            styled.is_some_and(|it| it.style.has_local_params && it.style.experts.is_none());
+        match is_unwrapped && self.value(weight).tracking == Tracking::DTensor {
+            true => self.derive(Place::after(id), StepKind::ToLocal, weight, |value| {
+                value.tracking = Tracking::Local
+            }),
+            false => weight,
+        }
+    }
+
+    pub(super) fn with_gradient_hook(&mut self, node: Node, value: ValueId, id: ExprId) -> ValueId {
+        match self.annotations.gradient_hooks.get(&node).filter(|_| !self.on.local_axes.is_empty())
+        {
+            Some(at) => self.derive(Place::after(id), StepKind::GradientHook, value, |value| {
+                value.cause = Some(at.clone())
+            }),
+            None => value,
         }
     }
 
@@ -108,7 +132,7 @@ impl Walk<'_> {
         })
     }
 
-    fn ask(
+    pub(super) fn ask(
         &mut self,
         value: ValueId,
         target: &Layout,
@@ -160,7 +184,13 @@ impl Walk<'_> {
         Ok(self.on.tp.iter().fold(cleared, |layout, axis| layout.with(axis, of_axis(axis))))
     }
 
-    fn hook(&mut self, styled: &StyledModule, hook: Hook, given: ValueId, place: Place) -> ValueId {
+    pub(super) fn hook(
+        &mut self,
+        styled: &StyledModule,
+        hook: Hook,
+        given: ValueId,
+        place: Place,
+    ) -> ValueId {
         if self.on.tp.is_empty() {
             return given;
         }

@@ -1,5 +1,7 @@
 //! Follows layouts through the graph, as the framework would.
 
+mod context;
+mod experts;
 mod heads;
 mod hooks;
 mod mismatch;
@@ -16,7 +18,7 @@ use super::flow::{Flow, Place, StepKind, Tracking, Value, ValueId};
 use super::spec::PlanSpec;
 use crate::diagnostic::Location;
 use crate::graph::{Action, ExprId, ExprKind, Fact, Graph, Node};
-use crate::layout::{Layout, MeshAxis, Placement};
+use crate::layout::{AxisSet, Layout, MeshAxis, Placement};
 
 struct Walk<'a> {
     on: &'a Deployment,
@@ -29,8 +31,8 @@ struct Walk<'a> {
     blamed: HashMap<ValueId, ValueId>,
     /// Moves that a later user of the same value can share, by what they lead to.
     shared: HashMap<(ValueId, Layout, usize), ValueId>,
-    /// The FSDP groups that have been gathered: a layer's call or none, and the stage.
-    gathered: HashSet<(Option<ExprId>, usize)>,
+    /// The FSDP groups that have been gathered: a layer's call or none, the stage and the axes.
+    gathered: HashSet<(Option<ExprId>, usize, AxisSet)>,
 }
 
 pub fn propagate(
@@ -81,21 +83,32 @@ impl Walk<'_> {
         let inputs = inputs.take_while(|input| matches!(input.kind, ExprKind::Input { .. }));
         let inputs =
             inputs.flat_map(|input| &input.outputs).filter(|&&node| graph.fact(node).is_some());
+        let mut first = None;
         for (index, (&inner, outer)) in inputs.zip(expr.args.all_nodes()).enumerate() {
             let mut value = self.of(outer);
             if expr.is_layer() {
                 value = self.send(value, self.on.stage_of_layer(expr.layer), Place::before(call));
             }
             if index == 0 {
-                value = self.enter(call, value);
+                first = Some(value);
             }
+            value = match self.experts_in(call) {
+                Some(styled) => self.enter_experts(call, styled, value),
+                None if index == 0 => self.enter(call, value),
+                None => value,
+            };
             self.judge_length(call, inner, value);
             self.bind(inner, value);
         }
         self.body(Some(call));
         for (index, &node) in expr.outputs.iter().enumerate() {
             let value = self.of(graph.node(node).same_as.unwrap_or(node));
+            let value = match self.experts_in(call).zip(first) {
+                Some((styled, tokens)) => self.leave_experts(call, styled, value, tokens),
+                None => value,
+            };
             let value = if index == 0 { self.leave(call, node, value) } else { value };
+            let value = self.with_gradient_hook(node, value, call);
             self.judge_length(call, node, value);
             self.bind(node, value);
         }
@@ -135,13 +148,18 @@ impl Walk<'_> {
             is_gradient: false,
             follows_weight: is_parameter,
             trained_weight: tensor.filter(|tensor| tensor.is_trained).map(|_| node),
+            sparse_on: AxisSet::default(),
             repeated_dims: 0,
             cause: tensor
                 .and_then(|tensor| tensor.laid_out_by())
                 .map(|entry| entry.at().clone().into()),
         };
         let value = self.flow.push(Place::after(id), StepKind::Source, Vec::new(), [value])[0];
-        let value = if is_parameter { self.unshard(id, value) } else { value };
+        let value = match is_parameter {
+            true => self.unshard(id, value),
+            false => self.keep_part_of_sequence(id, value),
+        };
+        let value = self.as_module_takes_it(id, value);
         self.bind(node, value);
     }
 

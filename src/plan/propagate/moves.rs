@@ -2,9 +2,21 @@
 
 use super::Walk;
 use crate::graph::ExprId;
-use crate::layout::{Exchange, Layout, MeshAxis};
+use crate::layout::{AxisSet, Exchange, Hop, Layout, MeshAxis};
 use crate::plan::fault::FlowFault;
 use crate::plan::flow::{Move, Place, StepId, StepKind, ValueId, Why};
+
+pub struct Exchanged {
+    pub why: Why,
+    pub sparse_on: AxisSet,
+    pub is_bundled: bool,
+}
+
+impl From<Why> for Exchanged {
+    fn from(why: Why) -> Self {
+        Self { why, sparse_on: AxisSet::default(), is_bundled: false }
+    }
+}
 
 impl Walk<'_> {
     /// `why` gives the reason for a move along an axis.
@@ -39,16 +51,35 @@ impl Walk<'_> {
         value
     }
 
+    /// A reshard that the job makes in its own way, and after which a rank holds its share on `sparse_on`.
+    pub(super) fn exchange(
+        &mut self,
+        mut value: ValueId,
+        target: &Layout,
+        place: Place,
+        how: Exchanged,
+    ) -> ValueId {
+        let Exchanged { why, sparse_on, is_bundled } = how;
+        for Hop { exchange, axes, layout } in
+            self.value(value).layout.route(target, |a, b| self.on.are_parts_of_one(a, b))
+        {
+            let kind = StepKind::Move(Move { exchange, axes, why: why.clone(), is_bundled });
+            value = self.derive(place, kind, value, |value| {
+                (value.layout, value.sparse_on) = (layout, sparse_on)
+            });
+        }
+        value
+    }
+
     /// FSDP gathers a weight before its module runs, over all of its axes at once.
     pub(super) fn unshard(&mut self, id: ExprId, mut weight: ValueId) -> ValueId {
         if self.annotations.fsdp.is_empty() {
             return weight;
         }
         let stored = self.value(weight);
-        let group = (self.graph.layer_call(id), stored.stage);
-        for hop in
-            stored.layout.route(&stored.layout.clone().without(self.annotations.fsdp), |_, _| true)
-        {
+        let axes = self.annotations.fsdp_of(self.on, stored.node);
+        let group = (self.graph.layer_call(id), stored.stage, axes);
+        for hop in stored.layout.route(&stored.layout.clone().without(axes), |_, _| true) {
             let is_bundled = !self.gathered.insert(group);
             let kind = StepKind::Move(Move {
                 exchange: hop.exchange,

@@ -21,20 +21,20 @@ impl Walk<'_> {
         }
         let mut outputs = match rule.kind {
             OpKind::Unknown { .. } => self.unknown(id, op, inputs, stage),
+            OpKind::Attention => self.attention(id, op, inputs, stage),
+            OpKind::Experts => self.experts(id, op, inputs, stage),
             _ => self.known(id, op, inputs, stage),
         };
         for (index, layout) in annotated.iter().flat_map(|op| &op.output_layouts) {
             outputs[*index] = self.constrain(outputs[*index], layout, &layout.at, Place::after(id));
         }
-        self.graph
-            .expr(id)
-            .outputs
-            .iter()
-            .zip(outputs)
-            .for_each(|(&node, value)| self.bind(node, value));
+        for (&node, value) in self.graph.expr(id).outputs.iter().zip(outputs) {
+            let value = self.with_gradient_hook(node, value, id);
+            self.bind(node, value);
+        }
     }
 
-    fn known(
+    pub(super) fn known(
         &mut self,
         id: ExprId,
         op: &BoundOp,
@@ -134,6 +134,11 @@ impl Walk<'_> {
             is_gradient: false,
             follows_weight: given().any(|value| value.follows_weight),
             trained_weight: weights.max_by_key(|weight| weight.0),
+            sparse_on: if op.rule.kind == OpKind::Experts {
+                self.value(inputs[0]).sparse_on
+            } else {
+                AxisSet::default()
+            },
             repeated_dims: self.repeated_dims(&op.rule, inputs, dims),
             cause: None,
         }
@@ -211,12 +216,15 @@ impl Walk<'_> {
     }
 
     fn solve(&self, rule: &Rule, inputs: &[ValueId], ignores_doubtful: bool) -> Solution {
+        let dealing =
+            if rule.kind == OpKind::Experts { self.on.expert_axes } else { AxisSet::default() };
+        let storing = self.on.data_axes.minus(dealing);
         let held = |&input: &ValueId| {
             let (kind, ignored) = match self.doubt(input) {
                 Some(_) if ignores_doubtful => (OperandKind::Doubtful, self.on.tp),
                 Some(_) => (OperandKind::Doubtful, AxisSet::default()),
                 // Sharding a weight on dp only stores it, as in ZeRO: dp ranks share no computation.
-                None if self.is_weight(input) => (OperandKind::Weight, self.on.data_axes),
+                None if self.is_weight(input) => (OperandKind::Weight, storing),
                 None => (OperandKind::Activation, AxisSet::default()),
             };
             let layout = &self.value(input).layout;
@@ -228,7 +236,7 @@ impl Walk<'_> {
         };
         let solver = Solver {
             grid: &self.on.grid,
-            tp: self.on.tp,
+            tp: self.on.tp.union(dealing),
             makes_segments: self.on.rules().makes_segments,
         };
         solver.solve(rule, &inputs.iter().map(held).collect::<Vec<_>>())

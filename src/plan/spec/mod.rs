@@ -2,14 +2,16 @@
 
 mod glob;
 mod parallel;
+mod presets;
 mod read;
 mod style;
 
 use std::sync::Arc;
 
 pub use glob::{Glob, GlobIndex};
-pub use parallel::ParallelSpec;
-pub use style::{Hook, Style, StyleKind};
+pub use parallel::{Balance, ContextMethod, ExpertExchange, ParallelSpec};
+pub use presets::Preset;
+pub use style::{ExpertStyle, Hook, Style, StyleKind};
 
 use crate::diagnostic::{Located, Location, Result};
 use crate::layout::{DimsMapping, Notation, RankGrid};
@@ -85,7 +87,10 @@ pub enum Optimizer {
 
 impl PlanSpec {
     pub fn is_empty(&self) -> bool {
-        self.tensors.is_empty() && self.ops.is_empty() && self.parallel.preset.is_none()
+        self.tensors.is_empty()
+            && self.ops.is_empty()
+            && self.parallel.preset.is_none()
+            && self.parallel.ep.is_none()
     }
 
     pub fn loss(&self) -> Option<Loss> {

@@ -1,24 +1,55 @@
-//! `[parallel]`: the standard plans, FSDP and the loss.
+//! `[parallel]`: FSDP, expert and context parallel, and the loss.
 
-use super::style::{Segments, Style, StyleKind};
-use super::{Glob, TensorEntry};
+use super::{Glob, Preset};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
-use crate::layout::AxisNotation::{Replicate, Shard};
 use crate::layout::{AxisRole, Mesh, MeshAxis};
-use crate::models::{Loss, StandardPlan};
+use crate::models::Loss;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Preset {
-    Standard,
-    /// The standard plan, with the residual stream cut along the sequence.
-    Sequence,
+/// How tokens reach experts on other ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ExpertExchange {
+    #[default]
+    AllToAll,
+    /// Every rank sees all tokens, and gives zeros for the experts that it lacks.
+    AllReduce,
 }
 
-impl FromValue for Preset {
+impl FromValue for ExpertExchange {
     fn from_value(value: &Value) -> Result<Self> {
-        value.choice(&[("standard", Self::Standard), ("sequence", Self::Sequence)])
+        value.choice(&[("all_to_all", Self::AllToAll), ("all_reduce", Self::AllReduce)])
+    }
+}
+
+/// How attention crosses the ranks that share a sequence.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ContextMethod {
+    #[default]
+    Ring,
+    AllGather,
+    Ulysses,
+}
+
+impl FromValue for ContextMethod {
+    fn from_value(value: &Value) -> Result<Self> {
+        value.choice(&[
+            ("ring", Self::Ring),
+            ("all_gather", Self::AllGather),
+            ("ulysses", Self::Ulysses),
+        ])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Balance {
+    HeadTail,
+    Contiguous,
+}
+
+impl FromValue for Balance {
+    fn from_value(value: &Value) -> Result<Self> {
+        value.choice(&[("head_tail", Self::HeadTail), ("contiguous", Self::Contiguous)])
     }
 }
 
@@ -56,6 +87,11 @@ pub struct ParallelSpec {
     /// The dtype that FSDP gathers weights in, and so the one that the model computes in.
     pub param_dtype: Option<Located<DType>>,
     pub reduce_dtype: Option<Located<DType>>,
+    /// The ranks in an expert group, if more than one.
+    pub ep: Option<Located<usize>>,
+    pub ep_exchange: Option<Located<ExpertExchange>>,
+    pub context: Option<Located<ContextMethod>>,
+    pub context_balance: Option<Located<Balance>>,
 }
 
 impl ParallelSpec {
@@ -69,6 +105,10 @@ impl ParallelSpec {
             "reshard_after_forward",
             "param_dtype",
             "reduce_dtype",
+            "ep",
+            "ep_exchange",
+            "context",
+            "context_balance",
         ];
         let section = root.section("parallel", &keys, problems)?;
         let frozen: Vec<Located<String>> = section.get("frozen")?.unwrap_or_default();
@@ -79,6 +119,7 @@ impl ParallelSpec {
                 &value.at,
             ))
         };
+        let ep = section.at_most("ep", usize::MAX)?.filter(|&ranks| ranks > 1);
         Ok(Self {
             preset: section.get("plan")?,
             fsdp: section.get("fsdp")?,
@@ -91,6 +132,32 @@ impl ParallelSpec {
             reshard_after_forward: section.get("reshard_after_forward")?,
             param_dtype: section.value("param_dtype").map(float).transpose()?,
             reduce_dtype: section.value("reduce_dtype").map(float).transpose()?,
+            ep: ep.zip(section.value("ep")).map(|(ranks, value)| Located::new(ranks, &value.at)),
+            ep_exchange: section.get("ep_exchange")?,
+            context: section.get("context")?,
+            context_balance: section.get("context_balance")?,
+        })
+    }
+
+    pub fn is_of_transformers(&self) -> bool {
+        self.preset.as_deref() == Some(&Preset::Transformers)
+    }
+
+    pub fn expert_exchange(&self) -> ExpertExchange {
+        self.ep_exchange.as_deref().copied().unwrap_or_default()
+    }
+
+    pub fn context_method(&self) -> ContextMethod {
+        self.context.as_deref().copied().unwrap_or_default()
+    }
+
+    /// `is_causal` is false for a model whose tokens are known to attend both ways.
+    pub fn balance(&self, is_causal: bool) -> Balance {
+        let is_balanced = is_causal && self.context_method() != ContextMethod::Ulysses;
+        self.context_balance.as_deref().copied().filter(|_| is_balanced).unwrap_or(if is_balanced {
+            Balance::HeadTail
+        } else {
+            Balance::Contiguous
         })
     }
 
@@ -126,59 +193,5 @@ impl ParallelSpec {
                 .filter(|axes| !axes.is_empty())
                 .ok_or_else(|| refusal("FSDP has no `dp` or `dp_shard` to shard over".to_owned())),
         }
-    }
-
-    /// The entries that the standard plan stands for.
-    pub fn preset_entries(&self, standard_plan: Option<&StandardPlan>) -> Result<Vec<TensorEntry>> {
-        let Some(Located { value: preset, at }) = &self.preset else { return Ok(Vec::new()) };
-        let by_sequence = *preset == Preset::Sequence;
-        let standard_plan = standard_plan
-            .filter(|standard_plan| !by_sequence || !standard_plan.norms.is_empty())
-            .ok_or_else(|| {
-                Diagnostic::new(Code::Unsupported, "this model has no such standard plan")
-                    .at(at)
-                    .help("write its styles under [plan]")
-            })?;
-        let stream = if by_sequence { Shard(1) } else { Replicate };
-        let row = Style {
-            output: Some(stream),
-            local_output: Some(!by_sequence),
-            ..Style::of(StyleKind::Rowwise)
-        };
-        let stays_cut = self.loss.as_deref() == Some(&Loss::VocabParallel);
-        let head = Style {
-            input: Some(stream),
-            output: (!stays_cut).then_some(Replicate),
-            local_output: Some(!stays_cut),
-            ..Style::of(StyleKind::Colwise)
-        };
-        let column = |parts| Style {
-            segments: (parts > 1).then_some(Segments::Equal(parts)),
-            ..Style::of(StyleKind::Colwise)
-        };
-        let gather =
-            Style { input: Some(stream), desired_input: Some(Replicate), ..Style::default() };
-        let mut styles = vec![
-            (standard_plan.embedding, Style { input: Some(Replicate), ..row.clone() }),
-            (standard_plan.head, head),
-        ];
-        styles.extend(standard_plan.columns.iter().map(|&(glob, parts)| (glob, column(parts))));
-        for (globs, style, applies) in [
-            (standard_plan.rows, row, true),
-            (standard_plan.head_norms, Style::of(StyleKind::ReducedGradients), true),
-            (standard_plan.norms, Style::of(StyleKind::SequenceParallel), by_sequence),
-            (standard_plan.blocks, gather, by_sequence),
-        ] {
-            styles.extend(globs.iter().filter(|_| applies).map(|&glob| (glob, style.clone())));
-        }
-        let entry = |(glob, style): (&str, Style)| {
-            let style = Some(Located::new(Ok(style), at));
-            Ok(TensorEntry {
-                style,
-                is_preset: true,
-                ..TensorEntry::new(Glob::new(glob.to_owned(), at)?)
-            })
-        };
-        styles.into_iter().map(entry).collect()
     }
 }

@@ -25,6 +25,8 @@ pub enum StyleKind {
     SequenceParallel,
     /// Local weights, whose gradients a hook sums over tp.
     ReducedGradients,
+    /// For a weight of all experts: each rank of an expert group holds some of them.
+    GroupedGemm,
     /// `PrepareModuleInput` and `PrepareModuleOutput`: the weights are left alone.
     #[default]
     Hooks,
@@ -42,6 +44,20 @@ pub struct Style {
     pub sequence_dim: Option<i64>,
     /// It shards whole heads, over as many ranks as they allow. The other ranks hold copies.
     pub keeps_heads: bool,
+    /// The module computes on the local shards of its own weights.
+    pub has_local_params: bool,
+    /// A hook sums the gradient of the last part that its output is split into.
+    pub sums_rotary_key: bool,
+    pub experts: Option<ExpertStyle>,
+}
+
+/// What a module of experts does with its tokens.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ExpertStyle {
+    /// It brings them to the ranks that hold their experts.
+    Dispatch,
+    /// Each tp rank has a part of every expert, and their outputs are summed.
+    Summed,
 }
 
 /// The parts of a fused dim, each of which is sharded on its own.
@@ -69,11 +85,12 @@ impl Style {
     }
 
     /// PyTorch's styles, and the names in transformers' `base_model_tp_plan`.
-    fn named() -> [(&'static str, Self); 16] {
+    fn named() -> [(&'static str, Self); 21] {
         use StyleKind::*;
         let gathered = Self { output: Some(Replicate), ..Self::of(Colwise) };
         let whole_input = Self { input: Some(Replicate), ..Self::of(Rowwise) };
         let packed = |kind| Self { segments: Some(Segments::Equal(2)), ..Self::of(kind) };
+        let local = Self { has_local_params: true, ..Self::default() };
         let (output, desired_output) = (Some(AxisNotation::Partial(Reduce::Sum)), Some(Replicate));
         [
             ("colwise", Self::of(Colwise)),
@@ -92,7 +109,24 @@ impl Style {
             ("replicated_with_grad_allreduce", Self::of(ReducedGradients)),
             ("all_reduce", Self { output, desired_output, ..Self::default() }),
             ("replicate", Self::default()),
+            ("local_params", local.clone()),
+            ("mla_kv_a_proj", Self { sums_rotary_key: true, ..Self::default() }),
+            (
+                "moe_tp_experts",
+                Self {
+                    experts: Some(ExpertStyle::Summed),
+                    output,
+                    desired_output,
+                    ..local.clone()
+                },
+            ),
+            ("ep_dispatch_experts", Self { experts: Some(ExpertStyle::Dispatch), ..local }),
+            ("grouped_gemm", Self::of(GroupedGemm)),
         ]
+    }
+
+    pub fn with_name(name: &str) -> Option<Self> {
+        Self::named().into_iter().find(|(known, _)| *known == name).map(|(_, style)| style)
     }
 
     pub fn read(section: &Section) -> Result<Self> {
@@ -102,7 +136,7 @@ impl Style {
                 &["input", "output", "local_output", "segments"]
             }
             StyleKind::SequenceParallel => &["local_output", "sequence_dim"],
-            StyleKind::ReducedGradients => &[],
+            StyleKind::ReducedGradients | StyleKind::GroupedGemm => &[],
             StyleKind::Hooks => &KEYS[1..6],
         };
         let mut misplaced = KEYS[1..].iter().filter(|key| !allowed.contains(key));
@@ -120,15 +154,14 @@ impl Style {
             .help(format!("it takes {takes}")));
         }
         Ok(Self {
-            kind: base.kind,
             input: section.get("input")?.or(base.input),
             desired_input: section.get("desired_input")?,
             output: section.get("output")?.or(base.output),
             desired_output: section.get("desired_output")?.or(base.desired_output),
             local_output: section.get("local_output")?,
-            segments: section.get("segments")?.or(base.segments),
+            segments: section.get("segments")?.or(base.segments.clone()),
             sequence_dim: section.get("sequence_dim")?,
-            keeps_heads: base.keeps_heads,
+            ..base
         })
     }
 
@@ -144,6 +177,13 @@ impl Style {
             StyleKind::Rowwise => "rowwise",
             StyleKind::SequenceParallel => "sequence_parallel",
             StyleKind::ReducedGradients => "replicated_with_grad_allreduce",
+            StyleKind::GroupedGemm => "grouped_gemm",
+            StyleKind::Hooks if self.experts == Some(ExpertStyle::Dispatch) => {
+                "ep_dispatch_experts"
+            }
+            StyleKind::Hooks if self.experts == Some(ExpertStyle::Summed) => "moe_tp_experts",
+            StyleKind::Hooks if self.sums_rotary_key => "mla_kv_a_proj",
+            StyleKind::Hooks if self.has_local_params => "local_params",
             StyleKind::Hooks => "a module's input and output layouts",
         }
     }
@@ -157,7 +197,7 @@ impl Style {
                 (self.input.or(Some(LAST_DIM)), if is_lookup { Replicate } else { LAST_DIM })
             }
             StyleKind::SequenceParallel => (Some(sequence), sequence),
-            StyleKind::ReducedGradients => return None,
+            StyleKind::ReducedGradients | StyleKind::GroupedGemm => return None,
             StyleKind::Hooks => (self.input, self.desired_input.or(self.input)?),
         };
         Some(Hook {
@@ -173,7 +213,7 @@ impl Style {
             StyleKind::Colwise => (None, self.output.or(Some(LAST_DIM))),
             StyleKind::Rowwise => (None, self.output.or(Some(Replicate))),
             StyleKind::SequenceParallel => (None, None),
-            StyleKind::ReducedGradients => return None,
+            StyleKind::ReducedGradients | StyleKind::GroupedGemm => return None,
             StyleKind::Hooks => (self.output, Some(self.desired_output.or(self.output)?)),
         };
         let is_local = self.local_output.unwrap_or(self.kind != StyleKind::SequenceParallel);

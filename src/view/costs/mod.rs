@@ -1,9 +1,11 @@
-//! Memory, collectives and the schedule as pictures, beside what they were before the last save.
+//! Memory, collectives, experts and the schedule as pictures, beside what they were before the last save.
 
+mod experts;
 mod memory;
 mod schedule;
 mod traffic;
 
+pub use experts::{balance, expert_ranks, experts_summary, routing};
 pub use memory::{Chart, memory, memory_method};
 pub use schedule::{schedule, stage_layers};
 pub use traffic::traffic;

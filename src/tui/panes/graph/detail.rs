@@ -29,17 +29,7 @@ pub fn detail(pane: &GraphPane, scene: &Scene) -> Option<Detail> {
     let mut lines = Vec::new();
     if debugger.goal.is_some() {
         lines.extend(state(pane, scene, frame.width));
-        let tab = |view: View| {
-            span(
-                format!(
-                    " {}{}",
-                    format!("{view:?}").to_lowercase(),
-                    if frame.width < 62 { "" } else { " " }
-                ),
-                if view == debugger.view { ACCENT.reversed() } else { FAINT },
-            )
-        };
-        lines.push([span("v", ACCENT)].into_iter().chain(View::ALL.map(tab)).collect());
+        lines.push(view_tabs(View::all(plan.has_experts()), debugger.view, frame.width));
     }
     let is_current =
         debugger.page.as_ref().is_some_and(|page| page.query.selected == plan.mark(entry.point));
@@ -84,6 +74,19 @@ fn state(pane: &GraphPane, scene: &Scene, width: usize) -> Vec<Line> {
         lines.extend(ran.watches.iter().cloned());
     }
     lines
+}
+
+/// Tabs drop out on the left until the `current` one fits.
+fn view_tabs(views: &[View], current: View, width: usize) -> Line {
+    let names: Vec<_> = views.iter().map(|view| format!(" {view:?}").to_lowercase()).collect();
+    let length = |names: &[String]| 1 + names.concat().len();
+    let gap = if length(&names) + names.len() <= width { " " } else { "" };
+    let last = (current as usize).min(names.len() - 1);
+    let first = (0..last).find(|&first| length(&names[first..=last]) <= width).unwrap_or(last);
+    let tab = |(name, &view): (&String, _)| {
+        span(name.clone() + gap, if view == current { ACCENT.reversed() } else { FAINT })
+    };
+    [span("v", ACCENT)].into_iter().chain(names.iter().zip(views).skip(first).map(tab)).collect()
 }
 
 fn stopped(pane: &GraphPane, scene: &Scene, ran: &Ran, width: usize) -> Vec<Line> {

@@ -43,8 +43,9 @@ fn matches(plan: &Plan, text: &str) -> Vec<FlowPoint> {
     let moves = plan
         .flow
         .moves()
-        .filter(|(id, movement)| {
-            movement.exchange.name() == lower && plan.is_shown(plan.flow.step(*id))
+        .filter(|(id, _)| {
+            plan.exchange(plan.flow.step(*id)).is_some_and(|it| it.name() == lower)
+                && plan.is_shown(plan.flow.step(*id))
         })
         .map(|(id, _)| plan.point_of(id));
     graph

@@ -90,7 +90,7 @@ fn debugging(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
             .on(ESC, |pane, scene| pane.debug(scene, |debugger, _| debugger.cancel()))
             .when(is_running),
         Binding::new("v", "view: layout, whole, shard, difference, loss, ranks, grads")
-            .on(['v'], |pane, scene| pane.debug(scene, Debugger::next_view))
+            .on(['v'], |pane, scene| pane.next_view(scene))
             .hint_if(has_run, "v", "view"),
         Binding::new(":slice 0, 4:8", "pick the values to show"),
         Binding::new(":minus 3", "show the difference from rank 3; alone, from the whole"),

@@ -60,11 +60,20 @@ impl GraphPane {
     }
 
     /// Tells the debugger something about the selected row.
-    pub(super) fn debug(&mut self, scene: &Scene, change: fn(&mut Debugger, Mark)) -> Vec<Request> {
+    pub(super) fn debug(
+        &mut self,
+        scene: &Scene,
+        change: impl FnOnce(&mut Debugger, Mark),
+    ) -> Vec<Request> {
         if let Some((plan, selected)) = self.selected(scene) {
             change(&mut self.debugger, plan.mark(selected));
         }
         Vec::new()
+    }
+
+    pub(super) fn next_view(&mut self, scene: &Scene) -> Vec<Request> {
+        let has_experts = self.selected(scene).is_some_and(|(plan, _)| plan.has_experts());
+        self.debug(scene, |debugger, mark| debugger.next_view(mark, has_experts))
     }
 
     fn reveal_target(&mut self, target: &Target, scene: &Scene) -> Vec<Request> {

@@ -76,6 +76,13 @@ pub fn detail(item: &Item, moment: Option<usize>, scene: &Scene, area: Rect) -> 
                 [findings(snapshot, Subject::Schedule), lanes].concat(),
             );
         }
+        Item::Experts(plan, layout) => {
+            return Detail::new(
+                area,
+                "experts".to_owned(),
+                costs::expert_ranks(plan, layout, rank, width),
+            );
+        }
         Item::Field(batch, field) => {
             let shape = field.global.as_ref().map_or(field.tensor.shape(), |global| &global.shape);
             (

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Location, Subject, words};
-use crate::plan::{Plan, PlannedOp, PlannedTensor, TensorKind};
+use crate::plan::{ExpertLayout, Plan, PlannedOp, PlannedTensor, TensorKind};
 use crate::record::{Recorded, Values};
 use crate::tui::base::event::PaneId;
 use crate::tui::base::scene::Scene;
@@ -20,6 +20,7 @@ pub enum Item<'a> {
     Memory(&'a Snapshot),
     Collectives(&'a Snapshot),
     Schedule(&'a Snapshot),
+    Experts(&'a Plan, ExpertLayout),
     Field(&'a Batch, &'a BatchField),
     Tensor(Arc<PlannedTensor>),
     /// An op that only the config has, and so the Graph pane cannot show.
@@ -33,6 +34,7 @@ impl Item<'_> {
             Self::Memory(_) => "memory",
             Self::Collectives(_) => "collectives",
             Self::Schedule(_) => "schedule",
+            Self::Experts(..) => "experts",
             Self::Field(_, field) => &field.name,
             Self::Tensor(tensor) => &tensor.name,
             Self::Op(op) => &op.name,
@@ -46,6 +48,7 @@ impl Item<'_> {
             Self::Memory(_) => Subject::Memory,
             Self::Collectives(_) => Subject::Collectives,
             Self::Schedule(_) => Subject::Schedule,
+            Self::Experts(..) => Subject::Op(name),
             Self::Field(..) => Subject::Field(name),
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
@@ -55,7 +58,9 @@ impl Item<'_> {
 
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Memory(_) | Self::Collectives(_) | Self::Schedule(_) => "cost",
+            Self::Memory(_) | Self::Collectives(_) | Self::Schedule(_) | Self::Experts(..) => {
+                "cost"
+            }
             Self::Field(..) => "field",
             Self::Op(_) => "op",
             Self::Recorded(Recorded { values: Values::Saved(_), .. }) => "saved",
@@ -88,6 +93,7 @@ impl Item<'_> {
             Self::Field(_, field) => return field_source(snapshot, &field.name),
             Self::Memory(_) => first_of(&["memory", "parallel", "mesh"]),
             Self::Collectives(_) => first_of(&["plan", "parallel", "mesh"]),
+            Self::Experts(..) => first_of(&["parallel.ep", "parallel", "mesh"]),
             Self::Schedule(_) => first_of(&["pipeline", "loader.accumulation", "mesh"]),
             Self::Tensor(tensor)
                 if tensor.kind == TensorKind::Input && tensor.written().is_none() =>
@@ -128,6 +134,10 @@ impl Item<'_> {
                 span(costs.pipeline.schedule.name(), PLAIN),
                 tensor::mark(costs.pipeline.verdict().as_slice(), true),
             ],
+            Self::Experts(_, layout) => [
+                span(format!("{} of {}", layout.held_by(0).len(), layout.count), PLAIN),
+                Span::default(),
+            ],
             Self::Field(batch, field) => {
                 let layout = field.global.as_ref().map(|global| global.layout.short(global.grid()));
                 [
@@ -156,6 +166,7 @@ pub fn items<'a>(scene: &Scene<'a>) -> Option<(Vec<Item<'a>>, usize)> {
     let costs = [Item::Memory(snapshot), Item::Collectives(snapshot)]
         .into_iter()
         .chain((snapshot.costs.pipeline.stages() > 1).then_some(Item::Schedule(snapshot)))
+        .chain(plan.expert_layout().map(|layout| Item::Experts(plan, layout)))
         .filter(|_| plan.graph.has_model());
     let mut items: Vec<_> = costs
         .chain(fields)

@@ -148,6 +148,18 @@ impl PausedRun<'_> {
         paragraph(reason, FAINT, width)
     }
 
+    /// Of the layer that is selected, if that has chosen its experts.
+    pub fn experts(&self, point: Option<FlowPoint>, snapshot: &Snapshot) -> Result<Vec<Line>> {
+        let (graph, Query { cursor, slot, width, .. }) = (&self.plan.graph, self.query);
+        let layer = point.map_or(usize::MAX, |point| graph.expr(point.expr).layer);
+        let Some(routing) = self.run.routing_near(layer, self.position).transpose()? else {
+            return Ok(paragraph("No layer has chosen its experts yet: c runs on.", FAINT, *width));
+        };
+        let title = routing.block.map_or("Experts", |call| graph.module_path(call));
+        let row = self.run.first_row_of(cursor.rank) + slot;
+        Ok(view::costs::routing(&routing, title, cursor.rank, row, snapshot.tokenizer(), *width))
+    }
+
     pub fn gradients(&self, mut gradients: Vec<WeightGradient>) -> Vec<Line> {
         gradients.retain(|gradient| self.plan.flow.value(gradient.value).step.0 < self.position);
         match gradients.is_empty() {

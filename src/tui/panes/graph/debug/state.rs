@@ -72,8 +72,8 @@ impl Debugger {
         self.reason = None;
     }
 
-    pub fn next_view(&mut self, mark: Mark) {
-        self.view = self.view.next();
+    pub fn next_view(&mut self, mark: Mark, has_experts: bool) {
+        self.view = self.view.next(has_experts);
         // Values need a run, so the first look at them runs up to here.
         self.goal.get_or_insert(Goal { from: Target::At(mark.clone()), until: Target::At(mark) });
     }

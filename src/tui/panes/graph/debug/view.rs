@@ -10,20 +10,17 @@ pub enum View {
     Loss,
     Ranks,
     Grads,
+    Experts,
 }
 
 impl View {
-    pub const ALL: [Self; 7] = [
-        Self::Layout,
-        Self::Whole,
-        Self::Shard,
-        Self::Difference,
-        Self::Loss,
-        Self::Ranks,
-        Self::Grads,
-    ];
+    pub fn all(has_experts: bool) -> &'static [Self] {
+        use View::*;
+        &[Layout, Whole, Shard, Difference, Loss, Ranks, Grads, Experts]
+            [..7 + usize::from(has_experts)]
+    }
 
-    pub fn next(self) -> Self {
-        Self::ALL[(self as usize + 1) % Self::ALL.len()]
+    pub fn next(self, has_experts: bool) -> Self {
+        Self::all(has_experts).get(self as usize + 1).copied().unwrap_or_default()
     }
 }

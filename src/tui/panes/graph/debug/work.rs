@@ -144,6 +144,7 @@ impl Kept {
             detail: match (query.view, point) {
                 (View::Loss, _) => paused.loss(snapshot),
                 (View::Grads, _) => paused.gradients(gradients),
+                (View::Experts, _) => paused.experts(point, snapshot)?,
                 (_, Some(point)) => paused.detail(point)?,
                 (_, None) => Vec::new(),
             },
