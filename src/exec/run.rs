@@ -7,10 +7,11 @@ use candle_core::Tensor;
 
 use super::compare::{Departure, Divergence, compare};
 use super::size::{bytes_held, last_uses};
-use super::{Pass, lanes};
+use super::{Pass, lanes, mesh};
 use crate::device::failed;
 use crate::diagnostic::Result;
 use crate::graph::OpKind;
+use crate::layout::Sharding;
 use crate::plan::{Phase, Plan, Step, StepId, StepKind, ValueId};
 
 /// How much of the flow is run.
@@ -61,6 +62,15 @@ impl Extent {
 }
 
 impl Held {
+    /// Sound shards give way to pieces of the unsharded value. Deep models amplify rounding, and it
+    /// can tip a router's choice, so each step must start from equal inputs to be judged.
+    fn drop_rounding(&mut self, sharding: &Sharding) -> candle_core::Result<()> {
+        if sharding.layout.partial.is_empty() {
+            self.shards = Some(mesh::distribute(&self.whole, sharding)?);
+        }
+        Ok(())
+    }
+
     /// Ranks that share tensors go on sharing them.
     pub fn zip(
         &self,
@@ -206,18 +216,7 @@ impl Run {
             .collect::<Option<Vec<_>>>()
             .filter(|_| self.is_sharded);
         let is_suspect = given.iter().any(|input| input.is_suspect);
-        let run_sharded =
-            |shards: Vec<_>| match pass.run_sharded(step, &shards, &inputs, &wholes)? {
-                // Rounding alone can tip a close choice, and all that follows would differ by much.
-                _ if pass.plan.runs(step, &OpKind::Routing)
-                    && !is_suspect
-                    && pass.plan.flow.value(step.outputs[0]).doubt.is_none() =>
-                {
-                    pass.dealt(step, &wholes)
-                }
-                shards => Ok(shards),
-            };
-        let shards = match sharded.map(run_sharded) {
+        let shards = match sharded.map(|shards| pass.run_sharded(step, &shards, &inputs, &wholes)) {
             Some(Ok(shards)) => shards.into_iter().map(Some).collect(),
             Some(Err((positions, reason))) => {
                 self.depart(&pass, step.outputs[0], positions, Departure::Failed(reason));
@@ -229,6 +228,12 @@ impl Run {
             let mut held = Held { whole, shards, is_suspect };
             self.seek_non_finite(step, id, &held.whole)?;
             held.is_suspect = is_suspect || self.departs(&pass, value, &held, &inputs)?;
+            if !held.is_suspect
+                && !matches!(step.kind, StepKind::Source | StepKind::Seed)
+                && !step.is_boundary()
+            {
+                held.drop_rounding(&pass.sharding(value))?;
+            }
             Ok(held)
         };
         step.outputs

@@ -88,7 +88,9 @@ impl Pass {
             StepKind::Accumulate => {
                 return self.on_each_rank(step, Mode::Placed, given, inputs, wholes);
             }
-            StepKind::Source | StepKind::Seed => return self.dealt(step, wholes),
+            StepKind::Source | StepKind::Seed => {
+                mesh::distribute(&wholes[0], &self.sharding(step.outputs[0]))
+            }
             StepKind::Move(movement) if !movement.axes.is_empty() => {
                 let [from, to] =
                     [step.inputs[0], step.outputs[0]].map(|value| self.sharding(value));
@@ -100,14 +102,6 @@ impl Pass {
             _ => Ok(given[0].to_vec()),
         };
         moved.map(|shards| vec![shards]).map_err(|error| everywhere(failed(error).message))
-    }
-
-    /// Each position's piece of the unsharded run's result.
-    pub(super) fn dealt(&self, step: &Step, wholes: &[Tensor]) -> Sharded {
-        let shards = mesh::distribute(&wholes[0], &self.sharding(step.outputs[0]));
-        Ok(vec![
-            shards.map_err(|error| ((0..self.grid().ranks()).collect(), failed(error).message))?,
-        ])
     }
 
     /// `from_local` takes the whole to be its own shard times the ranks, so uneven shards disagree.

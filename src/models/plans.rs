@@ -26,6 +26,6 @@ pub struct SequencePlan {
     pub by_token: Vec<&'static str>,
     /// Those that need the whole sequence.
     pub blocks: Vec<String>,
-    /// Some of the blocks' weights are not sharded, so they run on local tensors.
-    pub are_blocks_local: bool,
+    /// A block with weights that have no style, which must therefore run on local tensors.
+    pub local_block: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_core::{Device, Tensor as Computed};
 
 use crate::data::{self, Batch, InputsConfig};
-use crate::device::{Tensor, failed};
+use crate::device::{IGNORED_LABEL, Tensor, failed};
 use crate::diagnostic::{Code, Diagnostic, Location, Problems, Result, words};
 use crate::formats;
 use crate::graph::{Graph, Node, OpKind};
@@ -114,7 +114,14 @@ pub fn cropped(
             .collect::<candle_core::Result<Vec<_>>>()?;
         Ok((name.clone(), Computed::cat(&batches, 0)?.contiguous()?))
     };
-    given.iter().map(crop).collect()
+    let mut kept = given.iter().map(crop).collect::<candle_core::Result<HashMap<_, _>>>()?;
+    // If all labels are cut off, the tokens are their own.
+    if let Some(labels) = kept.get(LABELS)
+        && labels.ne(IGNORED_LABEL)?.max_all()?.to_scalar::<u8>()? == 0
+    {
+        kept.remove(LABELS);
+    }
+    Ok(kept)
 }
 
 /// Every input of the graph. With none `given`, they are drawn from `seed`.

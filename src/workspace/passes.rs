@@ -68,6 +68,12 @@ impl Limits {
     }
 }
 
+/// The weights' gradients take their room whatever the batch, so a cut may gain little.
+fn is_worth_cutting(bytes: usize, before_last_cut: usize) -> bool {
+    let has_gained = bytes < before_last_cut - before_last_cut / 8;
+    bytes > crate::memory::available() / 2 || (bytes > SHRUNK_BYTES && has_gained)
+}
+
 impl Snapshot {
     pub fn prepare(&self, request: &Request) -> Result<Prepared> {
         let (planner, mut notes) = (&self.planner, Problems::default());
@@ -226,7 +232,7 @@ impl Snapshot {
         let all = Limits { replicas: rows.len(), rows: count, length };
         let pieces_of_sequence =
             Some(2 * mesh.size_of(AxisRole::Context)).filter(|&it| it > 2).unwrap_or(1);
-        let mut limits = all;
+        let (mut limits, mut before) = (all, usize::MAX);
         loop {
             let plan = |(rows, given): (&'a Rows, &Inputs)| {
                 let given = if limits == all {
@@ -247,10 +253,9 @@ impl Snapshot {
                 Need::of(planned.iter().map(|(plan, _, rows)| (&**plan, rows.replica)), extent)?;
             match limits.reduced(mesh.size_of(AxisRole::Tensor) * pieces_of_sequence) {
                 Some(smaller)
-                    if self.planner.run.shrink
-                        && need.activations > SHRUNK_BYTES.min(crate::memory::available() / 2) =>
+                    if self.planner.run.shrink && is_worth_cutting(need.activations, before) =>
                 {
-                    limits = smaller
+                    (limits, before) = (smaller, need.activations)
                 }
                 _ => {
                     let message = format!(

@@ -105,7 +105,8 @@ impl Decoder {
         } else {
             blocks.push("**.mlp".to_owned());
         }
-        let are_blocks_local = matches!(self.attention.projections, Projections::Latent(_));
-        SequencePlan { by_token, blocks, are_blocks_local }
+        let local_block =
+            matches!(self.attention.projections, Projections::Latent(_)).then(|| blocks[0].clone());
+        SequencePlan { by_token, blocks, local_block }
     }
 }

@@ -5,7 +5,7 @@ use crate::graph::{Graph, Node, OpKind, gcd};
 use crate::layout::{AxisRole, Mesh, MeshAxis, Split};
 use crate::plan::Deployment;
 use crate::plan::fault::{Found, SpecFault};
-use crate::plan::spec::{Balance, ContextMethod, PlanSpec, Preset};
+use crate::plan::spec::{Balance, ContextMethod, PlanSpec};
 
 /// The query heads and the KV heads of the first attention.
 fn heads(graph: &Graph) -> Option<[usize; 2]> {
@@ -51,11 +51,7 @@ pub fn faults(on: &Deployment, spec: &PlanSpec, annotations: &Annotations) -> Ve
             .collect();
     };
     let (length, is_balanced) = (on.graph.shape(*tokens)[1], !split.segments.is_empty());
-    let tp = if parallel.preset.as_deref() == Some(&Preset::Sequence) {
-        on.grid.group_size(on.tp)
-    } else {
-        1
-    };
+    let tp = if parallel.shards_sequence() { on.grid.group_size(on.tp) } else { 1 };
     let pieces = on.grid.group_size(on.context_axes) * tp * if is_balanced { 2 } else { 1 };
     let uneven = (!length.is_multiple_of(pieces)).then(|| Found {
         at: balance.map(|it| it.at.clone()),

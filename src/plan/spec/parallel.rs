@@ -143,6 +143,11 @@ impl ParallelSpec {
         self.preset.as_deref() == Some(&Preset::Transformers)
     }
 
+    /// Whether tp shards the residual stream.
+    pub fn shards_sequence(&self) -> bool {
+        self.preset.as_deref() == Some(&Preset::Sequence)
+    }
+
     pub fn expert_exchange(&self) -> ExpertExchange {
         self.ep_exchange.as_deref().copied().unwrap_or_default()
     }

@@ -103,7 +103,7 @@ impl ParallelSpec {
             let style = Style {
                 input: Some(Shard(1)),
                 desired_input: Some(Replicate),
-                local_output: sequence.are_blocks_local.then_some(true),
+                local_output: (sequence.local_block.as_ref() == Some(block)).then_some(true),
                 has_local_params: standard
                     .iter()
                     .any(|(glob, style)| glob == block && style.has_local_params),
