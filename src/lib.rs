@@ -29,6 +29,8 @@ mod exec;
 
 mod record;
 
+mod import;
+
 mod workspace;
 
 mod view;

@@ -11,17 +11,23 @@ use crate::device::Scalar;
 use crate::diagnostic::{Code, Result, words};
 use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, line, pair, span};
-use crate::view::{batch, tokens};
+use crate::view::{batch, step};
 use crate::workspace::Needs;
 
 const SLOTS_SHOWN: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The config file
+    /// The config, or another framework's job file
     config: PathBuf,
     #[command(flatten)]
     cursor: CursorArguments,
+    /// The step as the trainer's log numbers it: across epochs, and from 1
+    #[arg(long, value_name = "N", conflicts_with_all = ["epoch", "step"])]
+    log_step: Option<usize>,
+    /// List every data rank's microbatches of the step
+    #[arg(long, conflicts_with_all = ["rank", "micro"])]
+    all: bool,
 }
 
 #[derive(clap::Args)]
@@ -47,12 +53,17 @@ impl CursorArguments {
     }
 }
 
-pub fn run(Arguments { config, cursor }: Arguments, context: &Context) -> Outcome {
+pub fn run(Arguments { config, cursor, log_step, all }: Arguments, context: &Context) -> Outcome {
     let snapshot = context.load(config, Needs::Data)?;
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let Ok(loader) = &snapshot.loader else { return Err(answer.problems) };
+    let cursor = log_step.map_or(Ok(cursor.cursor()), |it| loader.at_log_step(it, cursor.cursor()));
+    let Some(cursor) = answer.problems.keep(cursor) else { return Err(answer.problems) };
+    if all {
+        return whole_step(loader, cursor, answer, context);
+    }
     let chosen = snapshot.choose_device().insist()?;
-    let Some(batch) = answer.problems.keep(chosen.batch(loader, cursor.cursor())) else {
+    let Some(batch) = answer.problems.keep(chosen.batch(loader, cursor)) else {
         // That a rank gets nothing is the answer, not a failure to find one.
         let answered = answer.problems.iter().any(|problem| problem.code == Code::NoSteps);
         answer.json = json!({"rows": [], "fields": {}});
@@ -67,10 +78,42 @@ pub fn run(Arguments { config, cursor }: Arguments, context: &Context) -> Outcom
     Ok(answer)
 }
 
+fn whole_step(loader: &Loader, cursor: Cursor, mut answer: Answer, context: &Context) -> Outcome {
+    let Some(batches) = answer.problems.keep(loader.whole_step(cursor, !context.format.json))
+    else {
+        return Err(answer.problems);
+    };
+    let title = format!("{}: {}", position(loader, cursor), step::totals(&batches));
+    answer.text = vec![line(title, STRONG)];
+    answer.text.extend(step::batches(&batches, loader, context.format.width));
+    let listed = batches.iter().map(|batch| {
+        let task = &loader.tasks[batch.task].config.name;
+        json!({"rank": batch.rank, "micro": batch.micro, "task": task, "rows": batch.rows})
+    });
+    answer.json = position_json(loader, cursor);
+    answer.json["batches"] = listed.collect();
+    Ok(answer)
+}
+
+fn position(loader: &Loader, cursor: Cursor) -> String {
+    let last = loader.steps_at(cursor).saturating_sub(1);
+    let of = (!loader.is_endless()).then(|| format!(" of 0-{last}"));
+    let logged = loader.is_logged().then(|| format!(" (log step {})", loader.log_step(cursor)));
+    let [of, logged] = [of, logged].map(Option::unwrap_or_default);
+    format!("epoch {}, step {}{of}{logged}", cursor.epoch, cursor.step)
+}
+
+fn position_json(loader: &Loader, cursor: Cursor) -> Value {
+    json!({
+        "epoch": cursor.epoch,
+        "step": cursor.step,
+        "log_step": loader.log_step(cursor),
+        "steps": (!loader.is_endless()).then(|| loader.steps_at(cursor)),
+    })
+}
+
 fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
-    let (Cursor { epoch, step, micro, rank }, task) = (batch.cursor, &loader.tasks[batch.task]);
-    let of =
-        if loader.is_endless() { String::new() } else { format!(" of 0-{}", loader.steps() - 1) };
+    let (Cursor { micro, rank, .. }, task) = (batch.cursor, &loader.tasks[batch.task]);
     let micro = if loader.settings.accumulation > 1 {
         format!(", micro-batch {micro}")
     } else {
@@ -79,8 +122,9 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
     let coords = loader.topology.mesh.describe_rank(rank);
     let mut lines = vec![line(
         format!(
-            "task {}, epoch {epoch}, step {step}{of}{micro}, rank {rank} ({coords})",
-            task.config.name
+            "task {}, {}{micro}, rank {rank} ({coords})",
+            task.config.name,
+            position(loader, batch.cursor)
         ),
         STRONG,
     )];
@@ -129,14 +173,11 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
             lines.push(line(format!("… and {} more", batch.slots.len() - shown.len()), FAINT));
         }
     }
-    if let Some((first, tokenizer)) = shown.first().zip(task.recipe.tokenizer.as_deref()) {
-        lines.extend([
-            Line::default(),
-            [span("slot 0", STRONG)].into_iter().chain(tokens::legend(&first.sequence)).collect(),
-        ]);
-        lines.extend(
-            tokens::text(&first.sequence, Some(tokenizer), width).into_iter().take(SLOTS_SHOWN),
-        );
+    if let Some((_, tokenizer)) = shown.first().zip(task.recipe.tokenizer.as_deref()) {
+        let mut text = batch::slot_text(batch, 0, Some(tokenizer), width);
+        text.pop();
+        lines.push(Line::default());
+        lines.extend(text.into_iter().take(1 + SLOTS_SHOWN));
     }
     lines.extend([Line::default(), line("--json prints every value", FAINT)]);
     Ok(lines)
@@ -150,13 +191,15 @@ fn json(batch: &Batch, loader: &Loader) -> Result<Value> {
     });
     let mut object = json!({
         "task": task.config.name,
-        "steps": (!loader.is_endless()).then(|| loader.steps()),
         "rows": batch.rows,
         "lines": batch.rows.iter().map(|&row| task.file.line(row)).collect::<Value>(),
         "slots": batch.slots.iter().map(|slot| json!(slot.rows)).collect::<Value>(),
         "device": batch.device.to_string(),
         "inputs": batch.inputs.iter().enumerate().map(slot_json).collect::<Value>(),
     });
+    for (key, value) in position_json(loader, batch.cursor).as_object().into_iter().flatten() {
+        object[key] = value.clone();
+    }
     object["fields"] = fields.chain(uids).collect::<Result<Map<_, _>>>()?.into();
     Ok(object)
 }

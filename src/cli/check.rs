@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{Answer, Context, Outcome};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, words};
+use crate::import::KeyUse;
 use crate::view::problem;
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
@@ -18,7 +19,7 @@ use crate::workspace::{Audit, Audited, Needs, Snapshot};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The config file
+    /// The config, or another framework's job file
     pub config: PathBuf,
 }
 
@@ -38,7 +39,17 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         .map_or_else(|| snapshot.problems.clone(), |audited| audited.problems);
     let mut text = summary(&snapshot, context.format.width);
     text.extend([Line::default(), problem::tally(&problems)]);
-    Ok(Answer { text, json: json!({"rows": audit.progress().0}), problems })
+    let mut json = json!({"rows": audit.progress().0});
+    if let Some(job) = &snapshot.job {
+        json["job"] = json!({
+            "framework": job.framework,
+            "read": job.names(KeyUse::Read),
+            "no_effect": job.names(KeyUse::NoEffect),
+            "not_modelled": job.names(KeyUse::NotModelled),
+            "unknown": job.names(KeyUse::Unknown),
+        });
+    }
+    Ok(Answer { text, json, problems })
 }
 
 /// The bar goes to standard error, if that is a terminal and the pass takes a while.
@@ -77,10 +88,8 @@ fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {
             .as_ref()
             .map_or("no builder".to_owned(), |builder| format!("built as {builder}"));
         let rows = words::count(task.file.len(), "row");
-        facts.push((
-            "task",
-            format!("{}: {rows} in {}, {builder}", task.config.name, task.file.path().display()),
-        ));
+        let paths = words::join(task.config.parts.iter().map(|part| part.path.display()), ", ");
+        facts.push(("task", format!("{}: {rows} in {paths}, {builder}", task.config.name)));
     }
     if let Some(loader) =
         snapshot.loader.as_ref().ok().filter(|loader| loader.steps() > 0 && !loader.is_endless())

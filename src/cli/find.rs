@@ -15,7 +15,7 @@ const HITS_SHOWN: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The config file
+    /// The config, or another framework's job file
     config: PathBuf,
     /// The row, counting from 0
     #[arg(long)]
@@ -32,7 +32,7 @@ pub fn run(Arguments { config, row, task, epoch }: Arguments, context: &Context)
     let snapshot = context.load(config, Needs::Data)?;
     let mut answer = Answer { problems: snapshot.problems.clone(), ..Answer::default() };
     let Ok(loader) = &snapshot.loader else { return Err(answer.problems) };
-    let task = holder(loader, task.as_deref(), row)?;
+    let (task, row) = holder(loader, task.as_deref(), row)?;
     let hits = loader.find(task, row, epoch)?;
     let title = format!(
         "row {row} of task {} ({}), in epoch {epoch}",
@@ -40,7 +40,10 @@ pub fn run(Arguments { config, row, task, epoch }: Arguments, context: &Context)
         task.file.location(row).short()
     );
     answer.text.push(line(title, STRONG));
-    let columns = if loader.settings.accumulation > 1 { 5 } else { 4 };
+    let is_shown = [true, true, true, true, loader.settings.accumulation > 1, loader.is_logged()];
+    let shown = |cells: [_; 6]| {
+        cells.into_iter().zip(is_shown).filter_map(|(it, shown)| shown.then_some(it)).collect()
+    };
     let rows = hits.iter().take(HITS_SHOWN).map(|hit| {
         let (cursor, at) = (hit.cursor, loader.topology.mesh.describe_rank(hit.cursor.rank));
         [
@@ -49,18 +52,18 @@ pub fn run(Arguments { config, row, task, epoch }: Arguments, context: &Context)
             at,
             hit.slot.to_string(),
             cursor.micro.to_string(),
+            loader.log_step(cursor).to_string(),
         ]
         .map(|cell| span(cell, PLAIN))
     });
-    let heading = ["step", "rank", "at", "slot", "micro-batch"].map(|title| span(title, FAINT));
+    let heading =
+        ["step", "rank", "at", "slot", "micro-batch", "log step"].map(|title| span(title, FAINT));
     match hits.len() {
         0 => answer
             .text
             .push(line("nobody gets it: it is dropped, or its task is never drawn", PLAIN)),
         count => {
-            answer.text.extend(table(
-                [heading].into_iter().chain(rows).map(|cells| cells[..columns].to_vec()).collect(),
-            ));
+            answer.text.extend(table([heading].into_iter().chain(rows).map(shown).collect()));
             answer.text.extend((count > HITS_SHOWN).then(|| {
                 line(format!("… and {} more; --json lists all", count - HITS_SHOWN), FAINT)
             }));
@@ -72,28 +75,31 @@ pub fn run(Arguments { config, row, task, epoch }: Arguments, context: &Context)
         if loader.settings.accumulation > 1 {
             object["micro"] = hit.cursor.micro.into();
         }
+        if loader.is_logged() {
+            object["log_step"] = loader.log_step(hit.cursor).into();
+        }
         object
     });
     answer.json = json!({"task": task.config.name, "hits": hits.collect::<Value>()});
     Ok(answer)
 }
 
-fn holder<'a>(loader: &'a Loader, name: Option<&str>, row: usize) -> Result<&'a Task> {
-    let task = loader
-        .tasks
-        .iter()
-        .find(|task| name.is_none_or(|name| task.config.name == name))
-        .ok_or_else(|| {
-            let help = words::suggest(
-                name.unwrap_or_default(),
-                loader.tasks.iter().map(|task| task.config.name.as_str()),
-            );
-            Diagnostic::new(Code::BadArgument, "there is no such task").help(help)
-        })?;
-    if row >= task.file.len() {
-        let message =
-            format!("there is no row {row} among {}", words::count(task.file.len(), "row"));
+/// The task, and the row's number there. A prefix of a blend may be named, and counts its own rows.
+fn holder<'a>(loader: &'a Loader, name: Option<&str>, row: usize) -> Result<(&'a Task, usize)> {
+    let rows_of = |task: &'a Task| match name.filter(|name| task.config.name != *name) {
+        None => Some((task, 0..task.file.len())),
+        Some(name) => Some((task, task.rows_of_part(name)?)),
+    };
+    let (task, rows) = loader.tasks.iter().find_map(rows_of).ok_or_else(|| {
+        let help = words::suggest(
+            name.unwrap_or_default(),
+            loader.tasks.iter().map(|task| task.config.name.as_str()),
+        );
+        Diagnostic::new(Code::BadArgument, "there is no such task").help(help)
+    })?;
+    if row >= rows.len() {
+        let message = format!("there is no row {row} among {}", words::count(rows.len(), "row"));
         return Err(Diagnostic::new(Code::BadArgument, message).help("rows count from 0"));
     }
-    Ok(task)
+    Ok((task, rows.start + row))
 }

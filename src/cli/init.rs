@@ -1,6 +1,6 @@
 //! `shardscope init`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -10,21 +10,31 @@ use crate::formats;
 use crate::layout::Mesh;
 use crate::view::style::{ACCENT, PLAIN};
 use crate::view::text::{Line, pair};
-use crate::workspace::{Draft, Needs, Origin, Workspace};
+use crate::workspace::{Draft, Needs, Origin, Workspace, job_as_config};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: shardscope init train.jsonl HuggingFaceTB/SmolLM2-135M-Instruct")]
 pub struct Arguments {
-    /// A data file, a folder of them, or a glob
+    /// A data file, a folder of them or a glob; or alone, another framework's job file
     data: PathBuf,
     /// A model's folder or hub name, or a .pt2 file
-    model: PathBuf,
+    model: Option<PathBuf>,
     /// The mesh, as in dp=2,tp=4 [default: dp=2, and the largest tp up to 8 that the model allows]
-    #[arg(long, value_parser = parse::<Mesh>)]
+    #[arg(long, requires = "model", value_parser = parse::<Mesh>)]
     mesh: Option<Mesh>,
     /// The new file to write
     #[arg(long, value_name = "FILE", default_value = "run.toml")]
     save: PathBuf,
+}
+
+fn of_job(job: &Path, save: &Path, context: &Context) -> Outcome {
+    let (config, problems) = job_as_config(job, save, &context.overrides)?;
+    formats::write_new_text(save, &config)?;
+    let (path, width) = (save.to_string_lossy(), context.format.width);
+    let open = format!("shardscope {}", shlex::try_quote(&path).unwrap_or_default());
+    let text =
+        [pair("wrote", &path, PLAIN, width), pair("the panes", open, ACCENT, width)].concat();
+    Ok(Answer { text, json: json!({"file": path}), problems })
 }
 
 pub fn run(Arguments { data, model, mesh, save }: Arguments, context: &Context) -> Outcome {
@@ -34,6 +44,7 @@ pub fn run(Arguments { data, model, mesh, save }: Arguments, context: &Context) 
             .help("end the name in .toml")
             .into());
     }
+    let Some(model) = model else { return of_job(&data, &save, context) };
     let draft = Draft::new(data, model, mesh.as_ref())?;
     formats::write_new_text(&save, &draft.to_toml(&save))?;
     let workspace = Workspace::new(Origin::Config(save.clone()), Vec::new(), None);

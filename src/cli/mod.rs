@@ -28,6 +28,7 @@ use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Problems};
+use crate::import::GPUS;
 use crate::view::text::printable;
 use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
 use crate::{formats, tui};
@@ -37,13 +38,16 @@ use crate::{formats, tui};
 #[command(version, subcommand_precedence_over_arg = true)]
 #[command(after_help = "Exit status: 0 no error found, 1 errors found, 2 could not run.")]
 struct Arguments {
-    /// A config, data, a model, a checkpoint or a capture to open in the panes [default: a demo]
+    /// A config, a job file, data, a model, a checkpoint or a capture to open in the panes [default: a demo]
     path: Option<PathBuf>,
     #[command(subcommand)]
     command: Option<Command>,
     /// Override a config key, as in loader.batch_size=4
     #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = parse::<Override>)]
     set: Vec<Override>,
+    /// The number of GPUs, for another framework's job file
+    #[arg(long, global = true, value_name = "N")]
+    gpus: Option<std::num::NonZeroU32>,
     /// Where to stack batches: auto, cpu, cuda or cuda:N [default: the config's, or auto]
     #[arg(long, global = true, value_parser = parse::<DeviceChoice>)]
     device: Option<DeviceChoice>,
@@ -60,7 +64,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented config for a data file and a model
+    /// Write a commented config for a data file and a model, or for a job file
     Init(init::Arguments),
     /// Run every check, on all of the data and the plan
     Check(check::Arguments),
@@ -130,13 +134,14 @@ impl Context {
 
 /// Runs the `shardscope` command on the process's arguments.
 pub fn main() -> ExitCode {
-    let Arguments { path, command, set, device, json, ascii, no_mouse } =
+    let Arguments { path, command, mut set, gpus, device, json, ascii, no_mouse } =
         match Arguments::try_parse() {
             Ok(arguments) => arguments,
             Err(error) => return usage(&error),
         };
     // Every shard of a dataset stays open, and the usual limit is 1,024 files.
     rlimit::increase_nofile_limit(1 << 16).ok();
+    set.extend(gpus.and_then(|count| Override::parse(&format!("{GPUS}={count}"), "--gpus").ok()));
     let context = Context { overrides: set, device, format: Format::new(json, ascii) };
     if command.is_some() {
         // The panes have their own way of ending on a signal.

@@ -36,7 +36,7 @@ pub struct Entry {
 }
 
 impl Value {
-    pub(super) fn new(kind: Kind, at: Location) -> Self {
+    pub fn new(kind: Kind, at: Location) -> Self {
         Self { kind, at, offered: Offered::default() }
     }
 
@@ -97,20 +97,21 @@ pub(super) fn convert(value: &Spanned<DeValue>, locate: Locate) -> Result<Value>
     Ok(Value::new(kind, at))
 }
 
-struct Lines {
+/// Finds the line of any bytes of a text.
+pub struct Lines {
     path: Arc<Path>,
     /// Each line's first byte and text.
     lines: Vec<(usize, Arc<str>)>,
 }
 
 impl Lines {
-    fn new(path: &Path, text: &str) -> Self {
+    pub fn new(path: &Path, text: &str) -> Self {
         let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
         let lines = starts.zip(text.split('\n').map(|line| line.trim_end_matches('\r').into()));
         Self { path: path.into(), lines: lines.collect() }
     }
 
-    fn locate(&self, span: Range<usize>) -> Location {
+    pub fn locate(&self, span: Range<usize>) -> Location {
         let number = self.lines.partition_point(|(start, _)| *start <= span.start);
         let (start, text) = &self.lines[number - 1];
         let within = |offset: usize| (offset - start).min(text.len());

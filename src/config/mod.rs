@@ -4,8 +4,9 @@ mod document;
 mod overrides;
 mod read;
 mod settings;
+mod write;
 
-pub use document::{Entry, Kind, Value, parse};
+pub use document::{Entry, Kind, Lines, Value, parse};
 pub use overrides::Override;
 pub use read::{FromValue, Section, resolve_path};
 pub use settings::{Setting, key_part, quoted};

@@ -67,6 +67,23 @@ impl Override {
         words::join(self.key.iter().map(|part| key_part(part)), ".")
     }
 
+    /// The first part of its key.
+    pub fn section(&self) -> &str {
+        self.key.first().map_or("", String::as_str)
+    }
+
+    pub fn value(&self) -> &Value {
+        &self.value
+    }
+
+    /// The value as a shell would have it.
+    pub fn text(&self) -> String {
+        match &self.value.kind {
+            Kind::Text(text) => text.clone(),
+            _ => self.to_string().split_once('=').unwrap_or_default().1.trim().to_owned(),
+        }
+    }
+
     pub fn new(key: &[&str], kind: Kind, at: &Location) -> Self {
         Self {
             key: key.iter().map(|&part| part.to_owned()).collect(),

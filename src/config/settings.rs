@@ -76,7 +76,7 @@ impl Value {
     }
 
     /// `None` if it is or holds a table.
-    fn as_toml(&self) -> Option<String> {
+    pub(super) fn as_toml(&self) -> Option<String> {
         Some(match &self.kind {
             Kind::Bool(flag) => flag.to_string(),
             Kind::Int(n) => n.to_string(),

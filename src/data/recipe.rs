@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{LoaderConfig, Recipe, Tokenizer, TokenizerConfig};
+use super::{LoaderConfig, Recipe, SamplerKind, Tokenizer, TokenizerConfig};
 use crate::device::Pad;
 use crate::diagnostic::{Code, Diagnostic, Problems};
 
@@ -46,6 +46,7 @@ impl Recipe {
                 .or(loaded.map(|t| t.truncation_side))
                 .unwrap_or_default(),
             packing: settings.packing,
+            cuts_added_tokens: settings.sampler == SamplerKind::Trainer,
             vocab_size: model.vocab_size,
             token_field: model.token_field.to_owned(),
             stops: model.stops.clone(),

@@ -55,6 +55,12 @@ codes! {
     OverLimit "over-limit" Error,
     NotWatched "not-watched" Warning,
 
+    LaunchRefused "launch-refused" Error,
+    UnknownValue "unknown-value" Error,
+    NotModelled "not-modelled" Warning,
+    Assumed "assumed" Note,
+    JobKeys "job-keys" Note,
+
     BadMesh "bad-mesh" Error,
     BadLayout "bad-layout" Error,
     BadStage "bad-stage" Error,
@@ -171,6 +177,7 @@ codes! {
     ReasoningTags "reasoning-tags" Warning,
     ArgumentsDoubleEncoded "arguments-double-encoded" Warning,
     ContentAsRepr "content-as-repr" Warning,
+    SamePair "same-pair" Warning,
     NullPadded "null-padded" Warning,
     MarkerNotToken "marker-not-token" Note,
     MediaMissing "media-missing" Error,
@@ -196,5 +203,6 @@ codes! {
     EpochsRepeat "epochs-repeat" Warning,
     NoDpAxis "no-dp-axis" Warning,
     NoSteps "no-steps" Error,
+    UnequalSteps "unequal-steps" Error,
     RowsRepeated "rows-repeated" Warning,
 }

@@ -16,6 +16,7 @@ pub use file::{
     has_ending, open, read_bytes, read_json, read_large_json, read_text, unwritable, write_new,
     write_new_text,
 };
+pub use hub::{CachedDataset, HubDataset};
 pub use opened::Opened;
 pub use repo::Repo;
 pub use stamp::{MAX_TREE_ENTRIES, Stamp, Touched};

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::style::{ACCENT, BAD, FAINT, GOOD, NOTICE, PLAIN, STRONG};
 use super::tensor::{self, Frame};
-use super::text::{Line, Span, pair, span, table};
-use super::tokens;
+use super::text::{Line, Span, clip, line, pair, span, table};
+use super::{pair, tokens};
 use crate::data::{Batch, BatchField, Slot, Source, Tokenizer};
 use crate::diagnostic::{Diagnostic, Result, Subject, words};
 
@@ -179,8 +179,19 @@ pub fn slot_text(
     if sequence.ids.is_empty() {
         return Vec::new();
     }
+    if batch.pairs > 0 {
+        let sides = [slot % batch.pairs, slot % batch.pairs + batch.pairs];
+        let heading = line(format!("slots {} and {}", sides[0], sides[1]), STRONG);
+        let text = pair::side_by_side(sides.map(|it| &batch.slots[it].sequence), tokenizer, width);
+        return [vec![heading], text, vec![Line::default()]].concat();
+    }
     let uid = batch.uids.as_ref().map(|uids| format!(", uid {}", uids[slot])).unwrap_or_default();
     let mut heading = Line::from(span(format!("slot {slot}{uid}"), STRONG));
     heading.extend(tokens::legend(sequence));
-    [vec![heading], tokens::text(sequence, tokenizer, width), vec![Line::default()]].concat()
+    let rows = &batch.slots[slot].rows;
+    let joined = (rows.len() > 1).then(|| {
+        line(clip(&format!("rows {}", words::join(rows.iter().take(width), " ┃ ")), width), FAINT)
+    });
+    let text = tokens::text(sequence, tokenizer, width);
+    [heading].into_iter().chain(joined).chain(text).chain([Line::default()]).collect()
 }

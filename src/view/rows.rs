@@ -2,7 +2,7 @@
 
 use super::style::{ACCENT, FAINT, PLAIN, STRONG};
 use super::text::{Line, Span, clip, hanging, line, pair, paragraph, span};
-use super::{problem, tokens};
+use super::{pair, problem, tokens};
 use crate::data::{Care, Row, Task};
 use crate::diagnostic::words;
 use crate::formats::Datum;
@@ -121,7 +121,14 @@ pub fn stages(task: &Task, row: usize, width: usize) -> Vec<Line> {
             true => tokens::legend(sequence).into_iter().skip(1).collect(),
             false => heading,
         };
-        stages.push([vec![heading], tokens::text(sequence, tokenizer, width)].concat());
+        stages.push(match &built.rejected {
+            Some(rejected) => [
+                vec![line("Tokens", STRONG)],
+                pair::side_by_side([sequence, &rejected.sequence], tokenizer, width),
+            ]
+            .concat(),
+            None => [vec![heading], tokens::text(sequence, tokenizer, width)].concat(),
+        });
     }
     stages.extend(built.cloze.iter().map(|cloze| tokens::cloze(cloze, sequence, tokenizer, width)));
     if let Some(formatted) = &built.formatted {

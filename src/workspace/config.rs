@@ -7,6 +7,7 @@ use crate::data::{DataConfig, Dataset};
 use crate::device::DeviceChoice;
 use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
+use crate::import::{self, Imported, Report};
 use crate::layout::TopologyConfig;
 use crate::models::{Checkpoint, Model, ModelConfig, RunConfig};
 use crate::plan::PlanSpec;
@@ -21,6 +22,7 @@ const KEYS: &[&str] = &[
     "mesh",
     "pipeline",
     "model",
+    "architecture",
     "tokenizer",
     "loader",
     "task",
@@ -37,6 +39,7 @@ const KEYS: &[&str] = &[
 /// What the user pointed the program at.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
+    /// Ours, or another framework's job file.
     Config(PathBuf),
     Data(PathBuf),
     Model(PathBuf),
@@ -52,7 +55,9 @@ impl Default for Origin {
 
 impl Origin {
     pub fn guess(path: PathBuf) -> Self {
-        if Capture::is_one(&path) {
+        if import::is_job_file(&path) {
+            return Self::Config(path);
+        } else if Capture::is_one(&path) {
             return Self::Capture(path);
         } else if Checkpoint::is_one(&path) {
             return Self::Checkpoint(path);
@@ -119,6 +124,41 @@ pub struct Config {
     pub run: RunConfig,
     pub records: RecordConfig,
     pub settings: Vec<Setting>,
+    pub architecture: Option<Value>,
+    /// How another framework's file was read.
+    pub job: Option<Report>,
+    /// Why that job's data cannot be built.
+    pub data_gaps: Vec<Diagnostic>,
+}
+
+/// A job file as a config whose paths are relative to `base`, with the overrides on top.
+/// One whose key is none of a config's is the job's own, and changes the job before it is read.
+pub fn import_job(
+    path: &Path,
+    base: &Path,
+    overrides: &[&Override],
+    touched: &Touched,
+) -> Result<Imported> {
+    let (ours, theirs): (Vec<&Override>, Vec<_>) =
+        overrides.iter().partition(|change| KEYS.contains(&change.section()));
+    let mut imported = import::import(path, base, &theirs, touched)?;
+    ours.iter().try_for_each(|change| change.apply(&mut imported.document))?;
+    imported.data_gaps.retain(|(key, _)| ours.iter().all(|change| change.key() != *key));
+    Ok(imported)
+}
+
+/// Gives `[architecture]`, unless `model.path` names another model. The path then stands for it.
+fn name_architecture(document: &mut Value) -> Result<Option<Value>> {
+    let entry = |table: &Value, key: &str| {
+        table.entries().ok()?.iter().find(|entry| entry.key == key).map(|entry| entry.value.clone())
+    };
+    let has_path = entry(document, "model").is_some_and(|model| entry(&model, "path").is_some());
+    let Some(table) = entry(document, "architecture").filter(|_| !has_path) else {
+        return Ok(None);
+    };
+    Override::new(&["model", "path"], Kind::Text("[architecture]".into()), &table.at)
+        .apply(document)?;
+    Ok(Some(table))
 }
 
 impl Config {
@@ -129,8 +169,30 @@ impl Config {
         touched: &Touched,
         problems: &mut Problems,
     ) -> Result<Self> {
-        let mut document = origin.document(touched)?;
-        overrides.into_iter().try_for_each(|change| change.apply(&mut document))?;
+        let folder = match origin {
+            Origin::Config(path) => path.parent().unwrap_or(path).to_owned(),
+            _ => PathBuf::new(),
+        };
+        let overrides = Vec::from_iter(overrides);
+        let (mut document, job, data_gaps) = match origin {
+            Origin::Config(path) if import::is_job_file(path) => {
+                let imported = import_job(path, &folder, &overrides, touched)?;
+                problems.extend(imported.problems);
+                let gaps = imported.data_gaps.into_iter().map(|(_, fault)| fault).collect();
+                (imported.document, Some(imported.report), gaps)
+            }
+            _ => {
+                if let Some(gpus) = overrides.iter().find(|change| change.key() == import::GPUS) {
+                    let message = "a number of GPUs is only for another framework's job file";
+                    let fault = Diagnostic::new(Code::BadArgument, message).at(&gpus.value().at);
+                    return Err(fault.help("set mesh.names and mesh.shape"));
+                }
+                let mut document = origin.document(touched)?;
+                overrides.iter().try_for_each(|change| change.apply(&mut document))?;
+                (document, None, Vec::new())
+            }
+        };
+        let architecture = name_architecture(&mut document)?;
         let root = document.section(KEYS, problems)?;
         if let Some(version) =
             root.get::<Located<i64>>("version")?.filter(|version| version.value != VERSION)
@@ -141,16 +203,15 @@ impl Config {
                 .at(&version.at)
                 .help("upgrade shardscope"));
         }
-        let folder = match origin {
-            Origin::Config(path) => path.parent().unwrap_or(path).to_owned(),
-            _ => PathBuf::new(),
-        };
         let topology = TopologyConfig::read(&root, problems)?;
         let plan = PlanSpec::read(&root, problems)?;
         Ok(Self {
             device: root.get("device")?.unwrap_or_default(),
             topology: topology.with_fsdp_over(plan.parallel.named_fsdp_axes()),
             model: ModelConfig::read(&root, problems)?,
+            architecture,
+            job,
+            data_gaps,
             data: DataConfig::read(&root, &folder, problems)?,
             plan,
             run: RunConfig::read(&root, problems)?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Config, Found, Workspace};
 use crate::data::{
-    Builder, DataConfig, Dataset, Loader, ModelFacts, Packs, ReadOptions, Recipe, Shards,
+    Builder, DataConfig, Dataset, Loader, ModelFacts, ReadOptions, Recipe, Samples, Shards,
     Tokenizer, TokenizerFiles,
 };
 use crate::diagnostic::{Code, Problems, Result, Severity};
@@ -29,12 +29,12 @@ impl Workspace {
         let open = || -> Result<Vec<_>> {
             let files = data.tasks.iter().enumerate().map(|(index, task)| {
                 let options = task.reading;
-                let shards = Shards::find(&task.path, touched);
+                let shards = task.shards(touched);
                 let file = shards.and_then(|shards| {
                     self.files
                         .get(index, (shards.clone(), options), || Dataset::open(&shards, options))
                 });
-                file.map_err(|error| error.at(&task.path.at))
+                file.map_err(|error| error.at(task.path_at()))
             });
             files.collect()
         };
@@ -71,9 +71,10 @@ impl Workspace {
             &mut faults,
         );
         problems.extend(faults.into_iter().filter(|_| tokenizes));
-        let loader = files.map(|files| {
-            Loader::new(data, files, &recipe, topology, |task, packing| {
-                self.packs.get(task.index, task.key(), || Ok(Packs::of(task, packing))).ok()
+        let loader = files.and_then(|files| {
+            Loader::new(data, files, &recipe, topology, |task, rules| {
+                self.samples
+                    .get(task.index, (task.key(), rules.clone()), || Samples::of(task, &rules))
             })
         });
         problems.extend(loader.as_ref().map_or_else(|error| vec![error.clone()], Loader::faults));
@@ -101,6 +102,7 @@ impl Workspace {
             (Some(path), _) => Repo::find(&config.folder, path, touched)
                 .and_then(|repo| find(&repo, false))
                 .map_err(|error| error.at(&path.at))?,
+            (None, Some(_)) if config.architecture.is_some() => return Ok(None),
             (None, Some(model)) => find(&model.repo, true).map_err(|error| match error.code {
                 Code::NoTokenizer => error.severity(Severity::Note).help(
                     "rows of text cannot be built or checked without one; \
@@ -133,18 +135,24 @@ pub(super) fn heads(config: &DataConfig, topology: Topology) -> Option<Loader> {
     let shards = config
         .tasks
         .iter()
-        .map(|task| Shards::find(&task.path, &Touched::default()).ok())
+        .map(|task| task.shards(&Touched::default()).ok())
         .collect::<Option<Vec<_>>>()?;
     if shards.iter().map(Shards::bytes).sum::<u64>() < PREVIEW_FROM_BYTES {
         return None;
     }
     let mut config = config.clone();
-    config.tasks.iter_mut().for_each(|task| task.builder = None);
+    for task in &mut config.tasks {
+        task.builder = None;
+        task.parts.iter_mut().for_each(|part| part.builder = None);
+    }
     let open = |(shards, task): (&Shards, &crate::data::TaskConfig)| {
         Dataset::open(shards, ReadOptions { head_only: true, ..task.reading }).ok().map(Arc::new)
     };
     let files = shards.iter().zip(&config.tasks).map(open).collect::<Option<_>>()?;
     let (facts, folder, ignored) = (ModelFacts::default(), Path::new(""), &mut Problems::default());
     let recipe = Recipe::new(&config.loader, &config.tokenizer, None, &facts, folder, ignored);
-    Some(Loader::new(&config, files, &recipe, topology, |_, _| None))
+    Loader::new(&config, files, &recipe, topology, |task, rules| {
+        Samples::of(task, &rules).map(Arc::new)
+    })
+    .ok()
 }

@@ -1,6 +1,7 @@
 //! A config loaded into answers, reusing whatever a change has not touched.
 
 mod advice;
+mod architecture;
 mod audit;
 mod config;
 mod data;
@@ -23,10 +24,11 @@ pub use audit::{Audit, Audited};
 pub use config::Origin;
 pub use demo::Demo;
 pub use device::Gpus;
-pub use init::Draft;
+pub use init::{Draft, job_as_config};
 pub use passes::{Prepared, Request};
 pub use watch::{Notice, Watcher};
 
+use self::architecture::Architectures;
 use self::audit::SurveyJob;
 use self::config::Config;
 use self::memo::Memo;
@@ -35,13 +37,13 @@ use self::weights::WeightsKey;
 use crate::config::{Override, Setting};
 use crate::cost::Costs;
 use crate::data::{
-    BuildKey, Dataset, Loader, Packs, ReadOptions, Shards, Tokenizer, TokenizerFiles,
+    BuildKey, Dataset, Loader, ReadOptions, SampleRules, Samples, Shards, Tokenizer, TokenizerFiles,
 };
 use crate::device::{DType, DeviceChoice};
 use crate::diagnostic::{Code, Location, Problems, Result, Severity};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::Graph;
-
+use crate::import::Report;
 use crate::models::{Feed, Model, ModelConfig, Weights};
 use crate::plan::Plan;
 use crate::record::Recorded;
@@ -52,8 +54,9 @@ pub struct Workspace {
     /// From the command line, which wins over the config.
     device: Option<DeviceChoice>,
     gpus: Arc<Gpus>,
+    architectures: Architectures,
     files: Memo<(Shards, ReadOptions), Dataset>,
-    packs: Memo<BuildKey, Packs>,
+    samples: Memo<(BuildKey, SampleRules), Samples>,
     tokenizer: Memo<TokenizerFiles, Tokenizer>,
     model: Memo<ModelKey, Model>,
     graph: Memo<(ModelKey, Feed), Arc<Graph>>,
@@ -81,6 +84,8 @@ pub struct Snapshot {
     /// The tensors of the newest captured step, and of the checkpoint.
     pub recorded: Vec<Recorded>,
     pub settings: Vec<Setting>,
+    /// How another framework's file was read.
+    pub job: Option<Report>,
     planner: Planner,
     weights: Arc<Memo<WeightsKey, Weights>>,
     pub device: DeviceChoice,
@@ -113,8 +118,9 @@ impl Workspace {
             overrides,
             device,
             gpus: Arc::default(),
+            architectures: Architectures::default(),
             files: Memo::default(),
-            packs: Memo::default(),
+            samples: Memo::default(),
             tokenizer: Memo::default(),
             model: Memo::default(),
             graph: Memo::default(),
@@ -155,7 +161,7 @@ impl Workspace {
     /// Makes the next load read everything again, whatever the files' stamps say.
     pub fn forget(&self) {
         self.files.clear();
-        self.packs.clear();
+        self.samples.clear();
         self.tokenizer.clear();
         self.model.clear();
         self.graph.clear();
@@ -178,6 +184,7 @@ impl Workspace {
             plan: plan.into(),
             recorded: Vec::new(),
             settings: Vec::new(),
+            job: None,
             weights: self.weights.clone(),
             device: DeviceChoice::Cpu,
             gpus: self.gpus.clone(),
@@ -195,6 +202,9 @@ impl Workspace {
         mut problems: Problems,
     ) -> Snapshot {
         config.data.tasks.retain(|_| needs != Needs::Plan);
+        problems.extend(config.data_gaps.drain(..).filter(|_| needs != Needs::Plan));
+        let (job, architecture) = (config.job.take(), config.architecture.clone());
+        problems.extend(job.iter().filter(|_| needs == Needs::All).map(Report::note));
         let records = if needs == Needs::All { config.records.clone() } else { Default::default() };
         let step = records::newest_step(&records, &config.folder, touched, &mut problems);
         if let (Origin::Capture(_), Some(step)) = (origin, &step) {
@@ -232,6 +242,10 @@ impl Workspace {
             None => Plan::empty(topology),
         };
         problems.extend(planner.misfits(&plan.graph, &settings));
+        if let Some(table) = &architecture {
+            problems =
+                problems.into_iter().map(|it| self.architectures.relocate(it, table)).collect();
+        }
         let costs = Arc::new(Costs::of(&plan, planner.micro_batches));
         problems.extend(costs.pipeline.verdict());
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
@@ -241,6 +255,7 @@ impl Workspace {
             costs,
             recorded,
             settings,
+            job,
             planner,
             weights,
             device,
@@ -258,7 +273,11 @@ impl Workspace {
         settings: &ModelConfig,
         touched: &'a Touched,
     ) -> Result<Found<'a>> {
-        let (repo, name) = (Repo::find(&config.folder, &settings.path, touched)?, "config.json");
+        let written =
+            config.architecture.as_ref().map(|it| self.architectures.file_of(it)).transpose()?;
+        let path =
+            written.as_ref().map_or(settings.path.as_str().into(), |it| it.to_string_lossy());
+        let (repo, name) = (Repo::find(&config.folder, &path, touched)?, "config.json");
         let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
         let key = (stamp.clone(), settings.class.clone(), settings.dtype);
         let model = self.model.get(0, key.clone(), || Model::load(&stamp.path, settings))?;

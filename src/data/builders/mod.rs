@@ -1,14 +1,16 @@
 //! Builders turn a row into an instance. They give ragged values and a fill rule, and never pad.
 
 mod chat;
-mod checks;
+pub(super) mod checks;
 mod glm;
 mod inputs;
+mod preference;
 mod prose;
 mod sequence;
 mod tensors;
 mod text;
 mod tokens;
+mod turns;
 mod unused;
 
 use std::collections::BTreeMap;
@@ -22,17 +24,24 @@ pub use inputs::Source;
 pub use sequence::{Mark, Sequence, token_fields};
 
 use self::inputs::{Inputs, bad_row};
+use super::loader::samples::RowRules;
 use super::{Instance, Packing, Row, Tokenizer, Wanted};
 use crate::config::Section;
 use crate::device::{Pad, Side};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result};
+
+/// More than any tokenizer puts around a text.
+const ADDED_TOKENS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Builder {
     Tensors,
     Tokens,
-    Text { add_eos: bool },
-    Chat { last_reply_only: bool },
+    Text { add_eos: bool, completion_only: bool },
+    Chat(chat::Options),
+    Turns(Arc<turns::Options>),
+    Preference,
+    Megatron,
     Glm(Arc<glm::Options>),
 }
 
@@ -48,6 +57,8 @@ pub struct Recipe {
     pub position_ids: bool,
     pub truncation_side: Side,
     pub packing: Option<Packing>,
+    /// TRL cuts the finished ids, where transformers spares those that the tokenizer adds.
+    pub cuts_added_tokens: bool,
     pub vocab_size: Option<usize>,
     /// The field that the model takes as `input_ids`.
     pub token_field: String,
@@ -64,6 +75,10 @@ pub struct Built {
     pub formatted: Option<String>,
     /// Empty for a builder that makes no tokens.
     pub sequence: Sequence,
+    /// Of a preference pair, whose chosen side this is.
+    pub rejected: Option<Box<Built>>,
+    /// Why the job never batches it.
+    pub dropped: Option<&'static str>,
     pub cloze: Option<Cloze>,
     pub uid: Option<serde_json::Value>,
     /// The row's class, if it has one.
@@ -80,14 +95,20 @@ enum Name {
     Tokens,
     Text,
     Chat,
+    Turns,
+    Preference,
+    Megatron,
     Glm(glm::Form),
 }
 
-const NAMES: [(&str, Name); 7] = [
+const NAMES: [(&str, Name); 10] = [
     ("tensors", Name::Tensors),
     ("tokens", Name::Tokens),
     ("text", Name::Text),
     ("chat", Name::Chat),
+    ("turns", Name::Turns),
+    ("preference", Name::Preference),
+    ("megatron", Name::Megatron),
     ("glm", Name::Glm(glm::Form::Encoder)),
     ("glm-uni", Name::Glm(glm::Form::Uni)),
     ("glm-decoder", Name::Glm(glm::Form::Decoder)),
@@ -97,22 +118,27 @@ impl Builder {
     /// The keys of a task that belong to its builder.
     pub fn keys(task: &Section) -> Result<&'static [&'static str]> {
         Ok(match task.value("builder").map(|name| name.choice(&NAMES)).transpose()? {
-            None | Some(Name::Tensors | Name::Tokens) => &[],
-            Some(Name::Text) => &["add_eos"],
-            Some(Name::Chat) => &["last_reply_only"],
+            None | Some(Name::Tensors | Name::Tokens | Name::Preference | Name::Megatron) => &[],
+            Some(Name::Text) => &["add_eos", "completion_only_loss"],
+            Some(Name::Chat) => chat::KEYS,
+            Some(Name::Turns) => turns::KEYS,
             Some(Name::Glm(_)) => glm::KEYS,
         })
     }
 
-    pub fn read(task: &Section) -> Result<Option<Self>> {
+    pub fn read(task: &Section, problems: &mut Problems) -> Result<Option<Self>> {
         let Some(name) = task.value("builder") else { return Ok(None) };
         Ok(Some(match name.choice(&NAMES)? {
             Name::Tensors => Self::Tensors,
             Name::Tokens => Self::Tokens,
-            Name::Text => Self::Text { add_eos: task.get("add_eos")?.unwrap_or(false) },
-            Name::Chat => {
-                Self::Chat { last_reply_only: task.get("last_reply_only")?.unwrap_or(false) }
-            }
+            Name::Text => Self::Text {
+                add_eos: task.get("add_eos")?.unwrap_or(false),
+                completion_only: task.get("completion_only_loss")?.unwrap_or(true),
+            },
+            Name::Chat => Self::Chat(chat::Options::read(task)?),
+            Name::Turns => Self::Turns(Arc::new(turns::Options::read(task, problems)?)),
+            Name::Preference => Self::Preference,
+            Name::Megatron => Self::Megatron,
             Name::Glm(form) => Self::Glm(Arc::new(glm::Options::read(form, task)?)),
         }))
     }
@@ -123,7 +149,10 @@ impl Builder {
             Self::Tensors => None,
             Self::Tokens => Some(tokens::INPUTS),
             Self::Text { .. } => Some(&["text", "prompt", "completion"]),
-            Self::Chat { .. } => Some(chat::INPUTS),
+            Self::Chat(_) => Some(chat::INPUTS),
+            Self::Turns(_) => Some(turns::INPUTS),
+            Self::Preference => Some(preference::INPUTS),
+            Self::Megatron => Some(&["text"]),
             Self::Glm(_) => Some(glm::INPUTS),
         }
     }
@@ -137,9 +166,7 @@ impl Builder {
             Self::Tokens | Self::Text { .. } if !looks_around => {
                 Wanted::Only { inputs, media: &[] }
             }
-            Self::Chat { .. } if !looks_around => {
-                Wanted::Only { inputs, media: chat::MEDIA_COLUMNS }
-            }
+            Self::Chat(_) if !looks_around => Wanted::Only { inputs, media: chat::MEDIA_COLUMNS },
             _ => Wanted::Legible { inputs },
         }
     }
@@ -148,9 +175,46 @@ impl Builder {
         *self != Self::Tensors
     }
 
-    /// Whether it gives `input_ids`, `attention_mask` and `labels`, padded as `[loader]` says.
+    /// Whether it gives `input_ids` and `attention_mask`, padded as `[loader]` says.
     pub fn is_causal(&self) -> bool {
-        matches!(self, Self::Tokens | Self::Text { .. } | Self::Chat { .. })
+        self.gives_labels() || *self == Self::Preference
+    }
+
+    /// Whether it gives `labels` beside those, so that its rows can be packed.
+    pub fn gives_labels(&self) -> bool {
+        matches!(self, Self::Tokens | Self::Text { .. } | Self::Chat(_) | Self::Turns(_))
+    }
+
+    /// Whether the job that it stands for leaves some rows out unasked.
+    pub fn drops_rows(&self, recipe: &Recipe) -> bool {
+        matches!(self, Self::Turns(_))
+            || (*self == Self::Preference && recipe.truncation_side == Side::Right)
+    }
+
+    /// Whether the row's text is too short for `max_length` to cost it its place.
+    /// A token takes at least a byte, so most rows are judged without being tokenized.
+    pub fn surely_keeps(
+        &self,
+        row: &Row,
+        columns: &[(String, String)],
+        source: Source,
+        rules: RowRules,
+        recipe: &Recipe,
+    ) -> bool {
+        let inputs = Inputs::new(row, columns, source);
+        let needs_all = rules.drop_long || recipe.truncation_side == Side::Left;
+        let bytes = match self {
+            Self::Text { .. } => text::bytes_to_keep(&inputs, needs_all),
+            Self::Chat(options) => chat::bytes_to_keep(&inputs, *options, needs_all, recipe),
+            Self::Turns(options) if rules.drop_long || rules.drop_masked => options.bytes(&inputs),
+            Self::Turns(options) => return options.bytes(&inputs).is_some(),
+            Self::Preference => preference::texts(&inputs, recipe)
+                .ok()
+                .filter(|_| !needs_all)
+                .map(|([prompt, ..], _)| prompt.len()),
+            _ => None,
+        };
+        bytes.is_some_and(|bytes| bytes + ADDED_TOKENS < recipe.max_length)
     }
 
     pub fn build(
@@ -164,8 +228,13 @@ impl Builder {
         let mut built = match self {
             Self::Tensors => tensors::build(&inputs, recipe),
             Self::Tokens => tokens::build(&inputs, recipe),
-            Self::Text { add_eos } => text::build(&inputs, *add_eos, recipe),
-            Self::Chat { last_reply_only } => chat::build(&inputs, *last_reply_only, recipe),
+            Self::Text { add_eos, completion_only } => {
+                text::build(&inputs, *add_eos, *completion_only, recipe)
+            }
+            Self::Chat(options) => chat::build(&inputs, *options, recipe),
+            Self::Turns(options) => turns::build(&inputs, options, recipe),
+            Self::Preference => preference::build(&inputs, recipe),
+            Self::Megatron => return tokens::document(&inputs, recipe),
             Self::Glm(options) => glm::build(&inputs, options, recipe),
         }?;
         built.findings.extend(checks::of_tokens(&built.sequence, recipe));
@@ -197,7 +266,7 @@ impl Recipe {
         })
     }
 
-    fn special(&self, role: &str) -> Result<u32> {
+    pub(super) fn special(&self, role: &str) -> Result<u32> {
         self.special.get(role).copied().ok_or_else(|| {
             Diagnostic::new(
                 Code::BadTokenizer,
@@ -214,7 +283,10 @@ impl fmt::Display for Builder {
             Self::Tensors => Name::Tensors,
             Self::Tokens => Name::Tokens,
             Self::Text { .. } => Name::Text,
-            Self::Chat { .. } => Name::Chat,
+            Self::Chat(_) => Name::Chat,
+            Self::Turns(_) => Name::Turns,
+            Self::Preference => Name::Preference,
+            Self::Megatron => Name::Megatron,
             Self::Glm(options) => Name::Glm(options.form),
         };
         f.write_str(NAMES.iter().find(|(_, name)| *name == wanted).map_or("", |(text, _)| text))

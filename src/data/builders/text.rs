@@ -9,9 +9,14 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 /// Text that is longer than this, and than 32 bytes for each token kept, is tokenized only in part.
 const LONG_TEXT: usize = 256 << 10;
 
-pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
+pub fn build(
+    inputs: &Inputs,
+    add_eos: bool,
+    completion_only: bool,
+    recipe: &Recipe,
+) -> Result<Built> {
     if inputs.form(&["text", "completion"]) == Some("completion") {
-        return completion(inputs, recipe);
+        return completion(inputs, completion_only, recipe);
     }
     let (Encoded { mut ids, mut body }, has_more, findings) = match inputs.ids("text")? {
         Some(ids) => {
@@ -37,8 +42,18 @@ pub fn build(inputs: &Inputs, add_eos: bool, recipe: &Recipe) -> Result<Built> {
         ids.push(recipe.special("eos")?);
     }
     let mut sequence = Sequence { has_more, ..Sequence::new(ids, |_| Mark::Trained) };
-    sequence.truncate(body, recipe);
+    let is_trls = add_eos && recipe.cuts_added_tokens;
+    sequence.truncate(if is_trls { 0..sequence.ids.len() } else { body }, recipe);
     Ok(Built { findings, ..sequence.into_built(recipe) })
+}
+
+/// How many bytes of a row must survive the cut for it to keep a label, or with `all`, every token.
+pub fn bytes_to_keep(inputs: &Inputs, all: bool) -> Option<usize> {
+    let bytes = |input| inputs.text(input).ok().map(str::len);
+    match inputs.form(&["text", "completion"]) {
+        Some("completion") => Some(bytes("prompt")? + if all { bytes("completion")? } else { 0 }),
+        _ => bytes("text").filter(|&bytes| bytes > 0).map(|bytes| if all { bytes } else { 0 }),
+    }
 }
 
 fn faults(
@@ -90,7 +105,7 @@ fn from_a_word(tail: &str) -> Option<&str> {
 }
 
 /// As in TRL: eos is added, and the tokens that the prompt alone starts with too are masked.
-pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
+pub fn completion(inputs: &Inputs, masks_prompt: bool, recipe: &Recipe) -> Result<Built> {
     inputs.require("completion")?;
     let eos = recipe.special("eos")?;
     let (mut formatted, mut findings) = (None, Vec::new());
@@ -106,6 +121,7 @@ pub fn completion(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
             (tokenizer.encode(prompt)?.ids, encoded.ids)
         }
     };
+    let prompt = if masks_prompt { prompt } else { Vec::new() };
     let masked = ids.iter().zip(&prompt).take_while(|(one, other)| one == other).count();
     if masked < prompt.len() {
         findings.push(checks::boundary_moved(prompt.last() == Some(&eos)));

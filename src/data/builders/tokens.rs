@@ -73,6 +73,15 @@ pub fn build(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
     Ok(built)
 }
 
+/// One of Megatron's documents, whole. Its samples are cut from all of them joined.
+pub fn document(inputs: &Inputs, recipe: &Recipe) -> Result<Built> {
+    inputs.require("text")?;
+    let ids = inputs.ids("text")?.ok_or_else(|| inputs.wrong_type("text", "token ids"))?;
+    let findings = Vec::from_iter(checks::out_of_range(ids.iter().map(|&id| id.into()), recipe));
+    let (length, sequence) = (ids.len(), Sequence::new(ids, |_| Mark::Trained));
+    Ok(Built { sequence, length, labels: length, findings, ..Built::default() })
+}
+
 /// `seq_lengths` is what TRL's `pack_dataset` leaves: the lengths of a row's documents.
 fn positions_in_documents(inputs: &Inputs, tokens: usize) -> Result<Option<Vec<i64>>> {
     let Some(lengths) = inputs.ids("seq_lengths")? else { return Ok(None) };

@@ -2,7 +2,7 @@
 
 use crate::data::check::survey::{FieldSurvey, MAX_CLASSES, RowSurvey};
 use crate::data::stack::disagreement;
-use crate::data::{Builder, FieldConfig, Loader, Survey, Task};
+use crate::data::{Builder, FieldConfig, Loader, Samples, Survey, Task};
 use crate::diagnostic::{Code, Diagnostic, Problems, words};
 use crate::layout::AxisRole;
 
@@ -19,7 +19,10 @@ impl Loader {
         for (task, survey) in self.tasks.iter().zip(surveys) {
             problems.extend(survey.findings.problems());
             // A survey that there was no memory for has no rows.
-            if task.config.builder.is_none() || survey.rows.len() < task.file.len() {
+            if task.config.builder.is_none()
+                || survey.rows.len() < task.file.len()
+                || task.blend().is_some()
+            {
                 continue;
             }
             // A GLM row that is too long is ragged in every field, which says nothing new.
@@ -61,13 +64,21 @@ impl Loader {
             .iter()
             .zip(surveys)
             .filter(|(task, survey)| task.is_causal() && survey.rows.len() >= task.file.len());
-        tasks.flat_map(|(task, survey)| {
+        tasks.flat_map(move |(task, survey)| {
             let steps = self.steps_of(task, survey).enumerate();
             steps.flat_map(move |(index, step)| {
-                step.into_iter()
-                    .map(move |batch| (index, longest(&batch).max(task.recipe.pad.at_least)))
+                step.into_iter().map(move |batch| (index, self.shape_of(&batch)[1]))
             })
         })
+    }
+
+    /// The rows and the width of a causal batch.
+    fn shape_of(&self, batch: &[RowSurvey]) -> [usize; 2] {
+        let tokens = || batch.iter().map(|sample| sample.length as usize).sum();
+        match self.settings.padding_free {
+            true => [1, self.settings.padded_width(tokens())],
+            false => [batch.len(), self.settings.padded_width(longest(batch))],
+        }
     }
 
     /// Those under `[fields]` that no row has.
@@ -102,9 +113,10 @@ impl Loader {
         task: &'a Task,
         survey: &'a Survey,
     ) -> impl Iterator<Item = Step> + 'a {
-        let sample = move |sample: usize| match &task.packs {
-            None => survey.rows[sample],
-            Some(packs) => {
+        let sample = move |sample: usize| match task.chosen.as_deref() {
+            None | Some(Samples::Blend(_)) => survey.rows[sample],
+            Some(Samples::Rows { rows, .. }) => survey.rows[rows[sample] as usize],
+            Some(Samples::Packs(packs)) => {
                 let mut sum = RowSurvey::default();
                 for piece in packs.pieces(sample) {
                     // Of a row that is spread over packs, each piece gets its share of the labels.
@@ -135,11 +147,13 @@ impl Loader {
         let declared = Some(self.field(task, name)).filter(|declared| declared.has_schema())?;
         let pad = field.pad.filter(|_| task.is_causal());
         let check = |batch: &[RowSurvey], shape: &[Option<usize>]| {
-            let width = pad.map(|pad| longest(batch).max(pad.at_least));
+            let causal = pad.map(|_| self.shape_of(batch));
+            let sides = 1 + usize::from(task.config.builder == Some(Builder::Preference));
+            let (rows, width) = (causal.map_or(batch.len(), |it| it[0]), causal.map(|it| it[1]));
             // The number of choices is left to the check of each batch as it is built.
             let size = |dim: usize| shape[dim].or(width).or(declared.size(dim + 1)).unwrap_or(1);
             let stacked: Vec<_> =
-                [batch.len()].into_iter().chain((0..shape.len()).map(size)).collect();
+                [rows * sides].into_iter().chain((0..shape.len()).map(size)).collect();
             declared.check_schema(field.dtype, &stacked).err()
         };
         self.steps_of(task, survey).enumerate().find_map(|(index, step)| {
@@ -159,8 +173,7 @@ impl Loader {
             return None;
         }
         let shape = |batch: &Vec<RowSurvey>| {
-            let width = task.is_causal().then(|| longest(batch).max(task.recipe.pad.at_least));
-            [batch.len()].into_iter().chain(width).collect::<Vec<_>>()
+            if task.is_causal() { self.shape_of(batch).to_vec() } else { vec![batch.len()] }
         };
         let mut steps = self.steps_of(task, survey).enumerate();
         let first: Vec<_> = steps.next()?.1.iter().map(shape).collect();
@@ -182,14 +195,17 @@ impl Loader {
 
     fn padding(&self, task: &Task, survey: &Survey) -> Option<Diagnostic> {
         let at_least = match task.config.builder.as_ref()? {
-            Builder::Tensors => return None,
+            Builder::Tensors | Builder::Preference => return None,
             Builder::Glm(_) => task.recipe.max_length,
             _ => task.recipe.pad.at_least,
         };
         let (mut real, mut all) = (0, 0);
         for batch in self.steps_of(task, survey).flatten() {
             real += batch.iter().map(|sample| sample.length as usize).sum::<usize>();
-            all += batch.len() * longest(&batch).max(at_least);
+            all += match task.is_causal() {
+                true => self.shape_of(&batch).iter().product(),
+                false => batch.len() * longest(&batch).max(at_least),
+            };
         }
         let share = 1.0 - real as f64 / all as f64;
         let message = format!(

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use crate::data::loader::sampler::Order;
 use crate::data::{Builder, Loader, Packing, Task};
 use crate::diagnostic::{Code, Diagnostic, Location, words};
 use crate::layout::AxisRole;
@@ -25,6 +26,7 @@ impl Loader {
         let at_loader = |fault: Diagnostic| fault.at(&self.settings.at);
         let faults = [
             self.dealing_fault(task).map(at_loader),
+            self.unequal_steps(task).map(at_loader),
             recipe.pad_fault().filter(|_| pads).map(at_loader),
             recipe.pad_note().filter(|_| pads),
             no_markers(task),
@@ -72,10 +74,11 @@ impl Loader {
     fn dealing_fault(&self, task: &Task) -> Option<Diagnostic> {
         let dealt = self.sampler(task).dealt();
         let samples = task.samples();
-        let noun = if task.packs.is_some() { "pack" } else { "row" };
+        let noun = if task.recipe.packing.is_some() { "pack" } else { "row" };
         let (all, odd) = (words::count(samples, noun), words::count(dealt.abs_diff(samples), noun));
         let finding = match dealt.cmp(&samples) {
             _ if dealt == 0 => return Some(self.no_steps(task)),
+            _ if task.blend().is_some() => return self.blend_runs_out(),
             Ordering::Equal => return None,
             Ordering::Less => {
                 Diagnostic::new(Code::RowsDropped, format!("each epoch drops {odd} of {samples}"))
@@ -95,6 +98,36 @@ impl Loader {
         Some(self.naming(task, finding))
     }
 
+    fn blend_runs_out(&self) -> Option<Diagnostic> {
+        let (steps, wanted) = (self.steps(), self.settings.train_iters);
+        let message =
+            format!("the blend runs out after {steps} of {}", words::count(wanted, "step"));
+        let help = "without weights each prefix is read once; give them weights, or train for less";
+        (steps < wanted).then(|| Diagnostic::new(Code::NoSteps, message).help(help))
+    }
+
+    /// The ranks that still have a batch wait for ever for the gradients of one that has none.
+    fn unequal_steps(&self, task: &Task) -> Option<Diagnostic> {
+        let sampler = self.sampler(task);
+        let Order::Streamed(stream) = &sampler.order else { return None };
+        let counts: Vec<_> = (0..sampler.replicas).map(|it| stream.batches(0, it)).collect();
+        let (fewest, most) = (*counts.iter().min()?, *counts.iter().max()?);
+        let short = (0..counts.len()).filter(|&replica| counts[replica] == fewest);
+        let ranks: Vec<_> =
+            short.map(|it| self.topology.mesh.moved_on(0, AxisRole::Data, it)).collect();
+        let message = format!(
+            "rank {} runs out after {}, while another has {most}, so the job hangs",
+            ranks[0],
+            words::count(fewest, "batch"),
+        );
+        let help = match stream.splits_by_file() {
+            true => "each rank reads whole files: give them equal rows, or stop at a fixed step",
+            false => "stop at a fixed step, or end the epoch when any rank has run out",
+        };
+        let finding = Diagnostic::new(Code::UnequalSteps, message).times(ranks.len(), "such rank");
+        (fewest < most).then(|| finding.help(help))
+    }
+
     pub(in crate::data) fn no_steps(&self, task: &Task) -> Diagnostic {
         let rows = words::count(task.samples(), "row");
         let ranks = words::count(self.replicas(), "dp rank");
@@ -106,7 +139,8 @@ impl Loader {
 }
 
 fn no_markers(task: &Task) -> Option<Diagnostic> {
-    let Some(Builder::Chat { .. }) = task.config.builder else { return None };
+    let Some(Builder::Chat(options)) = task.config.builder else { return None };
+    options.finds_replies().then_some(())?;
     let template = task.recipe.tokenizer.as_ref()?.templates.default().ok()?;
     let message = "the chat template has no generation markers, \
                    so replies are found by rendering each turn";

@@ -57,7 +57,7 @@ impl Survey {
         match memory::room_for(task.file.len(), "checking") {
             Ok(rows) => survey.rows = rows,
             Err(refusal) => {
-                survey.findings.add(refusal.at(&task.config.path.at));
+                survey.findings.add(refusal.at(task.config.path_at()));
                 return Some(survey);
             }
         }
@@ -90,10 +90,14 @@ impl Survey {
         let fingerprint = if built.sequence.ids.is_empty() {
             hasher.hash_one(columns.as_slice())
         } else {
-            hasher.hash_one((&built.sequence.ids, built.class))
+            let rejected = built.rejected.as_ref().map(|other| &other.sequence.ids);
+            hasher.hash_one((&built.sequence.ids, rejected, built.class))
         };
         survey.rows[0] =
             RowSurvey { length: built.length as u32, labels: built.labels as u32, fingerprint };
+        if built.dropped.is_some() {
+            return survey;
+        }
         survey.first_row = Some(row);
         survey.classes.extend(built.class.map(|class| (class, 1)));
         survey.some_row_has_eos = built.sequence.ids.last().is_some_and(|last| {

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::data::builders::Sequence;
-use crate::data::loader::Deal;
 use crate::data::loader::global::Peers;
 use crate::data::loader::inputs::Slot;
+use crate::data::loader::{Deal, collate};
 use crate::data::stack::{Stacked, disagreement, stack};
 use crate::data::{
     Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task,
@@ -27,6 +27,10 @@ pub struct Batch {
     pub rows: Vec<usize>,
     /// The samples that could be built, in the order of the fields' first dim.
     pub slots: Vec<Sample>,
+    /// How many samples could not.
+    pub left_out: usize,
+    /// Of preference pairs: slot `i` is chosen, and slot `i + pairs` rejected.
+    pub pairs: usize,
     pub fields: Vec<BatchField>,
     /// GLM's `uid`, which is a list and no tensor.
     pub uids: Option<Vec<Value>>,
@@ -82,7 +86,9 @@ impl BatchField {
 /// One dp rank's samples, before and after stacking.
 #[derive(Default)]
 pub(in crate::data) struct Local {
-    slots: Vec<Sample>,
+    pub slots: Vec<Sample>,
+    left_out: usize,
+    pairs: usize,
     instances: Vec<Instance>,
     uids: Vec<Option<Value>>,
     pub stacked: Instance,
@@ -97,7 +103,7 @@ impl Loader {
         let mut deal = self.deal(cursor, replica.unwrap_or(0))?;
         deal.samples.retain(|_| replica.is_some());
         let task = deal.task;
-        let Local { slots, instances, uids, stacked, times, mut problems } =
+        let Local { slots, left_out, pairs, instances, uids, stacked, times, mut problems } =
             self.local(&deal, device)?;
         let (mut peers, mut fields) = (Peers::new(self, cursor), Vec::new());
         let widths_vary = self.replicas() > 1
@@ -154,6 +160,8 @@ impl Loader {
             task: task.index,
             rows,
             slots,
+            left_out,
+            pairs,
             fields,
             uids,
             inputs,
@@ -163,45 +171,55 @@ impl Loader {
         })
     }
 
-    pub(in crate::data) fn local(
-        &self,
-        Deal { task, samples }: &Deal,
-        device: &Device,
-    ) -> Result<Local> {
+    /// Reads, builds and collates the samples.
+    pub(super) fn unstacked(&self, Deal { task, samples }: &Deal) -> Result<Local> {
         let started = Instant::now();
-        let raw: Vec<Vec<_>> = samples
-            .par_iter()
-            .map(|&sample| {
-                task.rows_of(sample)
-                    .into_iter()
-                    .map(|row| (row, task.read(row, Care::Quick)))
-                    .collect()
-            })
-            .collect();
+        let read_rows = |&sample: &usize| {
+            // Megatron reads only the stretches of its documents that it needs.
+            let rows = if task.blend().is_some() { Vec::new() } else { task.rows_of(sample) };
+            rows.into_iter().map(|row| (row, task.read(row, Care::Quick))).collect()
+        };
+        let raw: Vec<Vec<_>> = samples.par_iter().map(read_rows).collect();
         let read = started.elapsed();
         let build = |(rows, &sample): (Vec<(usize, Result<_>)>, &usize)| {
             let rows =
                 rows.into_iter().map(|(row, columns)| task.build_from(row, &columns?, Care::Quick));
-            Ok((sample, task.join(sample, rows.collect::<Result<_>>()?)))
+            let built = match task.blend() {
+                Some(blend) => blend.build(sample, task, &self.settings)?,
+                None => task.join(sample, rows.collect::<Result<_>>()?),
+            };
+            Ok((task.rows_of(sample), built))
         };
-        let built: Vec<Result<_>> = raw.into_par_iter().zip(samples).map(build).collect();
+        let results: Vec<Result<(_, Built)>> =
+            raw.into_par_iter().zip(samples).map(build).collect();
         let mut local = Local {
             times: Times { read, build: started.elapsed() - read, ..Times::default() },
             ..Local::default()
         };
-        let mut faults = Vec::new();
-        for built in built {
-            match built {
-                Ok((sample, Built { instance, sequence, uid, findings, .. })) => {
-                    faults.extend(findings);
-                    local.slots.push(Sample { rows: task.rows_of(sample), sequence });
-                    local.instances.push(instance);
-                    local.uids.push(uid);
+        let (mut built, mut faults) = (Vec::new(), Vec::new());
+        for result in results {
+            match result {
+                Ok((rows, mut sample)) => {
+                    faults.append(&mut sample.findings);
+                    local.uids.push(sample.uid.take());
+                    local.pairs += usize::from(sample.rejected.is_some());
+                    built.push((rows, sample));
                 }
                 Err(error) => faults.push(error),
             }
         }
+        local.left_out = samples.len() - built.len();
         local.problems = crate::data::across_rows(faults);
+        let mut slots = collate::into_slots(built);
+        if task.is_causal() && !slots.is_empty() {
+            slots = collate::collate(slots, &self.settings, &task.recipe)?;
+        }
+        (local.slots, local.instances) = slots.into_iter().unzip();
+        Ok(local)
+    }
+
+    pub(in crate::data) fn local(&self, deal: &Deal, device: &Device) -> Result<Local> {
+        let (task, mut local) = (deal.task, self.unstacked(deal)?);
         if let Some(builder) = task.config.builder.as_ref().filter(|_| !local.instances.is_empty())
         {
             builder.collate(&mut local.instances)?;

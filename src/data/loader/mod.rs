@@ -1,12 +1,19 @@
 //! The job's data side: its tasks, and who gets which rows when.
 
 pub(super) mod batch;
+mod collate;
 pub(super) mod fields;
 pub(super) mod global;
 pub(super) mod inputs;
+mod megatron;
 pub(super) mod mixer;
+mod numpy;
 pub(super) mod packing;
 pub(super) mod sampler;
+pub(super) mod samples;
+mod shuffled;
+pub(super) mod step;
+mod stream;
 pub(super) mod task;
 
 use std::sync::Arc;
@@ -14,8 +21,8 @@ use std::sync::Arc;
 use crate::data::loader::mixer::{MAX_DRAWS, Mixer};
 use crate::data::loader::sampler::Sampler;
 use crate::data::{
-    Builder, DataConfig, Dataset, FieldConfig, FieldsConfig, InputsConfig, LoaderConfig, Packing,
-    Packs, Recipe, Task, TaskConfig,
+    Builder, DataConfig, Dataset, FieldConfig, FieldsConfig, InputsConfig, LoaderConfig, Recipe,
+    SampleRules, SamplerKind, Samples, Task, TaskConfig,
 };
 use crate::diagnostic::{Code, Diagnostic, Located, Result, words};
 use crate::layout::{AxisRole, Topology};
@@ -56,30 +63,32 @@ pub struct Hit {
 }
 
 impl Loader {
-    /// `pack` gives a task's packs, which take a pass over all of its rows.
+    /// `choose` gives a task's samples, which may take a pass over all of its rows.
     pub fn new(
         config: &DataConfig,
         files: Vec<Arc<Dataset>>,
         recipe: &Recipe,
         topology: Topology,
-        pack: impl Fn(&Task, Packing) -> Option<Arc<Packs>>,
-    ) -> Self {
+        choose: impl Fn(&Task, SampleRules) -> Result<Arc<Samples>>,
+    ) -> Result<Self> {
         let settings = config.loader.clone();
         let replicas = if settings.only_rank0 { 1 } else { topology.mesh.size_of(AxisRole::Data) };
         let task = |(index, (config, file)): (usize, (&TaskConfig, Arc<Dataset>))| {
-            let packing =
-                recipe.packing.filter(|_| config.builder.as_ref().is_some_and(Builder::is_causal));
+            let packing = recipe
+                .packing
+                .filter(|_| config.builder.as_ref().is_some_and(Builder::gives_labels));
             let recipe = Recipe { packing, ..recipe.clone() };
             let mut task = Task::new(index, config.clone(), file, recipe);
-            task.packs = packing.and_then(|packing| pack(&task, packing));
-            task
+            let rules = SampleRules::of(&task, &settings, replicas);
+            task.chosen = rules.map(|rules| choose(&task, rules)).transpose()?;
+            Ok(task)
         };
-        let tasks: Vec<_> = config.tasks.iter().zip(files).enumerate().map(task).collect();
-        let samplers =
-            tasks.iter().map(|task| Sampler::new(task.samples(), replicas, &settings)).collect();
+        let tasks: Vec<_> =
+            config.tasks.iter().zip(files).enumerate().map(task).collect::<Result<_>>()?;
+        let samplers = tasks.iter().map(|task| Sampler::new(task, replicas, &settings)).collect();
         let ratios: Vec<_> = tasks.iter().map(|task| task.config.mix_ratio).collect();
         let mixer = (tasks.len() > 1).then(|| Mixer::new(&ratios, settings.seed as u32));
-        Self {
+        Ok(Self {
             tasks,
             settings,
             fields: config.fields.clone(),
@@ -87,7 +96,7 @@ impl Loader {
             topology,
             samplers,
             mixer,
-        }
+        })
     }
 
     /// The dp ranks that read data.
@@ -140,6 +149,25 @@ impl Loader {
         self.batches().unwrap_or(0).div_ceil(self.settings.accumulation)
     }
 
+    /// How many batches the cursor's rank gets in its epoch. Only a stream's ranks differ.
+    fn batches_at(&self, Cursor { epoch, rank, .. }: Cursor) -> usize {
+        match self.samplers.first().filter(|_| self.settings.sampler == SamplerKind::Streaming) {
+            Some(sampler) if rank < self.topology.mesh.ranks() => {
+                sampler.batches_of(epoch, self.replica_of(rank).unwrap_or(0))
+            }
+            _ => self.batches().unwrap_or(0),
+        }
+    }
+
+    pub fn steps_at(&self, cursor: Cursor) -> usize {
+        self.batches_at(cursor).div_ceil(self.settings.accumulation)
+    }
+
+    fn micro_batches_at(&self, cursor: Cursor) -> usize {
+        let each = self.settings.accumulation;
+        self.batches_at(cursor).saturating_sub(cursor.step.saturating_mul(each)).min(each)
+    }
+
     /// How many batches `step` accumulates. An epoch's last step may have fewer.
     pub fn micro_batches(&self, step: usize) -> usize {
         let each = self.settings.accumulation;
@@ -147,12 +175,28 @@ impl Loader {
     }
 
     /// Whether there is such a batch.
-    pub fn check(&self, Cursor { epoch, step, micro, rank }: Cursor) -> Result<()> {
+    pub fn check(&self, cursor: Cursor) -> Result<()> {
+        let Cursor { epoch, step, micro, rank } = cursor;
         self.batches()?;
         self.topology.mesh.check_rank(rank)?;
-        let steps = self.steps();
+        let steps = self.steps_at(cursor);
         let absent = |message, help| Err(Diagnostic::new(Code::BadArgument, message).help(help));
-        match self.micro_batches(step) {
+        match self.micro_batches_at(cursor) {
+            count
+                if self.settings.sampler == SamplerKind::Megatron && (count == 0 || epoch > 0) =>
+            {
+                absent(
+                    format!(
+                        "Megatron has no epochs, and this run has {}",
+                        words::count(steps, "step")
+                    ),
+                    format!("in epoch 0, they run from 0 to {}", steps - 1),
+                )
+            }
+            0 if self.settings.sampler == SamplerKind::Streaming => absent(
+                format!("rank {rank}'s stream ends after {}", words::count(steps, "step")),
+                "ask for an earlier step, or a later epoch".to_owned(),
+            ),
             0 if self.is_endless() => absent(
                 format!("steps past {} are not reached", words::thousands(steps - 1)),
                 "ask for an earlier one".to_owned(),
@@ -189,8 +233,11 @@ impl Loader {
         // A task's reader hands its batches out in turn, whichever ranks draw it.
         let (task, index) = (&self.tasks[task], turn / replicas);
         let sampler = self.sampler(task);
-        let epoch = cursor.epoch.saturating_add(index / sampler.batches());
-        let samples = sampler.batch(epoch, index % sampler.batches(), turn % replicas)?;
+        let (passes, index) = match self.mixer {
+            Some(_) => (index / sampler.batches(), index % sampler.batches()),
+            None => (0, index),
+        };
+        let samples = sampler.batch(cursor.epoch.saturating_add(passes), index, turn % replicas)?;
         Ok(Deal { task, samples })
     }
 
@@ -198,12 +245,7 @@ impl Loader {
     pub fn find(&self, task: &Task, row: usize, epoch: usize) -> Result<Vec<Hit>> {
         self.batches()?;
         let (mesh, replicas, mut hits) = (&self.topology.mesh, self.replicas(), Vec::new());
-        let samples: Vec<_> = match task.packs {
-            Some(_) => {
-                (0..task.samples()).filter(|&sample| task.rows_of(sample).contains(&row)).collect()
-            }
-            None => vec![row],
-        };
+        let samples = task.chosen.as_ref().map_or(Ok(vec![row]), |chosen| chosen.holding(row))?;
         for sample in
             samples.into_iter().filter(|_| !self.is_endless() || task.config.mix_ratio > 0.0)
         {

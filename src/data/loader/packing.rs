@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use crate::config::{FromValue, Value};
 use crate::data::builders::{Mark, Sequence};
-use crate::data::{Built, Care, Task};
+use crate::data::{Built, Task};
 use crate::diagnostic::Result;
-use crate::progress::Progress;
 
 /// `datasets` maps over this many rows at a time, and no pack reaches across two such groups.
 const GROUP: usize = 1000;
@@ -43,14 +40,21 @@ pub struct Packs {
 }
 
 impl Packs {
-    /// Tokenizes every row. One that cannot be built is left out.
-    pub fn of(task: &Task, packing: Packing) -> Self {
-        let length = |row| task.build(row, Care::Quick).map_or(0, |built| built.length as u32);
-        let mut lengths = Vec::new();
-        task.in_rounds(task.wanted(), &Progress::default(), |rows| {
-            lengths.par_extend(rows.into_par_iter().map(length))
-        });
-        Self::from_lengths(&lengths, packing, task.recipe.max_length as u32)
+    /// Packs `rows` in their order. `lengths` has one for every row, and those of 0 are left out.
+    pub fn of(rows: &[u32], lengths: &[u32], packing: Packing, size: u32) -> Self {
+        let lengths: Vec<_> = rows.iter().map(|&row| lengths[row as usize]).collect();
+        let mut packs = Self::from_lengths(&lengths, packing, size);
+        packs.pieces.iter_mut().for_each(|piece| piece.row = rows[piece.row as usize]);
+        packs
+    }
+
+    pub fn reordered(&self, order: &[u32]) -> Self {
+        let mut all = Self::default();
+        for &pack in order {
+            all.pieces.extend_from_slice(self.pieces(pack as usize));
+            all.ends.push(all.pieces.len());
+        }
+        all
     }
 
     fn from_lengths(lengths: &[u32], packing: Packing, size: u32) -> Self {

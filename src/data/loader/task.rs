@@ -7,12 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use rayon::prelude::*;
 
 use crate::data::builders::Source;
+use crate::data::config::Building;
 use crate::data::loader::inputs::Spec;
+use crate::data::loader::megatron::Blend;
+use crate::data::loader::samples::RowRules;
 use crate::data::{
-    Builder, Built, Dataset, Instance, Packs, ReadOptions, Recipe, Row, Shards, TaskConfig, Wanted,
+    Builder, Built, Dataset, Instance, ReadOptions, Recipe, Row, Samples, Shards, TaskConfig,
+    Wanted,
 };
 use crate::device::Tensor;
-use crate::diagnostic::{Diagnostic, Result, Subject};
+use crate::diagnostic::{Code, Diagnostic, Result, Subject};
 use crate::progress::Progress;
 
 /// How many samples are tried, to learn a task's fields from one that can be built.
@@ -25,8 +29,8 @@ pub struct Task {
     pub config: TaskConfig,
     pub file: Arc<Dataset>,
     pub recipe: Recipe,
-    /// With packing a sample is a pack, and otherwise a row.
-    pub(in crate::data) packs: Option<Arc<Packs>>,
+    /// `None` if the samples are the rows as they stand.
+    pub(in crate::data) chosen: Option<Arc<Samples>>,
     /// The columns that the builder reads, and those that it might be meant to as well.
     wanted: Wanted,
     wanted_around: Wanted,
@@ -44,7 +48,7 @@ pub enum Care {
 
 /// While this is equal, every row builds to the same.
 #[derive(Clone, Debug, PartialEq)]
-pub struct BuildKey(Shards, ReadOptions, Option<Builder>, Vec<(String, String)>, Recipe);
+pub struct BuildKey(Shards, ReadOptions, Vec<Building>, RowRules, Recipe);
 
 impl Task {
     pub(in crate::data) fn new(
@@ -54,17 +58,18 @@ impl Task {
         recipe: Recipe,
     ) -> Self {
         let [wanted, wanted_around] = [false, true].map(|looks_around| {
-            config
-                .builder
-                .as_ref()
-                .map_or(Wanted::All, |it| it.wanted(&config.columns, looks_around))
+            let columns: Vec<_> = config.parts.iter().flat_map(|it| it.columns.clone()).collect();
+            let is_alike = config.parts.iter().all(|part| part.builder == config.builder);
+            let builder = config.builder.as_ref().filter(|_| is_alike);
+            builder.map_or(Wanted::All, |it| it.wanted(&columns, looks_around))
         });
-        Self { index, config, file, recipe, packs: None, wanted, wanted_around }
+        Self { index, config, file, recipe, chosen: None, wanted, wanted_around }
     }
 
     pub fn key(&self) -> BuildKey {
-        let TaskConfig { reading, builder, columns, .. } = self.config.clone();
-        BuildKey(self.file.shards().clone(), reading, builder, columns, self.recipe.clone())
+        let TaskConfig { reading, parts, rules, .. } = self.config.clone();
+        let parts = parts.into_iter().map(|part| (part.builder, part.columns)).collect();
+        BuildKey(self.file.shards().clone(), reading, parts, rules, self.recipe.clone())
     }
 
     pub(in crate::data) fn is_causal(&self) -> bool {
@@ -72,12 +77,30 @@ impl Task {
     }
 
     pub fn samples(&self) -> usize {
-        self.packs.as_ref().map_or(self.file.len(), |packs| packs.len())
+        self.chosen.as_ref().map_or(self.file.len(), |chosen| chosen.len())
     }
 
     pub fn rows_of(&self, sample: usize) -> Vec<usize> {
-        self.packs.as_ref().map_or(vec![sample], |packs| {
-            packs.pieces(sample).iter().map(|piece| piece.row as usize).collect()
+        self.chosen.as_ref().map_or(vec![sample], |chosen| chosen.rows_of(sample))
+    }
+
+    pub(in crate::data) fn blend(&self) -> Option<&Blend> {
+        if let Samples::Blend(blend) = self.chosen.as_deref()? { Some(blend) } else { None }
+    }
+
+    /// The rows of the part that has this name.
+    pub fn rows_of_part(&self, name: &str) -> Option<Range<usize>> {
+        let part = self.config.parts.iter().position(|part| part.name == name)?;
+        Some(self.file.rows_of_part(part))
+    }
+
+    /// Whether the row is kept, where that shows without tokenizing it.
+    pub(in crate::data) fn surely_keeps(&self, row: usize, columns: &Row) -> bool {
+        let part = &self.config.parts[self.file.part_of(row)];
+        let source =
+            Source { file: self.file.file_of(row), has_one_schema: false, compares_ids: false };
+        part.builder.as_ref().is_none_or(|builder| {
+            builder.surely_keeps(columns, &part.columns, source, self.config.rules, &self.recipe)
         })
     }
 
@@ -136,7 +159,8 @@ impl Task {
         columns: &Row,
         care: Care,
     ) -> Result<Built> {
-        let Some(builder) = &self.config.builder else { return Ok(Built::default()) };
+        let part = &self.config.parts[self.file.part_of(row)];
+        let Some(builder) = &part.builder else { return Ok(Built::default()) };
         let about_row =
             |finding: Diagnostic| self.point_at(row, finding.context(format_args!("row {row}")));
         let source = Source {
@@ -144,8 +168,7 @@ impl Task {
             has_one_schema: self.file.has_one_schema(),
             compares_ids: care >= Care::ComparingIds,
         };
-        let build =
-            |columns: &Row| builder.build(columns, &self.config.columns, source, &self.recipe);
+        let build = |columns: &Row| builder.build(columns, &part.columns, source, &self.recipe);
         let mut built = match build(columns) {
             // The fault may be a misnamed column, and its message lists the others.
             Err(_) if source.has_one_schema && care != Care::Thorough => {
@@ -153,18 +176,26 @@ impl Task {
             }
             built => built.map_err(about_row)?,
         };
+        built.dropped = self.config.rules.reason_to_drop(&built);
+        if let Some(reason) = built.dropped {
+            // What else is wrong with it never reaches the model, but a pair that is cut to one is news.
+            built.findings.retain(|finding| finding.code == Code::SamePair);
+            built
+                .findings
+                .push(Diagnostic::new(Code::RowsDropped, format!("it is dropped: {reason}")));
+        }
         built.findings = built.findings.into_iter().map(about_row).collect();
         Ok(built)
     }
 
     /// `rows` are the sample's rows, built.
     pub(in crate::data) fn join(&self, sample: usize, mut rows: Vec<Built>) -> Built {
-        match &self.packs {
-            Some(packs) => Built {
+        match self.chosen.as_deref() {
+            Some(Samples::Packs(packs)) => Built {
                 findings: rows.iter().flat_map(|row| row.findings.clone()).collect(),
                 ..packs.join(sample, &rows, self)
             },
-            None => rows.pop().unwrap_or_default(),
+            _ => rows.pop().unwrap_or_default(),
         }
     }
 

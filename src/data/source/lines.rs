@@ -15,16 +15,16 @@ pub struct Lines {
 
 impl Lines {
     pub fn json(text: Text) -> Result<Self> {
-        Self::open(text, true)
+        Self::open(text, true, false)
     }
 
-    pub fn plain(text: Text) -> Result<Self> {
-        Self::open(text, false)
+    pub fn plain(text: Text, keeps_blank: bool) -> Result<Self> {
+        Self::open(text, false, keeps_blank)
     }
 
-    fn open(text: Text, is_json: bool) -> Result<Self> {
-        let (index, blank) =
-            index(&text, line_ends(is_json)).map_err(|error| bad_file(text.path(), error))?;
+    fn open(text: Text, is_json: bool, keeps_blank: bool) -> Result<Self> {
+        let (index, blank) = index(&text, line_ends(is_json), keeps_blank)
+            .map_err(|error| bad_file(text.path(), error))?;
         let end = text.end;
         Ok(Self { spans: index.over(text, end), is_json, blank })
     }
@@ -35,7 +35,7 @@ fn line_ends(is_json: bool) -> [u8; 2] {
     [b'\n', if is_json { b'\n' } else { b'\r' }]
 }
 
-fn index(text: &Text, [one, other]: [u8; 2]) -> io::Result<(Index, Skipped)> {
+fn index(text: &Text, [one, other]: [u8; 2], keeps_blank: bool) -> io::Result<(Index, Skipped)> {
     let (mut reader, mut index, mut blank) =
         (text.reader(text.start)?, Index::default(), Skipped::default());
     let (mut offset, mut line_start, mut line) = (text.start, text.start, 1);
@@ -43,7 +43,9 @@ fn index(text: &Text, [one, other]: [u8; 2]) -> io::Result<(Index, Skipped)> {
     loop {
         let (block, mut from) = (reader.fill_buf()?, 0);
         for end in memchr::memchr2_iter(one, other, block).chain([block.len()]) {
-            if !is_indexed && !block[from..end].trim_ascii_start().is_empty() {
+            let text = &block[from..end];
+            if !is_indexed && !(if keeps_blank { text } else { text.trim_ascii_start() }).is_empty()
+            {
                 index.push(line_start, line);
                 is_indexed = true;
             }
@@ -51,8 +53,10 @@ fn index(text: &Text, [one, other]: [u8; 2]) -> io::Result<(Index, Skipped)> {
             let place = offset + end as u64;
             let is_rest_of_crlf = follows_cr && ending == b'\n' && place == line_start;
             if !is_rest_of_crlf {
-                if !is_indexed {
-                    blank.add(line);
+                match (is_indexed, keeps_blank) {
+                    (false, true) => index.push(line_start, line),
+                    (false, false) => blank.add(line),
+                    (true, _) => {}
                 }
                 line += 1;
             }

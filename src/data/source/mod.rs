@@ -68,6 +68,11 @@ trait Table: Send + Sync {
         None
     }
 
+    /// Itself, if its rows can be measured and read in part.
+    fn as_indexed(&self) -> Option<&megatron::Indexed> {
+        None
+    }
+
     /// `None` in a format that has no lines.
     fn line(&self, _index: usize) -> Option<usize> {
         None
@@ -89,6 +94,8 @@ pub struct ReadOptions {
     pub separator: Option<char>,
     /// No column is taken for numbers: `1.50` may be the answer to a question.
     pub all_text: bool,
+    /// In plain text a blank line is a row, as it is to `datasets`.
+    pub keeps_blank_lines: bool,
     /// Stop after the first rows, to show them at once.
     pub head_only: bool,
 }
@@ -98,6 +105,8 @@ pub struct Dataset {
     tables: Vec<(PathBuf, Box<dyn Table>)>,
     /// The number of each table's first row, and then the number of rows.
     starts: Vec<usize>,
+    /// Which of the joined datasets each shard belongs to.
+    parts: Vec<usize>,
     /// The shards that were read last, the latest first.
     active: Mutex<VecDeque<usize>>,
 }
@@ -119,34 +128,33 @@ impl Dataset {
             shards: shards.clone(),
             tables: Vec::new(),
             starts: vec![0],
+            parts: shards.part_of_each(),
             active: Mutex::default(),
         };
-        for path in &shards.files {
+        let mut rooms: Vec<_> = shards.parts.iter().map(|it| it.1.unwrap_or(usize::MAX)).collect();
+        for (path, part) in shards.files.iter().zip(shards.part_of_each()) {
             let is_packed = Kind::of(path).is_some_and(|kind| kind.compression.is_some());
             let may_stop = options.head_only || (is_packed && dataset.len() >= enough);
             if may_stop && dataset.len() > 0 {
                 break;
             }
             let table = open_table(path, options)?;
-            let rows = dataset
-                .len()
-                .checked_add(table.len())
-                .filter(|&rows| rows <= MAX_ROWS)
-                .ok_or_else(|| {
-                    Diagnostic::new(
-                        Code::OverLimit,
-                        format!("there are more than {}", words::count(MAX_ROWS, "row")),
-                    )
-                    .help("open a part of the data")
-                })?;
+            let taken = table.len().min(rooms[part]);
+            rooms[part] -= taken;
+            let rows =
+                dataset.len().checked_add(taken).filter(|&rows| rows <= MAX_ROWS).ok_or_else(
+                    || {
+                        Diagnostic::new(
+                            Code::OverLimit,
+                            format!("there are more than {}", words::count(MAX_ROWS, "row")),
+                        )
+                        .help("open a part of the data")
+                    },
+                )?;
             dataset.starts.push(rows);
             dataset.tables.push((path.clone(), table));
         }
         Ok(dataset)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.shards.path
     }
 
     pub fn shards(&self) -> &Shards {
@@ -176,6 +184,43 @@ impl Dataset {
     fn find(&self, row: usize) -> (usize, usize) {
         let shard = self.starts[1..self.tables.len()].partition_point(|&start| start <= row);
         (shard, row - self.starts[shard])
+    }
+
+    pub fn part_of(&self, row: usize) -> usize {
+        self.parts[self.find(row).0]
+    }
+
+    fn shards_of_part(&self, part: usize) -> Range<usize> {
+        let before = |part| self.parts[..self.tables.len()].partition_point(|&it| it < part);
+        before(part)..before(part + 1)
+    }
+
+    pub fn rows_of_part(&self, part: usize) -> Range<usize> {
+        let shards = self.shards_of_part(part);
+        self.starts[shards.start]..self.starts[shards.end]
+    }
+
+    pub fn rows_by_file(&self) -> Vec<Range<u32>> {
+        self.starts.windows(2).map(|ends| ends[0] as u32..ends[1] as u32).collect()
+    }
+
+    /// The first row of a part that is one of Megatron's prefixes, and each of its rows' tokens.
+    pub fn token_counts(&self, part: usize) -> Result<(usize, Vec<u32>)> {
+        let rows = self.rows_of_part(part);
+        match &self.tables[self.shards_of_part(part)] {
+            [(_, table)] if let Some(indexed) = table.as_indexed() => {
+                Ok((rows.start, indexed.token_counts(rows.len())?))
+            }
+            _ => Err(megatron::not_a_prefix()),
+        }
+    }
+
+    /// Some of the tokens of a row of Megatron's.
+    pub fn tokens(&self, row: usize, range: Range<u32>) -> Result<Vec<u32>> {
+        let (shard, index) = self.find(row);
+        let indexed = self.tables[shard].1.as_indexed().ok_or_else(megatron::not_a_prefix)?;
+        let tokens = indexed.token_ids(index, range);
+        tokens.map_err(|error| error.context(format_args!("row {row}")).at(&self.location(row)))
     }
 
     fn activate(&self, shard: usize) {
@@ -240,15 +285,16 @@ impl Dataset {
         let notes = noted.into_values().flat_map(|(first, files)| {
             first.into_iter().map(move |note| note.times(files, "such file"))
         });
-        self.shards.notes.clone().into_iter().chain(errors).chain(self.other_columns()).chain(notes)
+        let misfits = (0..self.shards.parts.len()).filter_map(|part| self.other_columns(part));
+        self.shards.notes.clone().into_iter().chain(errors).chain(misfits).chain(notes)
     }
 
-    /// The first shard that has not the columns of the first.
-    fn other_columns(&self) -> Option<Diagnostic> {
-        let mut shards =
-            self.tables.iter().filter(|(_, table)| table.len() > 0).filter_map(|(path, table)| {
-                Some((path, BTreeSet::from_iter(table.column_names()?)))
-            });
+    /// The first shard of a part that has not the columns of its first.
+    fn other_columns(&self, part: usize) -> Option<Diagnostic> {
+        let mut shards = self.tables[self.shards_of_part(part)]
+            .iter()
+            .filter(|(_, table)| table.len() > 0)
+            .filter_map(|(path, table)| Some((path, BTreeSet::from_iter(table.column_names()?))));
         let (first, usual) = shards.next()?;
         let (path, names) = shards.find(|(_, names)| *names != usual)?;
         let column = names.symmetric_difference(&usual).next()?;
@@ -281,7 +327,7 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
             text if text.is_one_array() => Box::new(array::JsonArray::open(text)?),
             text => Box::new(lines::Lines::json(text)?),
         },
-        Format::Text => Box::new(lines::Lines::plain(text()?)?),
+        Format::Text => Box::new(lines::Lines::plain(text()?, options.keeps_blank_lines)?),
         Format::Csv | Format::Tsv => {
             Box::new(delimited::Delimited::open(text()?, kind.format == Format::Tsv, options)?)
         }

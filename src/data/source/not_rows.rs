@@ -6,13 +6,18 @@ use super::spans::Text;
 use crate::diagnostic::{Code, Diagnostic, Location, Result};
 
 /// What a file is, by keys that all stand near its start, and what to do instead.
-const KNOWN: [(&[&str], &str, &str); 4] = [
+const KNOWN: [(&[&str], &str, &str); 9] = [
     (&["shards", "raw_data"], "the index of a MosaicML dataset", "convert it to Parquet"),
     (&["zero_optimization"], "a DeepSpeed config", DESCRIBE_THE_JOB),
     (&["train_micro_batch_size_per_gpu"], "a DeepSpeed config", DESCRIBE_THE_JOB),
     (&["train_batch_size", "fp16"], "a DeepSpeed config", DESCRIBE_THE_JOB),
+    (&["file_name", "columns"], "LLaMA-Factory's list of datasets", DESCRIBE_THE_JOB),
+    (&["hf_hub_url"], "LLaMA-Factory's list of datasets", DESCRIBE_THE_JOB),
+    (&["global_step", "log_history"], "a Trainer's state", DESCRIBE_THE_JOB),
+    (&["peft_type"], "a PEFT adapter's config", DESCRIBE_THE_JOB),
+    (&["distributed_type", "num_processes"], "an accelerate config", DESCRIBE_THE_JOB),
 ];
-const DESCRIBE_THE_JOB: &str = "describe the job in a .toml config; `shardscope init` starts one";
+const DESCRIBE_THE_JOB: &str = "open the job's own YAML file, or a .toml config";
 
 /// For a file that does not start with an array, and would else be read as JSON Lines.
 pub fn refuse(text: &Text) -> Result<()> {
@@ -28,6 +33,10 @@ pub fn refuse(text: &Text) -> Result<()> {
     {
         let message = format!("{} is {what}, and holds no rows", text.path().display());
         return Err(Diagnostic::new(Code::Unsupported, message).help(*help));
+    }
+    if text.path().ends_with("dataset_info.json") && is_one_object {
+        let message = format!("{} describes datasets, and holds no rows", text.path().display());
+        return Err(Diagnostic::new(Code::Unsupported, message).help(DESCRIBE_THE_JOB));
     }
     let fault = |reason, help| {
         let at = Location::line(text.path(), number);

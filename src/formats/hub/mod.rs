@@ -4,11 +4,13 @@
 
 mod cache;
 mod client;
+mod dataset;
 mod name;
 mod settings;
 
 use std::path::PathBuf;
 
+pub use dataset::{CachedDataset, HubDataset};
 pub use name::HubName;
 
 use self::cache::Cache;

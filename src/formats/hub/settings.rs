@@ -10,6 +10,7 @@ const USUAL_TIMEOUT_SECONDS: u64 = 10;
 
 pub struct Settings {
     pub cache: PathBuf,
+    pub datasets_cache: PathBuf,
     pub endpoint: String,
     pub token: Option<String>,
     pub is_offline: bool,
@@ -55,6 +56,7 @@ impl Settings {
         let endpoint = variable(&["HF_ENDPOINT"]).unwrap_or("https://huggingface.co".to_owned());
         Ok(Self {
             cache: path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or(home.join("hub")),
+            datasets_cache: path(&["HF_DATASETS_CACHE"]).unwrap_or(home.join("datasets")),
             endpoint: endpoint.trim_end_matches('/').to_owned(),
             token,
             is_offline: flag(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]),

@@ -37,6 +37,7 @@ pub enum Request {
     Select(Subject),
     SelectSlot(Option<usize>),
     SelectRank(usize),
+    SelectMicro(usize),
     /// Selects the subject in the pane that shows it best.
     JumpToSubject(Subject),
     /// Esc returns from a jump.

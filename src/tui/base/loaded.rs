@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::data::{Batch, BuildKey};
+use crate::data::{Batch, BuildKey, StepBatch};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::view::outline::Outline;
 use crate::view::text::Line;
@@ -34,4 +34,6 @@ pub struct BatchPage {
     pub values: Result<Vec<Line>>,
     /// The selected slot's tokens, and those of the next ones as far as the screen goes.
     pub text: Vec<Line>,
+    /// Every rank's batches, while they are asked for.
+    pub step: Option<Result<Arc<[StepBatch]>>>,
 }

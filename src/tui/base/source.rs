@@ -8,7 +8,7 @@ use crate::workspace::Snapshot;
 /// The row's line, or where it has none, the task's.
 pub fn row_source(task: &Task, row: usize) -> Location {
     let location = (row < task.file.len()).then(|| task.file.location(row));
-    location.filter(|at| at.line.is_some()).unwrap_or_else(|| task.config.path.at.clone())
+    location.filter(|at| at.line.is_some()).unwrap_or_else(|| task.config.path_at().clone())
 }
 
 /// The field's table, or else `[loader]`.

@@ -2,6 +2,7 @@
 
 use super::navigate;
 use crate::config::Override;
+use crate::data::Cursor;
 use crate::diagnostic::{Subject, words};
 use crate::plan::Mark;
 use crate::tui::app::{App, Effect};
@@ -10,10 +11,11 @@ use crate::tui::panes::graph::debug::state::parse_breakpoint;
 use crate::tui::panes::layout;
 
 /// Each command's word, and how it goes on.
-pub const COMMANDS: [(&str, &str); 14] = [
+pub const COMMANDS: [(&str, &str); 15] = [
     ("set", "KEY=VALUE: a what-if; the file stays as it is"),
     ("unset", "drop every what-if, or one KEY's"),
     ("step", "N: go to a step"),
+    ("log-step", "N: go to a step as the job's log numbers it"),
     ("rank", "N: go to a rank"),
     ("row", "N: go to a row"),
     ("module", "NAME: go to a module or an expr"),
@@ -38,7 +40,7 @@ pub fn run(app: &mut App, text: &str) -> Reply {
         (_, rest) if word.contains('=') || rest.starts_with('=') => set(app, text)?,
         ("set", rest) => set(app, rest)?,
         ("unset", key) => unset(app, key)?,
-        ("step" | "rank" | "epoch" | "row", _) => go_to_numbers(app, text)?,
+        ("step" | "log-step" | "rank" | "epoch" | "row", _) => go_to_numbers(app, text)?,
         ("module", name) => go_to_module(app, name)?,
         ("tensor", name) => go_to_tensor(app, name)?,
         ("task", name) => {
@@ -118,6 +120,12 @@ fn go_to_numbers(app: &mut App, text: &str) -> Result<(), String> {
         };
         match what.to_lowercase().as_str() {
             "step" => app.selection.cursor.step = below(app.answers.steps())?,
+            "log-step" => {
+                let loader = app.answers.loader().ok_or("there is no step to go to")?;
+                let found = loader.at_log_step(number, Cursor { micro: 0, ..app.scene().cursor() });
+                let checked = found.and_then(|cursor| loader.check(cursor).map(|()| cursor));
+                app.selection.cursor = checked.map_err(|error| error.message)?;
+            }
             "rank" => app.selection.cursor.rank = below(app.answers.ranks())?,
             "epoch" => app.selection.cursor.epoch = number,
             "row" => {

@@ -27,6 +27,7 @@ fn carry_out(app: &mut App, request: Request) {
         }
         Request::SelectSlot(slot) => app.selection.slot = slot,
         Request::SelectRank(rank) => app.selection.cursor.rank = rank,
+        Request::SelectMicro(micro) => app.selection.cursor.micro = micro,
         Request::JumpToSubject(subject) => jump_to_subject(app, subject),
         Request::JumpTo(id) => jump_to(app, id),
         Request::Focus(id) => app.in_view = id,

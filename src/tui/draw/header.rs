@@ -67,6 +67,9 @@ fn position(app: &App, coords: bool) -> Line {
         let last = finite.map(|loader| format!(" of 0-{}", loader.steps() - 1));
         add("step ", cursor.step, last.unwrap_or_default());
     }
+    if let Some(loader) = app.answers.loader().filter(|loader| coords && loader.is_logged()) {
+        add("log step ", loader.log_step(cursor), String::new());
+    }
     if app.answers.micro_batches(0) > 1 {
         add("micro ", cursor.micro, String::new());
     }

@@ -1,10 +1,12 @@
 //! A first config, from a data file and a model.
 
 mod builder;
+mod job;
 
 use std::path::{Path, PathBuf};
 
 use self::builder::Choice;
+pub use self::job::job_as_config;
 use super::{Needs, Origin, Snapshot, Workspace};
 use crate::config::{Override, quoted};
 use crate::data::{Dataset, ReadOptions, Shards};

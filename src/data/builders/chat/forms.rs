@@ -5,10 +5,13 @@ use crate::data::text::template::{Conversation, REASONING_KEYS};
 use crate::diagnostic::{Result, words};
 use crate::formats::{Datum, Entries};
 
+/// The input that says which form the row has.
+pub fn form(inputs: &Inputs) -> &'static str {
+    inputs.form(&["messages", "conversations", "completion", "instruction"]).unwrap_or("messages")
+}
+
 pub fn conversation(inputs: &Inputs) -> Result<Conversation> {
-    let form = inputs.form(&["messages", "conversations", "completion", "instruction"]);
-    let form = form.unwrap_or("messages");
-    let (mut messages, prompt_len) = match form {
+    let (messages, prompt_len) = match form(inputs) {
         "completion" => {
             let prompt = listed(inputs, "prompt")?;
             ([prompt.clone(), listed(inputs, "completion")?].concat(), prompt.len())
@@ -16,6 +19,15 @@ pub fn conversation(inputs: &Inputs) -> Result<Conversation> {
         "instruction" => (alpaca(inputs)?, 0),
         input => (listed(inputs, input)?, 0),
     };
+    around(inputs, messages, prompt_len)
+}
+
+/// `messages` with the row's system prompt, tools and variables.
+pub fn around(
+    inputs: &Inputs,
+    mut messages: Vec<Datum>,
+    prompt_len: usize,
+) -> Result<Conversation> {
     let has_system = messages.first().is_some_and(|first| first["role"] == "system");
     let system = optional_text(inputs, "system")?.filter(|_| !has_system);
     messages.splice(0..0, system.map(|text| said("system", text)));
@@ -26,7 +38,7 @@ pub fn conversation(inputs: &Inputs) -> Result<Conversation> {
         _ => return Err(inputs.wrong_type("chat_template_kwargs", "an object, or JSON text")),
     };
     let is_sharegpt =
-        inputs.get(form).is_some_and(|it| it.items().iter().any(|it| it["from"].is_text()));
+        inputs.get(form(inputs)).is_some_and(|it| it.items().iter().any(|it| it["from"].is_text()));
     let tools = match decoded(inputs, "tools")? {
         Datum::Null => None,
         // TRL takes an empty list for none.
@@ -65,7 +77,16 @@ fn as_function(function: Datum) -> Datum {
     }
 }
 
-fn listed(inputs: &Inputs, input: &str) -> Result<Vec<Datum>> {
+/// One side of a preference pair: messages, ShareGPT's one turn, or the text of a reply.
+pub fn replies_in(inputs: &Inputs, input: &str) -> Result<Vec<Datum>> {
+    match inputs.require(input)? {
+        Datum::Text(reply) => Ok(vec![said("assistant", reply)]),
+        turn @ Datum::Map(_) => Ok(vec![message(turn)?]),
+        _ => listed(inputs, input),
+    }
+}
+
+pub fn listed(inputs: &Inputs, input: &str) -> Result<Vec<Datum>> {
     let written = inputs.require(input)?.as_list();
     written
         .ok_or_else(|| inputs.wrong_type(input, "a list of messages"))?

@@ -7,7 +7,7 @@ use crate::diagnostic::{Code, Diagnostic};
 
 pub(super) fn faults(
     rendered: &Rendered,
-    last_reply_only: bool,
+    wants_every_reply: bool,
     recipe: &Recipe,
 ) -> Vec<Diagnostic> {
     let repeats = |reply: &Reply| {
@@ -16,7 +16,7 @@ pub(super) fn faults(
     };
     let found = [
         end_not_trained(rendered, recipe),
-        unmarked_replies(rendered).filter(|_| !last_reply_only),
+        unmarked_replies(rendered).filter(|_| wants_every_reply),
         rendered.replies.iter().find_map(|reply| reasoning_dropped(rendered, reply.message?)),
         rendered.replies.iter().find_map(|reply| reasoning_tags(rendered, reply)),
         rendered.replies.iter().find_map(repeats),

@@ -167,6 +167,24 @@ impl ChatTemplate {
         })
     }
 
+    /// Only the text, of the first `count` messages.
+    pub fn text(
+        &self,
+        conversation: &Conversation,
+        count: usize,
+        adds_prompt: bool,
+    ) -> Result<String> {
+        let Conversation { messages, tools, variables, .. } = conversation;
+        if count > MAX_MESSAGES {
+            return self.apply(conversation).map(|chat| chat.text);
+        }
+        let mut renderer = Renderer::new(self, tools.as_ref(), variables);
+        renderer.ends_with_prompt |= adds_prompt;
+        let values: Vec<_> = messages[..count].iter().map(to_value).collect();
+        let rendering = renderer.render(&values);
+        Ok(rendering.map_err(|failure| self.failed(&failure, "its messages"))?.text)
+    }
+
     fn failed(&self, Failure { reason, line }: &Failure, culprit: &str) -> Diagnostic {
         let place = line.map(|line| format!(" at its line {line},")).unwrap_or_default();
         let message = format!("the chat template fails{place} on {culprit}: {reason}");

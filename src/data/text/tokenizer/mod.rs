@@ -163,6 +163,15 @@ impl Tokenizer {
         self.encoder.library.token_to_id(token)
     }
 
+    pub fn token_of(&self, id: u32) -> Option<String> {
+        self.encoder.library.id_to_token(id)
+    }
+
+    /// With its added tokens, as `len(tokenizer)` counts.
+    pub fn vocab_size(&self) -> usize {
+        self.encoder.library.get_vocab_size(true)
+    }
+
     pub fn is_special(&self, id: u32) -> bool {
         let added = self.encoder.library.get_added_vocabulary().get_added_tokens_decoder();
         added.get(&id).is_some_and(|token| token.special)

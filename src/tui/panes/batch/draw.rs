@@ -107,11 +107,10 @@ pub fn task<'a>(scene: &Scene<'a>, batch: &Batch) -> Option<&'a Task> {
 }
 
 fn title(scene: &Scene, batch: &Batch) -> String {
-    let left_out =
-        match batch.rows.len() - batch.slots.iter().map(|slot| slot.rows.len()).sum::<usize>() {
-            0 => String::new(),
-            count => format!(", less {}", words::count(count, "bad row")),
-        };
+    let left_out = match batch.left_out {
+        0 => String::new(),
+        count => format!(", less {}", words::count(count, "bad row")),
+    };
     let (step, rank) = (batch.cursor.step, batch.cursor.rank);
     let named = task(scene, batch).filter(|_| !batch.inputs.is_empty());
     let of = named.map(|task| format!(" of {}", task.config.name)).unwrap_or_default();

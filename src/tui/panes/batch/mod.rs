@@ -1,6 +1,7 @@
 //! Batch: the fields of the selected rank's batch, and the values of one of them.
 
 mod draw;
+mod step;
 mod work;
 
 pub use work::{BatchBuilder, BatchQuery};
@@ -29,6 +30,7 @@ pub struct BatchPane {
     field: String,
     column: usize,
     by_position: bool,
+    shows_step: bool,
     /// The query behind the scene's batch page, which other panes read too.
     pub answered: Option<BatchQuery>,
 }
@@ -43,6 +45,7 @@ impl BatchPane {
             column: self.column,
             width: draw::values_width(scene),
             height: scene.screen.height.into(),
+            shows_step: self.shows_step,
         })
     }
 
@@ -66,6 +69,11 @@ impl BatchPane {
     fn toggle_by_position(&mut self, _scene: &Scene) -> Vec<Request> {
         self.by_position ^= true;
         Vec::new()
+    }
+
+    fn toggle_step(&mut self, _scene: &Scene) -> Vec<Request> {
+        self.shows_step ^= true;
+        vec![Request::SelectSlot(None)]
     }
 
     fn navigate(&mut self, event: Event, batch: &Batch, slot: Option<usize>) -> Vec<Request> {
@@ -97,17 +105,36 @@ impl Pane for BatchPane {
         let in_slots = scene.selection.slot.is_some();
         let has_inputs = scene.answers.batch().is_some_and(|batch| !batch.inputs.is_empty());
         let bindings = [
-            Binding::up_down("previous or next field, or slot")
-                .hint("↑↓", if in_slots { "slot" } else { "field" }),
+            Binding::up_down("previous or next field, or slot").hint(
+                "↑↓",
+                if self.shows_step {
+                    "batch"
+                } else if in_slots {
+                    "slot"
+                } else {
+                    "field"
+                },
+            ),
             Binding::new("← →  h l", "scroll the values")
                 .on(LEFT, |pane, scene| pane.scroll(-1, scene))
                 .on(RIGHT, |pane, scene| pane.scroll(1, scene))
-                .hint_if(in_slots || !has_inputs, "←→", "scroll"),
+                .hint_if((in_slots || !has_inputs) && !self.shows_step, "←→", "scroll"),
             Binding::new("a", "inputs by position, or fields by name")
                 .on(['a'], Self::toggle_by_position)
                 .hint_if(has_inputs && !in_slots, "a", "by position or name"),
-            Binding::enter("move among the slots; jump to a slot's row")
-                .hint("Enter", if in_slots { "its row" } else { "slots" }),
+            Binding::enter("move among the slots; jump to a slot's row").hint(
+                "Enter",
+                if self.shows_step {
+                    "its fields"
+                } else if in_slots {
+                    "its row"
+                } else {
+                    "slots"
+                },
+            ),
+            Binding::new("w", "the whole step on all ranks, or one batch")
+                .on(['w'], Self::toggle_step)
+                .hint_if(!in_slots, "w", if self.shows_step { "one batch" } else { "whole step" }),
             Binding::new("Esc", "back to the fields")
                 .on(ESC, |_, _| vec![Request::SelectSlot(None)])
                 .when(in_slots)
@@ -120,12 +147,20 @@ impl Pane for BatchPane {
         if let (Event::Shown, Some(Subject::Field(name))) = (&event, &scene.selection.subject) {
             self.field.clone_from(name);
         }
+        match event {
+            Event::Open if self.shows_step => return self.toggle_step(scene),
+            _ if self.shows_step => return step::navigate(&event, scene),
+            _ => {}
+        }
         let Some(batch) = scene.answers.batch() else { return Vec::new() };
         self.navigate(event, batch, scene.selection.slot)
     }
 
     fn draw(&self, scene: &Scene, canvas: &mut Canvas) {
-        draw::draw(scene, &self.field, self.by_position, canvas);
+        match self.shows_step {
+            true => step::draw(scene, canvas),
+            false => draw::draw(scene, &self.field, self.by_position, canvas),
+        }
     }
 
     fn detail(&self, _scene: &Scene) -> Option<Detail> {

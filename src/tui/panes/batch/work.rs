@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::data::{Batch, Cursor};
+use crate::data::{Batch, Cursor, StepBatch};
 use crate::device::DeviceChoice;
 use crate::diagnostic::Result;
 use crate::tui::base::loaded::{BatchPage, Generation};
@@ -19,6 +19,7 @@ pub struct BatchQuery {
     pub column: usize,
     pub width: usize,
     pub height: usize,
+    pub shows_step: bool,
 }
 
 pub fn field_index(batch: &Batch, name: &str) -> usize {
@@ -27,13 +28,16 @@ pub fn field_index(batch: &Batch, name: &str) -> usize {
 
 /// Keeps the batch on screen, which scrolling asks for again and again, and the one after it.
 #[derive(Default)]
-pub struct BatchBuilder(Vec<(Generation, Arc<Batch>)>);
+pub struct BatchBuilder {
+    batches: Vec<(Generation, Arc<Batch>)>,
+    step: Option<((Generation, Cursor), Arc<[StepBatch]>)>,
+}
 
 impl BatchBuilder {
     pub fn answer(&mut self, query: &BatchQuery, snapshot: &Snapshot) -> BatchPage {
         let wanted =
             |batch: &Batch| [query.cursor, next_step(query.cursor)].contains(&batch.cursor);
-        self.0.retain(|(generation, batch)| *generation == query.generation && wanted(batch));
+        self.batches.retain(|(generation, batch)| *generation == query.generation && wanted(batch));
         let batch = self.batch(query.generation, query.cursor, snapshot);
         let no_gpu = matches!(snapshot.device, DeviceChoice::Cuda(_))
             .then(|| snapshot.choose_device().fallback)
@@ -47,14 +51,21 @@ impl BatchBuilder {
             slots: 0..0,
             values: Ok(Vec::new()),
             text: Vec::new(),
+            step: query.shows_step.then(|| self.step(query, snapshot)),
         };
         if let Ok(batch) = &page.batch {
             let task = &snapshot.tasks()[batch.task];
             page.source = Some(task.key());
             let first = query.slot.min(batch.slots.len().saturating_sub(1));
             let tokenizer = task.recipe.tokenizer.as_deref();
-            let texts = (first..batch.slots.len())
-                .flat_map(|slot| view::batch::slot_text(batch, slot, tokenizer, query.width));
+            // A pair's two slots are shown together.
+            let slots = if batch.pairs > 0 {
+                first % batch.pairs..batch.pairs
+            } else {
+                first..batch.slots.len()
+            };
+            let texts =
+                slots.flat_map(|slot| view::batch::slot_text(batch, slot, tokenizer, query.width));
             page.text = texts.take(query.height).collect();
             page.field = field_index(batch, &query.field);
             page.slots = window(query.slot, query.height, batch.slots.len());
@@ -64,6 +75,16 @@ impl BatchBuilder {
             }
         }
         page
+    }
+
+    /// Moving among a step's ranks and microbatches does not build it again.
+    fn step(&mut self, query: &BatchQuery, snapshot: &Snapshot) -> Result<Arc<[StepBatch]>> {
+        let key = (query.generation, Cursor { rank: 0, micro: 0, ..query.cursor });
+        if let Some((_, batches)) = self.step.as_ref().filter(|(kept, _)| *kept == key) {
+            return Ok(batches.clone());
+        }
+        let batches = snapshot.loader.as_ref().map_err(Clone::clone)?.whole_step(key.1, true)?;
+        Ok(self.step.insert((key, batches.into())).1.clone())
     }
 
     /// Builds the batch after the one that `query` asks for, while that is being looked at.
@@ -77,14 +98,14 @@ impl BatchBuilder {
         cursor: Cursor,
         snapshot: &Snapshot,
     ) -> Result<Arc<Batch>> {
-        if let Some((_, kept)) = self.0.iter().find(|(_, batch)| batch.cursor == cursor) {
+        if let Some((_, kept)) = self.batches.iter().find(|(_, batch)| batch.cursor == cursor) {
             return Ok(kept.clone());
         }
         let loader = snapshot.loader.as_ref().map_err(Clone::clone)?;
         // No GPU is started for a batch that does not exist.
         loader.check(cursor)?;
         let batch = Arc::new(snapshot.choose_device().batch(loader, cursor)?);
-        self.0.push((generation, batch.clone()));
+        self.batches.push((generation, batch.clone()));
         Ok(batch)
     }
 }
