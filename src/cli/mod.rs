@@ -117,6 +117,15 @@ impl Context {
 
     /// Fails if no model is traced, unless the config declares tensors or ops and those `suffice`.
     fn load_model(&self, path: PathBuf, needs: Needs, suffice: bool) -> Result<Snapshot, Problems> {
+        // A JSON file is taken for data, and only reading it as that tells what it is.
+        let needs = if needs == Needs::Plan
+            && formats::has_ending(&path, "json")
+            && matches!(Origin::guess(path.clone()), Origin::Data(_))
+        {
+            Needs::Both
+        } else {
+            needs
+        };
         let mut snapshot = self.load(path, needs)?;
         let plan = &snapshot.plan;
         if plan.graph.has_model()

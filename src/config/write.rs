@@ -65,8 +65,13 @@ fn write_table(text: &mut String, prefix: &str, entries: &[Entry]) {
         let Some((tables, is_list)) = entry.value.headed() else { continue };
         let name = format!("{prefix}{}", key_part(&entry.key));
         for table in tables {
-            *text += &if is_list { format!("\n[[{name}]]\n") } else { format!("\n[{name}]\n") };
-            write_table(text, &format!("{name}."), table.entries().unwrap_or_default());
+            let entries = table.entries().unwrap_or_default();
+            if is_list {
+                *text += &format!("\n[[{name}]]\n");
+            } else if entries.iter().any(|entry| entry.value.headed().is_none()) {
+                *text += &format!("\n[{name}]\n");
+            }
+            write_table(text, &format!("{name}."), entries);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::trainer::{
     self, FUSED, Lora, OTHER_ADAPTER, OTHER_ROWS, OTHER_TOKENS, Precision, QUANTIZED,
 };
 use super::{inert, turn_formats};
-use crate::diagnostic::{Located, Result};
+use crate::diagnostic::{Code, Located, Result};
 
 const PAD_MULTIPLE: usize = 64;
 const OWN_TEMPLATE: &str = "tokenizer_default";
@@ -49,6 +49,7 @@ pub fn import(job: &mut Job, keys: Keys) -> Result<()> {
         );
     }
     read_training(job, &keys, &launch)?;
+    job.handled.push(Code::NoGenerationMarkers);
     read_padding(job, &keys)?;
     read_data(job, &keys)?;
     let inert = [inert::TRAINER, inert::AXOLOTL, "fsdp_version"];

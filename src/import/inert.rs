@@ -8,7 +8,7 @@ pub const TRAINER: &str = "output_dir overwrite_output_dir run_name project repo
     restore_callback_states_from_checkpoint enable_jit_checkpoint dataloader_num_workers \
     dataloader_pin_memory dataloader_persistent_workers dataloader_prefetch_factor ddp_* tf32 \
     local_rank debug include_* skip_memory_metrics prediction_loss_only remove_unused_columns \
-    label_names label_smoothing_factor neftune_noise_alpha average_tokens_across_devices use_cache \
+    label_names label_smoothing_factor neftune_noise_alpha use_cache \
     full_determinism torch_empty_cache_steps gradient_checkpointing_kwargs trust_remote_code \
     attn_implementation cache_dir lora_alpha lora_dropout use_rslora";
 

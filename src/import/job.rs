@@ -27,6 +27,8 @@ pub struct Imported {
 pub struct Report {
     pub framework: &'static str,
     pub keys: IndexMap<String, KeyUse>,
+    /// Findings about matters that the framework takes care of.
+    pub handled: Vec<Code>,
     at: Location,
 }
 
@@ -127,6 +129,7 @@ pub struct Job<'a> {
     /// What the config's paths are relative to.
     pub base: &'a Path,
     pub problems: Problems,
+    pub handled: Vec<Code>,
     data_gaps: Vec<(String, Diagnostic)>,
     keys: IndexMap<String, KeyUse>,
 }
@@ -146,6 +149,7 @@ impl<'a> Job<'a> {
             touched,
             base,
             problems: Problems::default(),
+            handled: Vec::new(),
             data_gaps: Vec::new(),
             keys: IndexMap::new(),
         }
@@ -271,10 +275,11 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn finish(self, framework: &'static str) -> Imported {
+    pub fn finish(mut self, framework: &'static str) -> Imported {
+        self.keys.sort_by_cached_key(|name, _| name.contains('.'));
         Imported {
             document: self.config.0,
-            report: Report { framework, keys: self.keys, at: self.at },
+            report: Report { framework, keys: self.keys, handled: self.handled, at: self.at },
             problems: self.problems,
             data_gaps: self.data_gaps,
         }

@@ -4,7 +4,7 @@ use super::job::Job;
 use super::keys::Keys;
 use super::launch::Launch;
 use crate::config::{FromValue, Kind};
-use crate::diagnostic::{Located, Location, Result};
+use crate::diagnostic::{Code, Located, Location, Result};
 
 pub const QUANTIZED: &str = "memory is that of the unquantized model, and so overstated";
 pub const FUSED: &str = "memory is that of plain kernels and whole logits, and so overstated";
@@ -46,6 +46,11 @@ pub fn read(
         _ => {}
     }
     job.fix("parallel.loss", "whole");
+    // These collators mask padding by its place, and not by its id.
+    job.handled.push(Code::PadIsEos);
+    if keys.get_or("average_tokens_across_devices", true)?.value {
+        job.handled.push(Code::UnequalLabelCounts);
+    }
 
     let fsdp = keys.on("fsdp").or(keys.on("fsdp_config").filter(|_| keys.has("base_model")));
     if let Some(at) = fsdp {

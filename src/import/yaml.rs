@@ -68,7 +68,12 @@ pub fn read(path: &Path) -> Result<Value> {
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| {
             let at = locate(&lines, Span::empty(*error.marker()), path);
-            syntax_error(&error.info(), &at)
+            // The scanner reads ahead in brackets, and so may meet a limit of its own first.
+            let too_deep = Size { depth: usize::MAX, ..Size::default() };
+            match Size::default().add(too_deep, &at) {
+                Err(refusal) if error.info().contains("recursion limit") => refusal,
+                _ => syntax_error(&error.info(), &at),
+            }
         })?;
         let at = locate(&lines, span, path);
         let (node, anchor) = match event {

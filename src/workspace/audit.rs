@@ -159,6 +159,9 @@ impl Snapshot {
     }
 
     fn explains(&self, problem: &Diagnostic) -> bool {
+        if self.job.as_ref().is_some_and(|job| job.handled.contains(&problem.code)) {
+            return true;
+        }
         problem.code == Code::NoTokenizer && self.tokenizer_explained
     }
 }

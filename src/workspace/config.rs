@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Located, Location, Problems, Result};
 use crate::formats::{self, Touched};
 use crate::import::{self, Imported, Report};
 use crate::layout::TopologyConfig;
-use crate::models::{Checkpoint, Model, ModelConfig, RunConfig};
+use crate::models::{Checkpoint, Model, ModelConfig, RANDOM, RunConfig};
 use crate::plan::PlanSpec;
 use crate::record::{Capture, RecordConfig};
 
@@ -158,6 +158,9 @@ fn name_architecture(document: &mut Value) -> Result<Option<Value>> {
     };
     Override::new(&["model", "path"], Kind::Text("[architecture]".into()), &table.at)
         .apply(document)?;
+    if entry(document, "run").is_none_or(|run| entry(&run, "weights").is_none()) {
+        Override::new(&["run", "weights"], Kind::Text(RANDOM.into()), &table.at).apply(document)?;
+    }
     Ok(Some(table))
 }
 

@@ -27,6 +27,11 @@ impl Workspace {
     ) -> (Result<Loader>, bool) {
         let data = &config.data;
         let open = || -> Result<Vec<_>> {
+            if let Some(gap) =
+                config.data_gaps.iter().find(|it| it.is_error() && data.tasks.is_empty())
+            {
+                return Err(gap.clone());
+            }
             let files = data.tasks.iter().enumerate().map(|(index, task)| {
                 let options = task.reading;
                 let shards = task.shards(touched);

@@ -202,7 +202,8 @@ impl Workspace {
         mut problems: Problems,
     ) -> Snapshot {
         config.data.tasks.retain(|_| needs != Needs::Plan);
-        problems.extend(config.data_gaps.drain(..).filter(|_| needs != Needs::Plan));
+        config.data_gaps.retain(|_| needs != Needs::Plan);
+        problems.extend(config.data_gaps.clone());
         let (job, architecture) = (config.job.take(), config.architecture.clone());
         problems.extend(job.iter().filter(|_| needs == Needs::All).map(Report::note));
         let records = if needs == Needs::All { config.records.clone() } else { Default::default() };
@@ -248,6 +249,9 @@ impl Workspace {
         }
         let costs = Arc::new(Costs::of(&plan, planner.micro_batches));
         problems.extend(costs.pipeline.verdict());
+        if let Some(job) = &job {
+            problems = problems.into_iter().filter(|it| !job.handled.contains(&it.code)).collect();
+        }
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
         let mut snapshot = Snapshot {
             loader,

@@ -310,7 +310,7 @@ fn open_table(path: &Path, options: ReadOptions) -> Result<Box<dyn Table>> {
     let kind = Kind::of(path).ok_or_else(|| {
         Diagnostic::new(Code::Unsupported, format!("{} is of no known format", path.display()))
             .help(format!(
-                "a config's name ends in .toml, and that of data in one of {}",
+                "a config's name ends in .toml, a job's in .yaml or .sh, and that of data in one of {}",
                 kind::endings()
             ))
     })?;

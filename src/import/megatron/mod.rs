@@ -63,6 +63,13 @@ pub fn import(job: &mut Job, script: Script, changes: &[&Override]) -> Result<()
     model::read(job, &command, &parallel, vocabulary)?;
     read_pipeline(job, &command, &parallel)?;
     read_memory(job, flags)?;
+    // Its layers are its own, and no DTensors.
+    job.handled.extend([
+        Code::PytorchDiffers,
+        Code::Retied,
+        Code::TiedAcrossStages,
+        Code::MixedParameters,
+    ]);
     job.close(flags, &UNMODELLED, &[inert::MEGATRON]);
     Ok(())
 }

@@ -143,7 +143,6 @@ pub fn read(
         card.set("mlp_bias", modelled.biases, &command.at);
     }
     job.config.set("architecture", card.0.kind, &command.at);
-    job.fix("run.weights", "random");
     read_plan(job, flags, tp, model_type);
     Ok(())
 }

@@ -226,7 +226,10 @@ impl Shell<'_> {
             && let Some(id) =
                 first_unknown(text).filter(|_| !text.iter().any(|cell| cell.is_space()))
         {
-            self.source.unknowns[id as usize].variable.get_or_insert_with(|| name.to_owned());
+            let variable = &mut self.source.unknowns[id as usize].variable;
+            // A name says more than the number of an argument.
+            variable.take_if(|it| text.len() == 1 && it.parse::<u32>().is_ok());
+            variable.get_or_insert_with(|| name.to_owned());
         }
         self.script.variables.insert(name.to_owned());
         self.variables.insert(name.to_owned(), items);

@@ -24,6 +24,8 @@ use crate::formats;
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 16;
+/// The parser backtracks over every form of expansion at each level of `${a[${b[0]}]}`.
+const MAX_SUBSCRIPTS: usize = 2;
 /// Commands that are followed, and characters that are copied on the way.
 const MAX_WORK: usize = 4_000_000;
 /// The parser recurses over chains of operators, which have no limit but the file's size.
@@ -114,29 +116,39 @@ fn over_limit(message: String, at: &Location) -> Diagnostic {
         .help("open a script that only launches the job")
 }
 
-/// The parser backtracks, so that its time doubles with each level of brackets.
 fn check_limits(path: &Path, text: &str) -> Result<()> {
     if text.len() > MAX_BYTES {
         let message = format!("a script may have at most {}", words::bytes(MAX_BYTES));
         return Err(over_limit(message, &Location::file(path)));
     }
-    let (mut brackets, mut blocks) = (0_usize, 0_usize);
-    for (line, number) in
-        text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#'))
-    {
-        let mut deepest = 0;
-        for byte in line.bytes() {
-            brackets = (brackets + usize::from(b"({[".contains(&byte)))
-                .saturating_sub(b")}]".contains(&byte).into());
-            deepest = deepest.max(brackets);
+    // For each open bracket, whether it is an array's subscript.
+    let (mut brackets, mut blocks) = (Vec::new(), 0_usize);
+    let code = text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('#'));
+    for (line, number) in code {
+        let at = || Location::line(path, number);
+        for (before, byte) in [b' '].into_iter().chain(line.bytes()).zip(line.bytes()) {
+            match byte {
+                b'(' | b'{' => brackets.push(false),
+                b'[' => brackets.push(before.is_ascii_alphanumeric() || before == b'_'),
+                b')' | b'}' | b']' => _ = brackets.pop(),
+                _ => continue,
+            }
+            if brackets.len() > MAX_DEPTH {
+                return Err(too_deep(&at()));
+            } else if brackets.iter().filter(|&&is_subscript| is_subscript).count() > MAX_SUBSCRIPTS
+            {
+                return Err(over_limit(
+                    format!("subscripts nest more than {MAX_SUBSCRIPTS} deep"),
+                    &at(),
+                ));
+            }
         }
         for first in line.split(';').filter_map(|part| part.split_whitespace().next()) {
             blocks += usize::from(["then", "do", "case"].contains(&first));
             blocks = blocks.saturating_sub(["elif", "fi", "done", "esac"].contains(&first).into());
-            deepest = deepest.max(blocks);
-        }
-        if deepest > MAX_DEPTH {
-            return Err(too_deep(&Location::line(path, number)));
+            if blocks > MAX_DEPTH {
+                return Err(too_deep(&at()));
+            }
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod debugger;
 mod hard_use;
+mod job_files;
 mod keys;
 mod manners;
 mod panes;
@@ -40,9 +41,16 @@ fn key_event(key: char) -> Event {
 
 impl Harness {
     fn demo(width: u16, height: u16) -> Self {
+        Self::beside_demo(&[], width, height)
+    }
+
+    /// Adds `files` to the demo's, and opens the first, or with none the demo.
+    fn beside_demo(files: &[(&str, &str)], width: u16, height: u16) -> Self {
         let demo = Demo::unpack().unwrap();
-        let workspace =
-            Workspace::new(Origin::Config(demo.config()), Vec::new(), Some(DeviceChoice::Cpu));
+        let path = |name: &str| demo.config().with_file_name(name);
+        files.iter().for_each(|(name, text)| std::fs::write(path(name), text).unwrap());
+        let origin = Origin::guess(files.first().map_or(demo.config(), |(name, _)| path(name)));
+        let workspace = Workspace::new(origin, Vec::new(), Some(DeviceChoice::Cpu));
         let mut harness = Self { runtime: Runtime::start(workspace, (width, height).into()), demo };
         harness.settle();
         harness
