@@ -203,7 +203,7 @@ fn read_type(job: &mut Job, keys: &Keys, dataset: &Keys, parts: &[Table]) -> Res
         "" => builder.set("builder", "tokens", at),
         "alpaca" => {
             turn_formats::axolotl_alpaca().write(&mut builder, at);
-            ["messages", "system", "history"]
+            ["messages", "system", "history", "tools"]
                 .iter()
                 .for_each(|it| builder.set(&format!("columns.{it}"), "", at));
             builder.turn_on("train_on_prompt", keys.on("train_on_inputs"));
@@ -251,6 +251,8 @@ fn read_chat(
     if let Some(format) = turn_formats::of_axolotl(&name).filter(|_| jinja.is_none()) {
         format.write(&mut builder, &name.at);
         builder.turn_on("train_on_prompt", on_inputs);
+        // These templates write no tools.
+        builder.set("columns.tools", "", &at);
         let row = parts.first().and_then(|part| datasets::first_row(part, job)).unwrap_or_default();
         let says = |who| {
             row.get(&column.value)

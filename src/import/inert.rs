@@ -23,7 +23,7 @@ pub const AXOLOTL: &str = "model_type tokenizer_type tokenizer_use_fast tokenize
     dataset_processes dataset_num_proc dataset_keep_in_memory test_datasets mlflow_* comet_* \
     use_wandb use_mlflow use_comet use_tensorboard hf_* *_attention flash_attn_* cosine_* \
     early_stopping_patience loss_watchdog_* auto_resume_from_checkpoints gc_steps lora_r \
-    lora_target_* lora_modules_to_save lora_fan_in_fan_out lora_model_dir peft_use_rslora \
+    lora_target_* lora_modules_to_save lora_fan_in_fan_out lora_model_dir \
     loraplus_* embedding_lr* device_map sample_packing_* fsdp_final_state_dict_type rl_beta \
     heads_k_stride ring_attn_func";
 

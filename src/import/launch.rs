@@ -99,8 +99,14 @@ impl Launch {
         if let Some(file) = plugin.value("deepspeed_config_file")? {
             self.read_deepspeed(job, file)?;
         }
-        let inert = [inert::ACCELERATE, "gradient_accumulation_steps"];
-        job.close(&plugin, &[("offload_*", STAYS_ON_THE_GPU)], &inert);
+        let unmodelled = [("offload_*", STAYS_ON_THE_GPU)];
+        match self.deepspeed {
+            Some(_) => {
+                job.close(&plugin, &unmodelled, &[inert::ACCELERATE, "gradient_accumulation_steps"])
+            }
+            // accelerate makes DeepSpeed's config of these keys, so they are held against the job's.
+            None => self.deepspeed = Some(plugin),
+        }
         Ok(())
     }
 
@@ -285,7 +291,10 @@ impl Launch {
                 }
             }
         }
-        let unmodelled = [("tensor_parallel sequence_parallel_size", "only ZeRO is shown")];
+        let unmodelled = [
+            ("tensor_parallel sequence_parallel_size", "only ZeRO is shown"),
+            ("offload_*", STAYS_ON_THE_GPU),
+        ];
         job.close(keys, &unmodelled, &["*"]);
         Ok(())
     }

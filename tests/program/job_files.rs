@@ -56,6 +56,20 @@ fn a_fault_leads_to_its_line_in_the_file_that_has_it() {
 }
 
 #[test]
+fn accelerates_deepspeed_keys_are_held_against_the_job_too() {
+    let project = sft("accelerate_config: launch.yaml\ngradient_accumulation_steps: 2\n");
+    for (steps, faults) in [(2, vec![]), (4, vec!["launch-refused launch.yaml:4"])] {
+        let plugin =
+            format!("deepspeed_config:\n  zero_stage: 1\n  gradient_accumulation_steps: {steps}");
+        project.write(
+            "launch.yaml",
+            format!("distributed_type: DEEPSPEED\n{plugin}\nnum_processes: 2"),
+        );
+        assert_eq!(project.json("plan job.yaml").faults(), faults);
+    }
+}
+
+#[test]
 fn a_file_saved_on_windows_is_the_same_job() {
     for (project, file, line) in [
         (named_case("trl", "best-fit"), "job.yaml", "batch job.yaml"),

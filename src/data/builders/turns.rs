@@ -71,7 +71,10 @@ impl Options {
     /// `None` for a conversation whose turns do not alternate from a question to a last reply.
     fn exchanges(&self, inputs: &Inputs) -> Result<Option<Vec<Exchange<Piece>>>> {
         let optional = |input| inputs.get(input).map_or(Ok(""), |_| inputs.text(input));
-        if inputs.get("tools").is_some_and(|it| *it != "" && *it != "[]" && it.is_text()) {
+        if inputs
+            .get("tools")
+            .is_some_and(|it| *it != "" && *it != "[]" && it.as_list() != Some(&[]))
+        {
             return Err(no_tools());
         }
         let (mut system, mut said) = (optional("system")?, Vec::new());

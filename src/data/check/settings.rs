@@ -39,7 +39,7 @@ impl Loader {
     fn packing_fault(&self, task: &Task) -> Option<Diagnostic> {
         if self.settings.packing != task.recipe.packing {
             let message = format!("packing has no effect on task `{}`", task.config.name);
-            let help = "only `text`, `chat` and `tokens` rows are packed";
+            let help = "only `text`, `chat`, `turns` and `tokens` rows are packed";
             return Some(Diagnostic::new(Code::NoMatch, message).help(help));
         }
         let message = "wrapped packing keeps no boundaries: \

@@ -9,6 +9,8 @@ use crate::diagnostic::Result;
 pub struct Sampler {
     pub replicas: usize,
     pub order: Order,
+    /// Asking a stream about the first epoch would make it forget the one that is on screen.
+    most_batches: usize,
 }
 
 #[derive(Debug)]
@@ -35,7 +37,13 @@ impl Sampler {
                     .grouping(task.chosen.clone().filter(|_| settings.group_by_length)),
             ),
         };
-        Self { replicas, order }
+        let most_batches = match &order {
+            Order::Shuffled(list) => list.batches(),
+            Order::Streamed(stream) => {
+                (0..replicas).map(|it| stream.batches(0, it)).max().unwrap_or(0)
+            }
+        };
+        Self { replicas, order, most_batches }
     }
 
     /// How many samples the first epoch deals, over all replicas.
@@ -55,8 +63,7 @@ impl Sampler {
 
     /// The most that any replica gets in the first epoch.
     pub fn batches(&self) -> usize {
-        let differing = if let Order::Streamed(_) = self.order { self.replicas } else { 1 };
-        (0..differing).map(|replica| self.batches_of(0, replica)).max().unwrap_or(0)
+        self.most_batches
     }
 
     pub fn batch(&self, epoch: usize, index: usize, replica: usize) -> Result<Vec<usize>> {

@@ -117,7 +117,7 @@ fn set_mesh(job: &mut Job, Parallel { tp, cp, pp }: &Parallel, gpus: &Located<us
 /// Gives the sequences in one step.
 fn read_batch(job: &mut Job, command: &Command, dp: usize) -> Result<usize> {
     let micro = command.require("micro-batch-size")?;
-    let round = micro.value * dp;
+    let round = micro.saturating_mul(dp);
     let global = command.flags.count_or("global-batch-size", round)?;
     let by = format!("the micro batch on {}", words::count(dp, "data rank"));
     divides(job, ("the global batch", &global), (&by, round));

@@ -105,6 +105,9 @@ pub fn read(
         job.refuse(&positions.at, message, "raise --max-position-embeddings");
     }
     divides(job, ("the number of heads", &heads), ("tp", tp.value));
+    if !flags.has("kv-channels") {
+        divides(job, ("the hidden size", &hidden), ("the number of heads", heads.value));
+    }
     let usual_inner = if layers.gated { 8 * hidden.value / 3 / 64 * 64 } else { 4 * hidden.value };
     let inner = flags.count_or("ffn-hidden-size", usual_inner)?;
     let multiple = flags.count_or("make-vocab-size-divisible-by", 128)?.value * tp.value;
