@@ -13,7 +13,7 @@ use crate::diagnostic::{Code, Located, Result};
 const PAD_MULTIPLE: usize = 64;
 const OWN_TEMPLATE: &str = "tokenizer_default";
 
-const UNMODELLED: [(&str, &str); 8] = [
+const UNMODELLED: [(&str, &str); 7] = [
     ("load_in_4bit load_in_8bit gptq qat bnb_config_kwargs", QUANTIZED),
     ("plugins *cross_entropy* lora_*_kernel unsloth_* tiled_mlp*", FUSED),
     ("peft_* relora* lisa_* unfrozen_parameters lora_target_parameters", OTHER_ADAPTER),
@@ -25,7 +25,6 @@ const UNMODELLED: [(&str, &str); 8] = [
     ),
     ("tokens added_tokens_overrides resize_token_embeddings_to_32x eot_tokens", OTHER_TOKENS),
     ("overrides_of_model_* model_config", "the model is as its config.json describes it"),
-    ("expert_parallel_size", "the experts are shown on every rank"),
 ];
 
 pub fn import(job: &mut Job, keys: Keys) -> Result<()> {
@@ -38,6 +37,8 @@ pub fn import(job: &mut Job, keys: Keys) -> Result<()> {
     launch.cp = keys.count("context_parallel_size")?.or(keys.count("sequence_parallel_degree")?);
     (launch.dp_shard, launch.dp_replicate) =
         (keys.count("dp_shard_size")?, keys.count("dp_replicate_size")?);
+    launch.context = keys.on("deepspeed").map(|_| "ulysses");
+    job.config.copy("parallel.ep", keys.count("expert_parallel_size")?.filter(|it| it.value > 1));
     let sizes = batch_sizes(job, &keys)?;
     trainer::read(job, &keys, &mut launch, sizes)?;
     if let Some(size) = launch.dp_shard.as_ref().filter(|size| size.value > 1 && !launch.is_fsdp())

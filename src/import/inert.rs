@@ -56,4 +56,5 @@ pub const MEGATRON: &str = "lr lr-* min-lr *weight-decay* clip-grad adam-* sgd-m
     moe-router-load-balancing-type moe-aux-loss-coeff moe-z-loss-coeff moe-grouped-gemm \
     moe-permute-fusion moe-router-dtype moe-per-layer-logging valid-data-path test-data-path \
     recompute-method recompute-num-layers num-query-groups vocab-size vocab-file tokenizer-model \
-    accumulate-allreduce-grads-in-fp32 cross-entropy-fusion-impl rotary-base";
+    accumulate-allreduce-grads-in-fp32 cross-entropy-fusion-impl \
+    moe-token-dispatcher-type expert-tensor-parallel-size rotary-base";

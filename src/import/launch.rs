@@ -26,6 +26,8 @@ pub struct Launch {
     pub dp_shard: Option<Located<usize>>,
     pub cp: Option<Located<usize>>,
     pub tp: Option<Located<usize>>,
+    /// How attention crosses `cp`, if not by a ring.
+    pub context: Option<&'static str>,
     /// accelerate wants the sizes to account for every GPU, where axolotl fills them up.
     needs_every_size: bool,
     pub mixed_precision: Option<Located<&'static str>>,
@@ -83,7 +85,9 @@ impl Launch {
             let size = |axis| sizes.count(&format!("parallelism_config_{axis}_size"));
             (self.dp_replicate, self.dp_shard) = (size("dp_replicate")?, size("dp_shard")?);
             (self.cp, self.tp, self.needs_every_size) = (size("cp")?, size("tp")?, true);
-            job.close(&sizes, &[], &["*_comm_strategy"]);
+            let strategy = sizes.text_or("parallelism_config_cp_comm_strategy", "allgather")?;
+            self.context = (strategy.value == "allgather").then_some("all_gather");
+            job.close(&sizes, &[], &[]);
         }
         let unmodelled = [("fp8_config dynamo_config", "memory is that of eager 16-bit kernels")];
         job.close(&keys, &unmodelled, &[inert::ACCELERATE, "fsdp_config deepspeed_config"]);
@@ -234,7 +238,10 @@ impl Launch {
         job.config.set("mesh.names", names, &gpus.at);
         job.config.set("mesh.shape", shape, &gpus.at);
         if let Some(tp) = self.tp.as_ref().filter(|tp| tp.value > 1) {
-            job.config.set("parallel.plan", "standard", &tp.at);
+            job.config.set("parallel.plan", "transformers", &tp.at);
+        }
+        if let Some((cp, method)) = self.cp.as_ref().filter(|cp| cp.value > 1).zip(self.context) {
+            job.config.set("parallel.context", method, &cp.at);
         }
         self.shard(job, [data_axis].into_iter().chain((cp > 1).then_some("cp")).collect());
         self.compare_deepspeed(job, [batch_size, accumulation, data])

@@ -23,6 +23,7 @@ const KEYS: &[&str] = &[
     "pipeline",
     "model",
     "architecture",
+    "lora",
     "tokenizer",
     "loader",
     "task",

@@ -95,6 +95,34 @@ fn a_script_is_not_run_and_says_what_would_supply_a_value() {
 }
 
 #[test]
+fn megatrons_layers_become_the_architecture_that_has_them() {
+    // 2 layers of width 64 and inner size 128, with 128 rows of tied embeddings.
+    let (embedding, attention, mlp) = (128 * 64, 4 * 64 * 64, 64 * 128);
+    let biased = attention + 2 * mlp + (4 * 64 + 128 + 64) + 4 * 64;
+    let sparse = attention + 4 * 3 * mlp + 4 * 64 + 2 * 64;
+    let experts = "--swiglu --normalization RMSNorm --disable-bias-linear --num-experts 4";
+    let spread = "--expert-model-parallel-size 2 --moe-token-dispatcher-type alltoall";
+    for (flags, params) in [
+        (String::new(), embedding + 2 * biased + 2 * 64),
+        (format!("{experts} {spread} --context-parallel-size 2"), embedding + 2 * sparse + 64),
+    ] {
+        let more = format!("--ffn-hidden-size 128 --position-embedding-type rope {flags} --save");
+        let project = Project::new(&[("job.sh", &PRETRAIN.replace("--save", &more))]);
+        let plan = project.json("plan job.sh --gpus 4 --set TP=1");
+        assert_eq!((plan.faults(), &plan.json["params"]), (vec![], &json!(params)), "{flags}");
+    }
+}
+
+#[test]
+fn lora_trains_only_its_adapters() {
+    let optimizer = |more| sft(more).json("plan job.yaml").json["memory"]["optimizer"].as_u64();
+    let (full, adapters) = (optimizer(""), optimizer("use_peft: true\nlora_r: 2\n"));
+    // AdamW keeps two float32 values for each of q_proj's 64 + 64 and v_proj's 64 + 32, at rank 2.
+    assert_eq!(adapters, Some(2 * 4 * 2 * (128 + 96)));
+    assert!(full > adapters);
+}
+
+#[test]
 fn a_file_of_another_kind_is_named() {
     let files = [
         ("a.yaml", "distributed_type: FSDP\n", "an accelerate config"),

@@ -28,12 +28,15 @@ pub struct Command {
     pub at: Location,
 }
 
+/// Where each is written, and its values.
+type Flags = IndexMap<String, (Location, Vec<Word>)>;
+
 fn flag_name(word: &Word) -> Option<&str> {
     word.text.strip_prefix("--").filter(|name| !name.is_empty())
 }
 
 /// Each flag with its values, of which the last wins. Also gives the words before the first flag.
-fn by_flag(words: &[Word]) -> (IndexMap<String, (Location, Vec<Word>)>, &[Word]) {
+fn by_flag(words: &[Word]) -> (Flags, &[Word]) {
     let first = words.iter().position(|word| flag_name(word).is_some()).unwrap_or(words.len());
     let mut flags = IndexMap::new();
     for group in words[first..].chunk_by(|_, next| flag_name(next).is_none()) {

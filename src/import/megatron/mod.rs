@@ -30,8 +30,9 @@ const UNMODELLED: [(&str, &str); 7] = [
         "the layers are dealt evenly; see pipeline.stages",
     ),
     (
-        "multi-latent-attention *-lora-rank mtp-* moe-* window-* squared-relu spec hybrid-* use-rope-scaling \
-         rotary-percent rotary-interleaved expert-tensor-parallel-size",
+        "multi-latent-attention *-lora-rank mtp-* window-* squared-relu spec hybrid-* use-rope-scaling \
+         rotary-percent rotary-interleaved moe-layer-freq moe-router-score-function \
+         moe-router-num-groups moe-router-enable-* moe-router-topk-* moe-expert-capacity-* moe-latent-size",
         "the model is shown without it",
     ),
 ];
@@ -61,6 +62,7 @@ pub fn import(job: &mut Job, script: Script, changes: &[&Override]) -> Result<()
     let global_batch = read_batch(job, &command, dp)?;
     let vocabulary = data::read(job, &command, global_batch)?;
     model::read(job, &command, &parallel, vocabulary)?;
+    read_exchanges(job, flags, &parallel, dp)?;
     read_pipeline(job, &command, &parallel)?;
     read_memory(job, flags)?;
     // Its layers are its own, and no DTensors.
@@ -125,6 +127,40 @@ fn read_batch(job: &mut Job, command: &Command, dp: usize) -> Result<usize> {
     job.config.set("loader.accumulation", (global.value / round).max(1), &global.at);
     job.config.copy("loader.max_length", command.require("seq-length")?);
     Ok(global.value)
+}
+
+/// How context-parallel and expert-parallel ranks work together.
+fn read_exchanges(
+    job: &mut Job,
+    flags: &Keys,
+    Parallel { tp, cp, .. }: &Parallel,
+    dp: usize,
+) -> Result<()> {
+    let method = flags.text_or("cp-comm-type", "p2p")?;
+    match &method[..] {
+        _ if cp.value == 1 => {}
+        "p2p" => job.config.set("parallel.context", "ring", &cp.at),
+        "allgather" | "all_gather" => job.config.set("parallel.context", "all_gather", &method.at),
+        "a2a" => job.config.set("parallel.context", "ulysses", &method.at),
+        _ => job.not_modelled(flags, "cp-comm-type", "attention is shown crossing cp by a ring"),
+    }
+    let Some(ep) = flags.count("expert-model-parallel-size")?.filter(|ep| ep.value > 1) else {
+        return Ok(());
+    };
+    if !flags.has("num-experts") {
+        job.refuse(&ep.at, "there are no experts to spread".into(), "add --num-experts");
+    }
+    let of_experts = flags.count_or("expert-tensor-parallel-size", tp.value)?;
+    if of_experts.value > 1 {
+        job.caution(&ep.at, "tensor parallelism within experts", "each is shown whole on its rank");
+    }
+    let stage = Located::new((tp.value * cp.value).saturating_mul(dp), &ep.at);
+    divides(
+        job,
+        ("the number of a stage's ranks", &stage),
+        ("ep x the experts' tp", ep.value * of_experts.value),
+    );
+    Ok(())
 }
 
 fn read_pipeline(

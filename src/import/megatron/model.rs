@@ -17,6 +17,7 @@ struct Layers {
     head_norms: bool,
     grouped: bool,
     experts: bool,
+    shared_expert: bool,
 }
 
 impl Layers {
@@ -33,6 +34,8 @@ impl Layers {
             head_norms: flags.on("qk-layernorm").is_some(),
             grouped,
             experts: flags.has("num-experts"),
+            shared_expert: flags.has("num-experts")
+                && flags.has("moe-shared-expert-intermediate-size"),
         })
     }
 
@@ -47,10 +50,17 @@ impl Layers {
             head_norms: false,
             grouped: false,
             experts: false,
+            shared_expert: false,
         };
-        let llama = Self { rotary: true, rms_norm: true, gated: true, experts: false, ..self };
+        let llama = Self { rotary: true, rms_norm: true, gated: true, ..self };
         let unbiased = Self { biases: false, qkv_bias: false, ..llama };
         match self {
+            Self { experts: true, shared_expert: true, .. } => {
+                ("qwen2_moe", Self { biases: false, head_norms: false, ..llama })
+            }
+            Self { experts: true, head_norms: true, .. } => ("qwen3_moe", unbiased),
+            Self { experts: true, .. } => ("mixtral", unbiased),
+            Self { gated: false, rotary: true, .. } => ("gpt_neox", Self { rotary: true, ..gpt2 }),
             Self { gated: false, .. } => ("gpt2", gpt2),
             Self { head_norms: true, .. } => ("qwen3", unbiased),
             Self { biases: false, qkv_bias: true, .. } => ("qwen2", llama),
@@ -66,7 +76,6 @@ impl Layers {
             (self.biases != other.biases || self.qkv_bias != other.qkv_bias, "biases"),
             (self.head_norms != other.head_norms, "norms of queries and keys"),
             (self.grouped != other.grouped, "key-value heads"),
-            (self.experts != other.experts, "experts"),
         ];
         differ.into_iter().filter_map(|(differs, what)| differs.then_some(what)).collect()
     }
@@ -129,24 +138,74 @@ pub fn read(
     card.set("tie_word_embeddings", untied.is_none(), untied.unwrap_or(&command.at));
     let head_dim =
         flags.count_or("kv-channels", command.require("hidden-size")?.value / heads.value)?;
-    if model_type == "gpt2" {
-        card.copy("n_inner", inner);
-        card.copy("layer_norm_epsilon", epsilon);
-        card.set("activation_function", "gelu", &command.at);
-        if head_dim.value * heads.value != command.require("hidden-size")?.value {
-            job.not_modelled(flags, "kv-channels", "the heads share the hidden size equally");
-        }
-    } else {
-        card.copy("intermediate_size", inner);
+    if layers.experts {
+        read_experts(job, flags, &inner, &mut card)?;
+    }
+    if modelled.rotary {
+        card.copy("rope_theta", flags.get_or("rotary-base", 10_000.0)?);
+    }
+    if modelled.gated {
+        let of_expert = flags.count("moe-ffn-hidden-size")?.filter(|_| model_type == "mixtral");
+        card.copy("intermediate_size", of_expert.unwrap_or(inner));
         card.copy("rms_norm_eps", epsilon);
         card.copy("num_key_value_heads", groups);
         card.copy("head_dim", head_dim);
-        card.copy("rope_theta", flags.get_or("rotary-base", 10_000.0)?);
         card.set("attention_bias", modelled.biases, &command.at);
         card.set("mlp_bias", modelled.biases, &command.at);
+        if layers.shared_expert {
+            card.set("qkv_bias", modelled.qkv_bias, &command.at);
+        }
+    } else {
+        if modelled.rotary {
+            card.copy("intermediate_size", inner);
+            card.copy("layer_norm_eps", epsilon);
+            card.copy("partial_rotary_factor", flags.get_or("rotary-percent", 1.0)?);
+            card.set("use_parallel_residual", false, &command.at);
+        } else {
+            card.copy("n_inner", inner);
+            card.copy("layer_norm_epsilon", epsilon);
+            card.set("activation_function", "gelu", &command.at);
+        }
+        if head_dim.value * heads.value != command.require("hidden-size")?.value {
+            job.not_modelled(flags, "kv-channels", "the heads share the hidden size equally");
+        }
     }
     job.config.set("architecture", card.0.kind, &command.at);
     read_plan(job, flags, tp, model_type);
+    Ok(())
+}
+
+fn read_experts(
+    job: &mut Job,
+    flags: &Keys,
+    inner: &Located<usize>,
+    card: &mut Table,
+) -> Result<()> {
+    let (experts, ep) =
+        (flags.count_or("num-experts", 1)?, flags.count_or("expert-model-parallel-size", 1)?);
+    if divides(job, ("the number of experts", &experts), ("ep", ep.value)) && ep.value > 1 {
+        job.config.copy("parallel.ep", ep.clone());
+        if flags.text_or("moe-token-dispatcher-type", "allgather")?.value == "allgather" {
+            job.caution(
+                &ep.at,
+                "the `allgather` dispatcher",
+                "tokens are shown going by all_to_all",
+            );
+        }
+    }
+    card.set("norm_topk_prob", flags.on("moe-router-pre-softmax").is_none(), &experts.at);
+    card.copy("num_experts", experts);
+    card.copy("num_experts_per_tok", flags.count_or("moe-router-topk", 2)?);
+    card.copy(
+        "moe_intermediate_size",
+        flags.count("moe-ffn-hidden-size")?.unwrap_or(inner.clone()),
+    );
+    if let Some(shared) = flags.count("moe-shared-expert-intermediate-size")? {
+        if flags.on("moe-shared-expert-gate").is_none() {
+            job.caution(&shared.at, "a shared expert with no gate", "it is shown with one");
+        }
+        card.copy("shared_expert_intermediate_size", shared);
+    }
     Ok(())
 }
 
@@ -155,7 +214,9 @@ fn read_plan(job: &mut Job, flags: &Keys, tp: &Located<usize>, model_type: &str)
     job.config.set("parallel.loss", if tp.value > 1 { "vocab_parallel" } else { "whole" }, &tp.at);
     match along_sequence {
         _ if tp.value == 1 => {}
-        Some(at) if model_type != "gpt2" => job.config.set("parallel.plan", "sequence", at),
+        Some(at) if !model_type.starts_with("gpt") => {
+            job.config.set("parallel.plan", "sequence", at)
+        }
         _ => {
             job.config.set("parallel.plan", "standard", &tp.at);
             job.not_modelled(

@@ -220,7 +220,6 @@ impl Shell<'_> {
     }
 
     /// Its name, and its items if it is set. `None` for a parameter that is not followed.
-    #[expect(clippy::type_complexity, reason = "a name beside its value")]
     fn look_up(&mut self, parameter: &Parameter) -> Result<Option<(String, Option<Vec<Text>>)>> {
         let item =
             |items: Option<Vec<Text>>, index: usize| Some(vec![items?.into_iter().nth(index)?]);

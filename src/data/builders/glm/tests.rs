@@ -26,6 +26,7 @@ fn recipe(case: &Value, max_length: usize) -> Recipe {
         position_ids: false,
         truncation_side: Side::Right,
         packing: None,
+        cuts_added_tokens: false,
         vocab_size: None,
         token_field: String::new(),
         stops: Vec::new(),

@@ -9,8 +9,13 @@ use crate::testing::{fixture, folder};
 mod folders;
 mod values;
 
-const WHOLE: ReadOptions =
-    ReadOptions { no_header: false, separator: None, all_text: false, head_only: false };
+const WHOLE: ReadOptions = ReadOptions {
+    no_header: false,
+    separator: None,
+    all_text: false,
+    keeps_blank_lines: false,
+    head_only: false,
+};
 
 fn open(path: &Path, options: ReadOptions) -> Result<Dataset> {
     Dataset::open(&Shards::find(path, &Touched::default())?, options)
@@ -303,7 +308,7 @@ fn a_file_rewritten_in_place_is_not_misread() {
     ] {
         let (_folder, data) = with_file(name, bytes, WHOLE);
         let data = data.unwrap();
-        std::fs::write(data.path(), "{\"x\": 7}\n").unwrap();
+        std::fs::write(data.file_of(0), "{\"x\": 7}\n").unwrap();
         assert!(data.row(0).unwrap_err().message.contains("changed while"));
     }
 }

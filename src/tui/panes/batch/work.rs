@@ -30,7 +30,7 @@ pub fn field_index(batch: &Batch, name: &str) -> usize {
 #[derive(Default)]
 pub struct BatchBuilder {
     batches: Vec<(Generation, Arc<Batch>)>,
-    step: Option<((Generation, Cursor), Arc<[StepBatch]>)>,
+    step: Option<(Generation, Cursor, Arc<[StepBatch]>)>,
 }
 
 impl BatchBuilder {
@@ -80,11 +80,11 @@ impl BatchBuilder {
     /// Moving among a step's ranks and microbatches does not build it again.
     fn step(&mut self, query: &BatchQuery, snapshot: &Snapshot) -> Result<Arc<[StepBatch]>> {
         let key = (query.generation, Cursor { rank: 0, micro: 0, ..query.cursor });
-        if let Some((_, batches)) = self.step.as_ref().filter(|(kept, _)| *kept == key) {
+        if let Some((.., batches)) = self.step.as_ref().filter(|kept| (kept.0, kept.1) == key) {
             return Ok(batches.clone());
         }
         let batches = snapshot.loader.as_ref().map_err(Clone::clone)?.whole_step(key.1, true)?;
-        Ok(self.step.insert((key, batches.into())).1.clone())
+        Ok(self.step.insert((key.0, key.1, batches.into())).2.clone())
     }
 
     /// Builds the batch after the one that `query` asks for, while that is being looked at.
