@@ -45,6 +45,10 @@ def trl(job_file, step):
 
 
 def megatron(prefix, step, samples, length):
+    import torch
+
+    # megatron-core 0.16 names a compiler at import that torch 2.16 no longer has.
+    torch.jit.script = lambda function: function
     from megatron.core.datasets.blended_megatron_dataset_builder import (
         BlendedMegatronDatasetBuilder,
     )
