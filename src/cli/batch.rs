@@ -9,6 +9,7 @@ use super::{Answer, Context, Outcome};
 use crate::data::{Batch, BatchField, Cursor, Loader, Slot, Source};
 use crate::device::Scalar;
 use crate::diagnostic::{Code, Result, words};
+use crate::view;
 use crate::view::style::{FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, line, pair, span};
 use crate::view::{batch, step};
@@ -70,10 +71,14 @@ pub fn run(Arguments { config, cursor, log_step, all }: Arguments, context: &Con
         return if answered { Ok(answer) } else { Err(answer.problems) };
     };
     answer.problems.extend(batch.problems.clone());
+    let kept = snapshot.kept_positions(&batch);
     if context.format.json {
         answer.json = json(&batch, loader)?;
+        answer.json["positions"] =
+            kept.map(|kept| Value::from_iter(kept.into_iter().flatten())).into();
     } else {
         answer.text = text(&batch, loader, context.format.width)?;
+        answer.text.splice(1..1, kept.map(|kept| view::batch::kept_positions(&kept)));
     }
     Ok(answer)
 }

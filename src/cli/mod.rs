@@ -27,7 +27,7 @@ use clap::{Parser, Subcommand};
 use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
 use crate::device::DeviceChoice;
-use crate::diagnostic::{Code, Diagnostic, Problems};
+use crate::diagnostic::{Code, Diagnostic, Problems, Severity, Subject};
 use crate::import::GPUS;
 use crate::view::text::printable;
 use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
@@ -133,6 +133,12 @@ impl Context {
         {
             return Ok(snapshot);
         }
+        let is_the_cause = |problem: &Diagnostic| problem.subject == Some(Subject::Model);
+        let as_error = |problem: Diagnostic| {
+            if is_the_cause(&problem) { problem.severity(Severity::Error) } else { problem }
+        };
+        snapshot.problems =
+            snapshot.problems.into_iter().map(as_error).collect::<Problems>().sorted();
         if snapshot.problems.first_error().is_none() {
             let absent = Diagnostic::new(Code::BadArgument, "there is no model to trace");
             snapshot.problems.push(absent.help("set `path` under [model]"));

@@ -12,6 +12,7 @@ use crate::diagnostic::{Code, Diagnostic, Problems};
 pub struct ModelFacts<'a> {
     pub pad: Option<u32>,
     pub vocab_size: Option<usize>,
+    pub classes: Option<usize>,
     pub token_field: &'a str,
     pub stops: Vec<u32>,
 }
@@ -48,6 +49,7 @@ impl Recipe {
             packing: settings.packing,
             cuts_added_tokens: settings.sampler == SamplerKind::Trainer,
             vocab_size: model.vocab_size,
+            classes: model.classes,
             token_field: model.token_field.to_owned(),
             stops: model.stops.clone(),
             folder: folder.to_owned(),

@@ -161,6 +161,7 @@ codes! {
     FieldDropped "field-dropped" Warning,
     SchemaMismatch "schema-mismatch" Error,
     TokenOutOfRange "token-out-of-range" Error,
+    LabelOutOfRange "label-out-of-range" Error,
     NoTrainedTokens "no-trained-tokens" Error,
     OverLength "over-length" Error,
     Truncated "truncated" Note,

@@ -45,6 +45,9 @@ pub(crate) enum Subject {
     Memory,
     Collectives,
     Schedule,
+    Experts,
+    /// One that cannot be traced.
+    Model,
 }
 
 impl Diagnostic {

@@ -155,6 +155,11 @@ impl Model {
         self.card()?.pad_token_id()
     }
 
+    /// How many scores a classifier gives.
+    pub fn classes(&self) -> Option<usize> {
+        self.card()?.classes()
+    }
+
     /// What changes a run's result and is not modelled, although the plan's figures hold.
     pub fn unmodelled(&self) -> Vec<Diagnostic> {
         let found = |card| Some(self.class()?.decoder(card)?.ok()?.unmodelled(card));

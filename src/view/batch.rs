@@ -195,3 +195,15 @@ pub fn slot_text(
     let text = tokens::text(sequence, tokenizer, width);
     [heading].into_iter().chain(joined).chain(text).chain([Line::default()]).collect()
 }
+
+/// What context parallel leaves a rank of each row.
+pub fn kept_positions(kept: &[std::ops::Range<usize>]) -> Line {
+    let runs = kept
+        .iter()
+        .filter(|run| !run.is_empty())
+        .map(|run| format!("{}-{}", run.start, run.end - 1));
+    line(
+        format!("Under cp, this rank keeps positions {} of each row", words::join(runs, " and ")),
+        ACCENT,
+    )
+}

@@ -139,10 +139,17 @@ impl Snapshot {
             value.layout.placement_on(plan.tp) == Placement::Shard(1)
                 && plan.graph.shape(value.node)[1] == planner.feed.length
         };
-        let model = planner.model.as_ref().filter(|_| plan.flow.values.iter().any(shards_length));
-        let uneven = model.and_then(|_| {
-            lengths.find(|&(_, length)| !length.is_multiple_of(plan.grid.group_size(plan.tp)))
+        let of_tp = if plan.flow.values.iter().any(shards_length) {
+            plan.grid.group_size(plan.tp)
+        } else {
+            1
+        };
+        let of_cp = plan.annotations.sequence.as_ref().map_or(1, |(_, split)| {
+            split.segments.len().max(1) * plan.grid.group_size(plan.context_axes)
         });
+        let model = planner.model.as_ref().filter(|_| of_tp * of_cp > 1);
+        let uneven =
+            model.and_then(|_| lengths.find(|&(_, length)| !length.is_multiple_of(of_tp * of_cp)));
         let (Some((model, _)), Some((batch, length))) = (model, uneven) else { return Vec::new() };
         let mut found = Problems::default();
         if let Ok(graph) = model.trace(Feed { length, ..planner.feed }, &Default::default()) {
@@ -152,8 +159,12 @@ impl Snapshot {
             fault.is_error() && self.problems.iter().all(|known| known.code != fault.code)
         };
         let in_batch = |fault: Diagnostic| {
-            fault.context(format!("batch {batch} is padded to {}", words::count(length, "token")))
-                .help("set padding = \"max_length\" under [loader], or keep the sequence a DTensor, with local_output = false")
+            let fault = fault
+                .context(format!("batch {batch} is padded to {}", words::count(length, "token")));
+            match fault.code {
+                Code::CannotSplit => fault.help("set padding = \"max_length\" under [loader]"),
+                _ => fault.help("set padding = \"max_length\" under [loader], or keep the sequence a DTensor, with local_output = false"),
+            }
         };
         found.into_iter().filter(is_new).take(1).map(in_batch).collect()
     }

@@ -61,6 +61,7 @@ impl Workspace {
         let facts = ModelFacts {
             pad: card.and_then(|card| card.pad_token_id()),
             vocab_size: card.and_then(|card| card.vocab_size()),
+            classes: card.and_then(|card| card.classes()),
             token_field: data.inputs.field_for("input_ids"),
             stops: model
                 .filter(|_| data.has_chats())

@@ -40,9 +40,9 @@ use crate::data::{
     BuildKey, Dataset, Loader, ReadOptions, SampleRules, Samples, Shards, Tokenizer, TokenizerFiles,
 };
 use crate::device::{DType, DeviceChoice};
-use crate::diagnostic::{Code, Location, Problems, Result, Severity};
+use crate::diagnostic::{Code, Location, Problems, Result, Severity, Subject};
 use crate::formats::{Repo, Stamp, Touched};
-use crate::graph::Graph;
+use crate::graph::{Adapters, Graph};
 use crate::import::Report;
 use crate::models::{Feed, Model, ModelConfig, Weights};
 use crate::plan::Plan;
@@ -103,7 +103,7 @@ pub struct Loaded {
 }
 
 /// A model's main file, and the config's class and dtype for it.
-type ModelKey = (Stamp, Option<String>, Option<DType>);
+type ModelKey = (Stamp, Option<String>, Option<DType>, Option<Adapters>);
 
 struct Found<'a> {
     repo: Repo<'a>,
@@ -283,7 +283,12 @@ impl Workspace {
             written.as_ref().map_or(settings.path.as_str().into(), |it| it.to_string_lossy());
         let (repo, name) = (Repo::find(&config.folder, &path, touched)?, "config.json");
         let stamp = repo.main_file(name)?.ok_or_else(|| repo.lacks(name, Code::BadModel))?;
-        let key = (stamp.clone(), settings.class.clone(), settings.dtype);
+        let key = (
+            stamp.clone(),
+            settings.class.clone(),
+            settings.dtype,
+            settings.adapters.as_deref().cloned(),
+        );
         let model = self.model.get(0, key.clone(), || Model::load(&stamp.path, settings))?;
         Ok(Found { repo, key, model })
     }
@@ -295,7 +300,7 @@ impl Workspace {
             Ok(graph) => Ok(Arc::clone(&graph)),
             // The model still serves the data checks, and nothing depends on its exprs.
             Err(error) if error.code == Code::Unsupported && !planner.has_plan() => {
-                Err(error.severity(Severity::Warning))
+                Err(error.severity(Severity::Warning).about(Subject::Model))
             }
             Err(error) => Err(error),
         }
@@ -317,6 +322,14 @@ impl Snapshot {
         let written =
             self.settings.iter().filter(is_around).filter_map(|setting| setting.at.as_ref());
         written.rev().find(|at| at.line.is_some())
+    }
+
+    /// Under context parallel, those of the rank whose batch it is.
+    pub fn kept_positions(
+        &self,
+        batch: &crate::data::Batch,
+    ) -> Option<Vec<std::ops::Range<usize>>> {
+        self.planner.kept_positions(batch, &self.plan.topology)
     }
 
     /// The sequences in one optimizer step.

@@ -1,14 +1,15 @@
 //! All that it takes to lay the config's plan over the model, for any shape of batch.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::config::Config;
 use crate::config::Setting;
-use crate::data::{FieldsConfig, InputsConfig};
+use crate::data::{Batch, FieldsConfig, InputsConfig};
 use crate::diagnostic::{Code, Diagnostic, Problems, Severity, words};
 use crate::graph::{Graph, Weight, adapters};
-use crate::layout::{AxisRole, Sharding, Topology};
+use crate::layout::{AxisRole, Layout, Sharding, Topology};
 use crate::models::{Feed, Model, ModelConfig, RunConfig};
 use crate::plan::{Job, Plan, PlanSpec};
 
@@ -115,6 +116,23 @@ impl Planner {
 
     pub fn positions(&self) -> Option<usize> {
         self.model.as_ref()?.0.positions()
+    }
+
+    /// The positions of its batch that a rank keeps, under context parallel.
+    pub fn kept_positions(&self, batch: &Batch, topology: &Topology) -> Option<Vec<Range<usize>>> {
+        let tokens =
+            batch.fields.iter().find(|field| field.name == self.inputs.field_for("input_ids"))?;
+        let (length, submesh) = (*tokens.tensor.shape().last()?, topology.stage_submesh(0));
+        let is_causal = self.model.as_ref().and_then(|(model, _)| model.is_causal()) != Some(false);
+        let split = self.plan.parallel.sequence_split(submesh.grid(), length, is_causal)?;
+        let (position, layout) = (
+            submesh.position_like(batch.cursor.rank)?,
+            Layout { dims: vec![split], partial: Vec::new() },
+        );
+        Some(
+            Sharding { shape: vec![length], layout, submesh, framework: topology.framework }
+                .ranges(0, position),
+        )
     }
 
     pub fn has_plan(&self) -> bool {

@@ -143,3 +143,30 @@ fn sizes_that_do_not_divide_are_named_with_sizes_that_would() {
         assert!(said.contains(help), "{said}");
     }
 }
+
+#[test]
+fn a_rank_keeps_pytorchs_positions_and_a_short_batch_is_found() {
+    let task = "task = [{ path = 'rows.jsonl', builder = 'tokens' }]";
+    for case in fixture("zoo/context.jsonl") {
+        let project = project(
+            json!({}),
+            &format!("cp={}", case["cp"]),
+            &format!("parallel.context_balance = {}\n{task}", case["balancer"]),
+        );
+        let ids = Vec::from_iter(3..3 + case["seq"].as_u64().unwrap());
+        project.write("rows.jsonl", jsonl([json!({"input_ids": ids})]));
+        let sizes = "--set loader.max_length=96 --set loader.batch_size=1";
+        let Some(ranks) = case["ranks"].as_array() else {
+            assert!(
+                project
+                    .json(&format!("check run.toml {sizes}"))
+                    .faults()
+                    .contains(&"cannot-split run.toml:4".to_owned()),
+                "{case}"
+            );
+            continue;
+        };
+        let last = project.json(&format!("batch run.toml {sizes} --rank {}", ranks.len() - 1));
+        assert_eq!(Some(&last.json["positions"]), ranks.last(), "{case}");
+    }
+}

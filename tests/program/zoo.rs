@@ -52,10 +52,6 @@ pub fn assert_step(name: &str, mesh: &str, config: &str) -> Report {
     report
 }
 
-fn has_gradients(name: &String) -> bool {
-    !name.ends_with("classifier") && !name.ends_with("lora")
-}
-
 #[test]
 fn each_type_gives_transformers_outputs_under_its_standard_plan() {
     for name in folders() {
@@ -66,7 +62,10 @@ fn each_type_gives_transformers_outputs_under_its_standard_plan() {
 
 #[test]
 fn each_type_has_transformers_gradients_under_the_sequence_plan() {
-    for name in folders().into_iter().filter(has_gradients) {
+    for name in folders()
+        .into_iter()
+        .filter(|name| !name.ends_with("classifier") && !name.ends_with("lora"))
+    {
         assert_step(&name, "tp=2", "parallel.plan = 'sequence'");
     }
 }
@@ -167,4 +166,48 @@ fn layers_of_several_kinds_fold_by_kind() {
     let model = json!({"model_type": "gemma3_text", "num_hidden_layers": 12});
     let text = super::plan::project(model, "tp=1", "").text("trace run.toml");
     assert!(text.contains("(×10 of this kind)") && text.contains("(×2 of this kind)"), "{text}");
+}
+
+#[test]
+fn adapters_leave_the_outputs_alone_and_train_what_peft_trains() {
+    let (project, expected) = on_mesh("llama-lora", "tp=2", "parallel.plan = 'standard'");
+    let config = std::fs::read_to_string(project.path("run.toml")).unwrap();
+    project.write(
+        "run.toml",
+        config + "\n" + &toml::to_string(&json!({"lora": expected["lora"]})).unwrap(),
+    );
+    assert_outputs(&project, "run.toml", &expected);
+    let report =
+        project.json("run run.toml --inputs inputs.json --backward --set run.weights=random");
+    let elements = |gradient: &Value| {
+        gradient["shape"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|size| size.as_u64().unwrap())
+            .product::<u64>()
+    };
+    let trained: u64 = report.json["gradients"].as_object().unwrap().values().map(elements).sum();
+    assert_eq!((json!(trained), report.status), (expected["trained"].clone(), 0));
+    assert_eq!(project.json("plan run.toml --set lora.targets=['c_attn']").status, 1);
+}
+
+#[test]
+fn a_class_that_the_classifier_lacks_is_an_error() {
+    let (project, _) =
+        on_mesh("bert-classifier", "dp=1", "task = [{ path = 'rows.jsonl', builder = 'tensors' }]");
+    for (class, faults) in [(2, vec![]), (3, vec!["label-out-of-range rows.jsonl:2"])] {
+        project.write(
+            "rows.jsonl",
+            jsonl([0, class].map(|class| json!({"input_ids": [5, 6 + class], "label": class}))),
+        );
+        assert_eq!(project.json("check run.toml --set loader.batch_size=2").faults(), faults);
+    }
+}
+
+#[test]
+fn an_unknown_architecture_is_the_first_thing_said() {
+    let text = Project::new(&[("m/config.json", r#"{"model_type": "qwen3_next"}"#)]).text("plan m");
+    assert!(text.starts_with("error[unsupported] the architecture `qwen3_next`"), "{text}");
+    assert!(text.contains("torch.export.save"), "{text}");
 }

@@ -58,6 +58,17 @@ pub fn out_of_range(mut ids: impl Iterator<Item = i64>, recipe: &Recipe) -> Opti
     )
 }
 
+/// A model with one score is a regression, whose labels may be any number.
+pub fn class_out_of_range(class: i64, recipe: &Recipe) -> Option<Diagnostic> {
+    let classes = recipe.classes.filter(|&classes| classes > 1 && class != IGNORED_LABEL)?;
+    (!(0..classes as i64).contains(&class)).then(|| {
+        let message =
+            format!("class {class} lies outside the model's {classes} labels, so its loss raises");
+        Diagnostic::new(Code::LabelOutOfRange, message)
+            .help("number the classes from 0, or name them all in `id2label`")
+    })
+}
+
 pub fn over_length(length: usize, limit: usize, key: &str) -> Option<Diagnostic> {
     let finding = || {
         Diagnostic::new(Code::OverLength, format!("it has {length} tokens, but {key} is {limit}"))

@@ -60,6 +60,8 @@ pub struct Recipe {
     /// TRL cuts the finished ids, where transformers spares those that the tokenizer adds.
     pub cuts_added_tokens: bool,
     pub vocab_size: Option<usize>,
+    /// How many scores the model gives, if it is a classifier.
+    pub classes: Option<usize>,
     /// The field that the model takes as `input_ids`.
     pub token_field: String,
     /// The ids at which the model stops generating. Empty if no model says.

@@ -46,7 +46,12 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
     let trained: Vec<_> =
         integers(per_token).into_iter().filter(|&id| id != IGNORED_LABEL).collect();
     let length = tokens.and_then(|tokens| tokens.shape().last().copied()).unwrap_or(0);
+    let class = integers(
+        tensor("label").or(labels.filter(|_| per_token.is_none())).filter(|label| label.len() == 1),
+    )
+    .pop();
     let findings = [
+        class.and_then(|class| checks::class_out_of_range(class, recipe)),
         checks::out_of_range(
             integers(tokens)
                 .into_iter()
@@ -61,10 +66,6 @@ fn inspect(instance: Instance, recipe: &Recipe) -> Built {
             .filter(|_| recipe.vocab_size.is_some()),
         not_finite(&instance),
     ];
-    let class = integers(
-        tensor("label").or(labels.filter(|_| per_token.is_none())).filter(|label| label.len() == 1),
-    )
-    .pop();
     Built {
         instance,
         length,

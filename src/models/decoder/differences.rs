@@ -211,7 +211,9 @@ pub fn granite(card: &ModelCard, d: &mut Decoder) -> Result<()> {
 pub fn smollm3(card: &ModelCard, d: &mut Decoder) -> Result<()> {
     let written = card.by_layer("no_rope_layers", "0 or 1", |flag| Some(flag.as_u64()? != 0))?;
     let interval = card.size("no_rope_layer_interval")?;
-    let turns = |layer: usize| written.as_ref().map_or((layer + 1) % interval != 0, |it| it[layer]);
+    let turns = |layer: usize| {
+        written.as_ref().map_or(!(layer + 1).is_multiple_of(interval), |it| it[layer])
+    };
     d.layers
         .iter_mut()
         .enumerate()

@@ -31,11 +31,7 @@ pub fn cut(graph: &Graph, grid: &Mesh, spec: &PlanSpec) -> Option<(MeshAxis, usi
 pub fn sequence(on: &Deployment, spec: &PlanSpec, is_causal: bool) -> Option<(Node, Split)> {
     let (_, tokens) = on.graph.inputs().next().filter(|_| !on.context_axes.is_empty())?;
     let length = *on.graph.shape(tokens).get(1).filter(|_| heads(&on.graph).is_some())?;
-    let segments = match spec.parallel.balance(is_causal) {
-        Balance::HeadTail => vec![length.div_ceil(2), length / 2],
-        Balance::Contiguous => Vec::new(),
-    };
-    Some((tokens, Split { axes: on.context_axes.iter().collect(), segments }))
+    Some((tokens, spec.parallel.sequence_split(&on.grid, length, is_causal)?))
 }
 
 pub fn faults(on: &Deployment, spec: &PlanSpec, annotations: &Annotations) -> Vec<Found> {

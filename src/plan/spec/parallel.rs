@@ -4,7 +4,7 @@ use super::{Glob, Preset};
 use crate::config::{FromValue, Kind, Section, Value};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Located, Problems, Result, words};
-use crate::layout::{AxisRole, Mesh, MeshAxis};
+use crate::layout::{AxisRole, Mesh, MeshAxis, Split};
 use crate::models::Loss;
 
 /// How tokens reach experts on other ranks.
@@ -156,14 +156,16 @@ impl ParallelSpec {
         self.context.as_deref().copied().unwrap_or_default()
     }
 
-    /// `is_causal` is false for a model whose tokens are known to attend both ways.
-    pub fn balance(&self, is_causal: bool) -> Balance {
-        let is_balanced = is_causal && self.context_method() != ContextMethod::Ulysses;
-        self.context_balance.as_deref().copied().filter(|_| is_balanced).unwrap_or(if is_balanced {
-            Balance::HeadTail
-        } else {
-            Balance::Contiguous
-        })
+    /// How context parallel shards a sequence on `grid`. `is_causal` is false for a model whose tokens
+    /// are known to attend both ways.
+    pub fn sequence_split(&self, grid: &Mesh, length: usize, is_causal: bool) -> Option<Split> {
+        let axes =
+            Vec::from_iter(grid.axes_with(AxisRole::Context).filter(|&axis| grid.size(axis) > 1));
+        let is_balanced = is_causal
+            && self.context_method() != ContextMethod::Ulysses
+            && self.context_balance.as_deref() != Some(&Balance::Contiguous);
+        let segments = if is_balanced { vec![length.div_ceil(2), length / 2] } else { Vec::new() };
+        (!axes.is_empty()).then_some(Split { axes, segments })
     }
 
     pub fn reties(&self) -> bool {

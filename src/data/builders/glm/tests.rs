@@ -28,6 +28,7 @@ fn recipe(case: &Value, max_length: usize) -> Recipe {
         packing: None,
         cuts_added_tokens: false,
         vocab_size: None,
+        classes: None,
         token_field: String::new(),
         stops: Vec::new(),
         folder: Default::default(),

@@ -81,7 +81,13 @@ pub fn draw(scene: &Scene, field: &str, by_position: bool, canvas: &mut Canvas) 
         Constraint::Length(1),
     ])
     .areas(body);
-    canvas.render(line(format!(" {}", view::batch::times(batch)), FAINT), times);
+    let kept = scene.answers.snapshot().and_then(|snapshot| snapshot.kept_positions(batch));
+    let kept = kept.map(|kept| view::batch::kept_positions(&kept));
+    let status = kept.into_iter().chain([line(view::batch::times(batch), FAINT)]);
+    canvas.render(
+        Line::from_iter(status.flat_map(|part| line(" ", FAINT).into_iter().chain(part))),
+        times,
+    );
     let title = title(scene, batch);
     if by_position && !batch.inputs.is_empty() {
         let area = Rect { height: body.height - 1, ..body };

@@ -48,7 +48,7 @@ impl Item<'_> {
             Self::Memory(_) => Subject::Memory,
             Self::Collectives(_) => Subject::Collectives,
             Self::Schedule(_) => Subject::Schedule,
-            Self::Experts(..) => Subject::Op(name),
+            Self::Experts(..) => Subject::Experts,
             Self::Field(..) => Subject::Field(name),
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
