@@ -94,7 +94,9 @@ def call_on_local_weights(
     try:
         for owner, name, weight in stored:
             if isinstance(weight, DTensor):
-                placement = getattr(owner, "gradient_placement", Replicate())
+                (placement,) = weight.placements
+                if placement.is_replicate():
+                    placement = getattr(owner, "gradient_placement", placement)
                 local: Any = weight.to_local(grad_placements=[placement])
                 owner._parameters[name] = local
         return forward(*args, **kwargs)
@@ -115,15 +117,17 @@ def slot(model: torch.nn.Module, path: str) -> Slot:
 
 def reduce_gradient(weight: torch.Tensor, mesh: DeviceMesh) -> None:
     """Does without FSDP what it would do: sums over tp, and averages over the data axes."""
+    # Experts have copies on fewer ranks than other weights do.
+    groups = getattr(weight, "replica_groups", [mesh.get_group(axis) for axis in DATA_AXES])
 
     def reduced(gradient: torch.Tensor) -> torch.Tensor:
         share = gradient.to(REDUCE_DTYPE or gradient.dtype)
         if isinstance(share, DTensor) and isinstance(weight, DTensor):
             share = share.redistribute(placements=weight.placements)
-        for axis in DATA_AXES:
-            share = (share / MESH[axis]).contiguous()
+        for group in groups:
+            share = (share / group.size()).contiguous()
             local = share.to_local() if isinstance(share, DTensor) else share
-            dist.all_reduce(local, group=mesh.get_group(axis))
+            dist.all_reduce(local, group=group)
         return share.to(gradient.dtype)
 
     register: Callable[..., object] = weight.register_hook
@@ -131,10 +135,21 @@ def reduce_gradient(weight: torch.Tensor, mesh: DeviceMesh) -> None:
         register(reduced)
 
 
-def shard_weights(model: torch.nn.Module, mesh: DeviceMesh) -> None:
+def precision_policy(model: torch.nn.Module) -> MixedPrecisionPolicy:
     trained = (weight.dtype for weight in model.parameters() if weight.requires_grad)
     # Left to itself, FSDP would reduce in PARAM_DTYPE.
-    policy = MixedPrecisionPolicy(PARAM_DTYPE, REDUCE_DTYPE or next(trained, None))
+    return MixedPrecisionPolicy(PARAM_DTYPE, REDUCE_DTYPE or next(trained, None))
+
+
+def fsdp_mesh(mesh: DeviceMesh) -> DeviceMesh:
+    if not FLATTENED_AXES:
+        return mesh[FSDP_AXES]
+    flat = {name: mesh[axes]._flatten(name) for name, axes in FLATTENED_AXES.items()}
+    return DeviceMesh._concatenate([flat[it] if it in flat else mesh[it] for it in FSDP_AXES])
+
+
+def shard_weights(model: torch.nn.Module, mesh: DeviceMesh) -> None:
+    policy = precision_policy(model)
     for name in [*LAYER_STAGES, ""]:
         # The backward pass needs the root's weights at once.
         reshards = RESHARD_AFTER_FORWARD and name != ""
@@ -144,6 +159,7 @@ def shard_weights(model: torch.nn.Module, mesh: DeviceMesh) -> None:
 
 # The plan.
 MESH: dict[str, int] = {}
+FLATTENED_AXES: dict[str, tuple[str, ...]] = {}
 PLAN: dict[str, tp.ParallelStyle] = {}
 TIES: dict[str, str] = {}
 FROZEN: tuple[str, ...] = ()
@@ -156,6 +172,7 @@ RECOMPUTE: bool = False
 LAYER_STAGES: dict[str, int] = {}
 STAGE_RANKS: tuple[int, ...] = ()
 SCHEDULE: str | None = None
+EXTRA_STEPS: tuple[Callable[[torch.nn.Module, DeviceMesh], None], ...] = ()
 # End of the plan.
 
 
@@ -168,6 +185,8 @@ def parallelize(model: torch.nn.Module, device_type: str = "cuda") -> DeviceMesh
         setattr(*slot(model, name), model.get_parameter(twin))
     for name in FROZEN:
         model.get_parameter(name).requires_grad_(False)
+    for step in EXTRA_STEPS:
+        step(model, mesh)
     if PLAN:
         replicate_plain_weights(model, mesh["tp"])
     if RECOMPUTE:
@@ -179,7 +198,7 @@ def parallelize(model: torch.nn.Module, device_type: str = "cuda") -> DeviceMesh
         for name in LAYER_STAGES:
             wrap_forward(model.get_submodule(name), recomputed)
     if FSDP_AXES:
-        shard_weights(model, mesh[FSDP_AXES])
+        shard_weights(model, fsdp_mesh(mesh))
     else:
         for weight in model.parameters():
             reduce_gradient(weight, mesh)
