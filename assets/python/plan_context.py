@@ -34,6 +34,8 @@ def check_context_parallel(model: torch.nn.Module, mesh: DeviceMesh) -> None:
         raise ValueError(f"PyTorch's context_parallel has no kernels for {mesh.device_type}")
     if getattr(getattr(model, "config", None), "_attn_implementation", "sdpa") != "sdpa":
         raise ValueError('context parallel needs a model loaded with attn_implementation="sdpa"')
+    if not getattr(model, "can_generate", lambda: True)():
+        raise ValueError("context parallel is exported for models that predict the next token")
     for module in model.modules():
         rope_type = str(getattr(module, "rope_type", ""))
         if "dynamic" in rope_type or "longrope" in rope_type:

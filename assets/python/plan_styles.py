@@ -17,6 +17,9 @@ def with_summed_gradient(tensor: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor
     """For a tensor that every rank has, and uses for its own part of a result."""
     if not isinstance(tensor, DTensor):
         tensor = DTensor.from_local(tensor, mesh, [Replicate()])
+    elif tensor.placements == (Replicate(),):
+        # Whatever gathered it sums its gradient, by a reduce-scatter.
+        return tensor.to_local(grad_placements=[Partial()])
     return tensor.redistribute(placements=[Replicate()]).to_local(grad_placements=[Partial()])
 
 
