@@ -411,3 +411,47 @@ fn export_writes_each_setting_or_says_that_it_does_not() {
     project.assert_says("export units.toml", &["k_proj\": tp.ColwiseParallel()"]);
     project.assert_says("export units.toml --set mesh.shape=[1,4]", &["unit_colwise copies heads"]);
 }
+
+/// A tiny model of the zoo on two axes of 2 ranks, with `parallel` as that table.
+fn zoo(model: &str, axes: [&str; 2], parallel: &str) -> Project {
+    let path = json!(format!("{}/tests/fixtures/zoo/{model}", env!("CARGO_MANIFEST_DIR")));
+    let project = Project::new(&[]);
+    let mesh = format!("mesh = {{ names = {axes:?}, shape = [2, 2] }}");
+    project.write("run.toml", format!("{mesh}\nmodel.path = {path}\n[parallel]\n{parallel}"));
+    project
+}
+
+#[test]
+fn export_adds_code_only_for_what_a_plan_uses() {
+    let additions = ["class ShardedWeights", "def deal_out_experts", "def shard_sequence"];
+    for (model, axis, parallel, added, words) in [
+        ("granite", "tp", "plan = 'standard'", [false; 3], "tp.RowwiseParallel()"),
+        ("glm4", "tp", "plan = 'standard'", [true, false, false], "PackedColwise(parts=2)"),
+        ("gpt_oss", "tp", "plan = 'standard'", [true, false, false], "{\"sinks\": Shard(0)}"),
+        ("deepseek_v3", "tp", "plan = 'standard'", [true, false, false], "RotaryKey(width=4)"),
+        ("mixtral", "tp", "plan = 'standard'\nep = 4", [true, true, false], "\"ep\": 4,"),
+        ("granite", "cp", "fsdp = true", [false, false, true], "\"dp_cp\": (\"dp\", \"cp\")"),
+        ("granite", "cp", "context = 'all_gather'", [false, false, true], "= \"allgather\""),
+    ] {
+        let report = zoo(model, ["dp", axis], parallel).json("export run.toml").json;
+        let python = report["python"].as_str().unwrap_or_else(|| panic!("{model}: {report}"));
+        assert_eq!(additions.map(|code| python.contains(code)), added, "{model}: {parallel}");
+        assert!(python.contains(words) && !python.contains("from plan_"), "{model}: {python}");
+    }
+}
+
+#[test]
+fn export_refuses_what_would_train_or_save_wrongly() {
+    for (model, axis, parallel, words) in [
+        ("granite", "cp", "context = 'ulysses'", "has no Ulysses"),
+        ("mixtral", "cp", "", "a sliding window"),
+        ("gpt_oss", "cp", "", "this has sinks"),
+        ("gemma2", "cp", "", "capped scores"),
+        ("glm4", "tp", "plan = 'standard'\nfsdp = true", "rows in the wrong order"),
+        ("mixtral", "tp", "plan = 'sequence'", "needs them whole"),
+    ] {
+        zoo(model, ["dp", axis], parallel).assert_says("export run.toml", &["unsupported", words]);
+    }
+    let outer_tp = zoo("mixtral", ["tp", "dp"], "plan = 'standard'\nep = 2");
+    outer_tp.assert_says("export run.toml", &["all of tp inside an expert group"]);
+}

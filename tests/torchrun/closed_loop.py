@@ -15,6 +15,8 @@ import tempfile
 
 import torch
 import transformers
+import zoo
+from harness import torchrun
 from safetensors.torch import load_file
 from torch.distributed.pipelining import schedules
 from torch.distributed.pipelining._utils import generate_stage_to_rank_mapping
@@ -82,10 +84,8 @@ def run_jobs(folder):
         (folder / f"{name}.toml").write_text(text)
         assert not errors(f"export {name}.toml --save {name}.py")
     assert not errors("export --helper --save shardscope_capture.py")
-    launch = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 4"
-    environment = {**os.environ, "PYTHONPATH": str(folder), "GLOO_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, *launch.split(), JOB, folder]
-    subprocess.run(command, env=environment, check=True, timeout=600)
+    zoo.export(PROGRAM, folder, zoo.QUICK)
+    torchrun("job.py", folder)
 
 
 def check_sound_jobs(folder):
@@ -155,7 +155,6 @@ def check_pipelines(folder):
         assert ranks == generate_stage_to_rank_mapping(2, 4, style), name
 
 
-JOB = pathlib.Path(__file__).resolve().with_name("job.py")
 with tempfile.TemporaryDirectory() as scratch:
     where = pathlib.Path(sys.argv[2] if sys.argv[2:] else scratch).resolve()
     os.chdir(where)
@@ -163,4 +162,5 @@ with tempfile.TemporaryDirectory() as scratch:
     check_sound_jobs(where)
     check_faults()
     check_pipelines(where)
+    zoo.check_collectives(PROGRAM, where, zoo.QUICK)
 print("the sound jobs equal their predictions, and each planted fault is named")

@@ -1,6 +1,5 @@
 """One rank of each job in JOBS, which closed_loop.py starts under torchrun: job.py FOLDER"""
 
-import collections
 import json
 import pathlib
 import runpy
@@ -11,9 +10,10 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import transformers
+import zoo_job
+from harness import Collectives, make_optimizer, whole
 from shardscope_capture import Capture
 from torch.distributed.tensor import DTensor, Partial
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DistributedSampler
 
 # Each job's config, and the fault planted in it.
@@ -37,34 +37,12 @@ JOBS = {
     "other-norm": ("standard", "other norm"),
     "unwritable": ("standard", None),
 }
-KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 MAX_NORM = 0.5
-
-
-class Collectives(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.count = collections.Counter()
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if DTensor in types:
-            return NotImplemented
-        self.count.update(kind for kind in KINDS if func.namespace != "aten" and kind in str(func))
-        return func(*args, **(kwargs or {}))
 
 
 def load(folder, config):
     path = folder / ("tied-model" if config == "tied" else "model")
     return transformers.AutoModelForCausalLM.from_pretrained(path)
-
-
-def whole(tensor):
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-
-
-def make_optimizer(model):
-    # foreach is the default on a GPU. A large eps lets the gradients' scale show in the step.
-    return torch.optim.AdamW(model.parameters(), lr=0.1, eps=1e-2, foreach=True)
 
 
 def check_against_unsharded(folder, config, model, norms, batches):
@@ -186,4 +164,6 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     for name, job in JOBS.items():
         train(pathlib.Path(sys.argv[1]), name, *job)
+    # Here, so that the processes start only once.
+    zoo_job.train_exported_cases(pathlib.Path(sys.argv[1]))
     dist.destroy_process_group()
