@@ -38,9 +38,8 @@ def main():
             found.append(ours[key] / case[key] - 1)
     for key, found in errors.items():
         usual = statistics.median(map(abs, found))
-        print(
-            f"{key:18} {len(found)} jobs: {min(found):+.1%} to {max(found):+.1%}, median {usual:.1%}"
-        )
+        spread = f"{min(found):+.1%} to {max(found):+.1%}"
+        print(f"{key:18} {len(found)} jobs: {spread}, median {usual:.1%}")
 
 
 if __name__ == "__main__":
