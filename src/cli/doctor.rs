@@ -33,16 +33,33 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     answer.problems.extend(chosen.fallback);
     let outcome = exercise(&arguments, &chosen.device, &mut answer, context.format.width);
     answer.problems.keep(outcome);
-    if cfg!(feature = "cuda")
-        && !chosen.device.is_cpu()
-        && let Some(relative) = answer.problems.keep(doctor::compare_forward(choice))
-    {
-        let verdict =
-            format!("the demo's logits equal the CPU's, to within {}", words::number(relative));
-        answer.text.extend(pair("forward pass", verdict, GOOD, context.format.width));
-        answer.json["forward_difference"] = relative.into();
+    if cfg!(feature = "cuda") && !chosen.device.is_cpu() {
+        compare_models(choice, &mut answer, context.format.width);
     }
     Ok(answer)
+}
+
+fn compare_models(choice: DeviceChoice, answer: &mut Answer, width: usize) {
+    let cases = [
+        ("a step", "run.toml", ["forward_difference", "backward_difference"]),
+        (
+            "with experts",
+            "experts.toml",
+            ["experts_forward_difference", "experts_backward_difference"],
+        ),
+    ];
+    for (label, config, [forward, backward]) in cases {
+        let Some(found) = answer.problems.keep(doctor::compare_step(choice, config)) else {
+            continue;
+        };
+        let [logits, gradients] = [found.logits, found.gradients].map(words::number);
+        let verdict = format!(
+            "the logits equal the CPU's to within {logits}, and the gradients to within {gradients}"
+        );
+        answer.text.extend(pair(label, verdict, GOOD, width));
+        (answer.json[forward], answer.json[backward]) =
+            (found.logits.into(), found.gradients.into());
+    }
 }
 
 fn machine(choice: DeviceChoice, device: &Device, width: usize) -> Answer {

@@ -33,9 +33,9 @@ impl DType {
         let made = match self {
             // Weights are most of what is read, so their two types have loops of their own.
             Self::BF16 => {
-                floats(widened(bytes, |[low, high]| f32::from_le_bytes([0, 0, low, high])))
+                floats(decoded(bytes, |[low, high]| f32::from_le_bytes([0, 0, low, high])))
             }
-            Self::F32 => floats(widened(bytes, f32::from_le_bytes)),
+            Self::F32 => floats(decoded(bytes, f32::from_le_bytes)),
             Self::Bool => Computed::from_iter(bytes.iter().map(|&byte| byte.min(1)), device)
                 .and_then(|flat| flat.reshape(shape)),
             _ if self.is_float() => floats(each().map(|value| value.as_f64() as f32).collect()),
@@ -43,9 +43,29 @@ impl DType {
         };
         made.map_err(failed)
     }
+
+    /// As `widen`, but the CPU's kernels read a matrix of 16-bit floats as it is.
+    pub(crate) fn as_weight(
+        self,
+        bytes: &[u8],
+        shape: &[usize],
+        device: &candle_core::Device,
+    ) -> Result<Computed> {
+        let made = match self {
+            _ if shape.len() < 2 || !device.is_cpu() => return self.widen(bytes, shape, device),
+            Self::BF16 => {
+                Computed::from_vec(decoded(bytes, half::bf16::from_le_bytes), shape, device)
+            }
+            Self::F16 => {
+                Computed::from_vec(decoded(bytes, half::f16::from_le_bytes), shape, device)
+            }
+            _ => return self.widen(bytes, shape, device),
+        };
+        made.map_err(failed)
+    }
 }
 
-fn widened<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f32 + Sync) -> Vec<f32> {
+fn decoded<const N: usize, T: Send>(bytes: &[u8], read: impl Fn([u8; N]) -> T + Sync) -> Vec<T> {
     bytes.as_chunks().0.par_iter().with_min_len(1 << 16).map(|&element| read(element)).collect()
 }
 

@@ -6,6 +6,7 @@ mod compute;
 mod cpu;
 mod cuda;
 mod dtype;
+pub(crate) mod math;
 mod samples;
 mod summary;
 mod tensor;
@@ -59,6 +60,12 @@ impl Device {
     /// The GPU memory that our buffers take.
     pub(crate) fn bytes_held(&self) -> Option<usize> {
         self.0.as_ref().map(|gpu| gpu.bytes_held())
+    }
+
+    /// The memory that a model on `computing`, which comes from `for_models`, can still take.
+    pub(crate) fn free_memory(&self, computing: &candle_core::Device) -> Result<usize> {
+        let gpu = self.0.as_ref().filter(|_| !computing.is_cpu());
+        gpu.map_or_else(|| Ok(crate::memory::available()), |gpu| gpu.free_memory())
     }
 
     /// One stacked tensor for each column. They are complete when this returns.

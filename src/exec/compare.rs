@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use candle_core::{DType, Result, Tensor};
-use rayon::prelude::*;
+use candle_core::{DType, Device, Result, Tensor};
 
 use super::mesh;
+use crate::device::math;
 use crate::diagnostic::{Code, Diagnostic, Subject, words};
 use crate::layout::Sharding;
 use crate::plan::{Plan, StepId, ValueId};
@@ -16,7 +16,6 @@ use crate::plan::{Plan, StepId, ValueId};
 pub const TOLERANCE: f64 = 1e-3;
 /// A result near zero is judged as if it were this share of its operands, which may have cancelled.
 const CANCELLATION: f64 = 1e-2;
-const BLOCK: usize = 1 << 14;
 
 /// The first step at which the sharded run departs from the whole one.
 #[derive(Clone, Debug)]
@@ -79,11 +78,18 @@ pub fn compare(
     Ok((departures, rounding))
 }
 
-fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
-    if tensor.elem_count() == 0 {
+/// What `judge` gives for each token of these tensors, which have one shape.
+fn of_each_token<const N: usize, T: Send>(
+    tensors: [&Tensor; N],
+    judge: impl Fn([&[f32]; N]) -> T + Sync,
+) -> Result<Vec<T>> {
+    if tensors[0].elem_count() == 0 {
         return Ok(Vec::new());
     }
-    tensor.flatten_all()?.to_dtype(DType::F32)?.to_vec1()
+    let readable =
+        |tensor: &&Tensor| tensor.to_device(&Device::Cpu)?.to_dtype(DType::F32)?.unsqueeze(0);
+    let tensors = tensors.iter().map(readable).collect::<Result<Vec<_>>>()?;
+    math::of_each_row(std::array::from_fn(|index| &tensors[index]), judge)
 }
 
 /// The largest error, and the sums of the squares of the errors and of the wanted values.
@@ -131,14 +137,8 @@ fn errors_of(actual: &[f32], wanted: &[f32]) -> Errors {
 /// A token is one row along the last dim. Each is judged on its own scale, so that a huge
 /// activation in one hides nothing in the others.
 pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Difference> {
-    let (actual, wanted) = rayon::join(|| floats(got), || floats(want));
-    let (actual, wanted, width) = (actual?, wanted?, token_width(want));
-    let tokens = actual.par_chunks(width).zip(wanted.par_chunks(width));
-    // Collected first, so that the sums do not depend on the threads.
-    let tokens: Vec<_> = tokens
-        .with_min_len(BLOCK.div_ceil(width))
-        .map(|(actual, wanted)| errors_of(actual, wanted))
-        .collect();
+    let tokens = of_each_token([got, want], |[actual, wanted]| errors_of(actual, wanted))?;
+    let width = want.dims().last().map_or(1, |&width| width.max(1));
     let largest = tokens.iter().fold(0f32, |most, token| most.max(token.0)).into();
     if largest == 0.0 {
         return Ok(Difference::default());
@@ -159,10 +159,6 @@ pub fn difference(got: &Tensor, want: &Tensor, operands: &[Tensor]) -> Result<Di
     Ok(Difference { largest, relative: relative_to(floor) })
 }
 
-fn token_width(tensor: &Tensor) -> usize {
-    tensor.dims().last().map_or(1, |&width| width.max(1))
-}
-
 /// The median of those that are not zero.
 fn usual(mut sizes: Vec<f64>) -> f64 {
     sizes.retain(|&size| size > 0.0);
@@ -172,11 +168,11 @@ fn usual(mut sizes: Vec<f64>) -> f64 {
 
 /// The mean square of the usual token's values. A mask's huge values do not count.
 fn usual_square(tensor: &Tensor) -> Result<f64> {
-    let mean_square = |token: &[f32]| {
+    let mean_square = |[token]: [&[f32]; 1]| {
         let ordinary = token.iter().filter(|value| value.abs() < 1e30);
         ordinary.map(|&value| f64::from(value).powi(2)).sum::<f64>() / token.len() as f64
     };
-    Ok(usual(floats(tensor)?.chunks(token_width(tensor)).map(mean_square).collect()))
+    Ok(usual(of_each_token([tensor], mean_square)?))
 }
 
 impl Divergence {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use candle_core::{DType, Tensor};
+use rayon::prelude::*;
 
 use crate::device::failed;
 use crate::diagnostic::{Code, Diagnostic, Result, words};
@@ -11,7 +12,7 @@ use crate::formats;
 use crate::layout::python_index;
 
 /// How many values are widened at a time.
-const BLOCK: usize = 1 << 18;
+const BLOCK: usize = 1 << 15;
 const ENDS: usize = 8;
 
 /// Accumulated in f64. NaNs and infinities count only as such.
@@ -32,49 +33,51 @@ pub struct Statistics {
     pub last: Vec<f64>,
 }
 
-fn for_each_block(tensor: &Tensor, mut visit: impl FnMut(Vec<f64>)) -> Result<()> {
+/// What `visit` gives for each block of the values, in order.
+fn of_each_block<T: Send>(tensor: &Tensor, visit: impl Fn(Vec<f64>) -> T + Sync) -> Result<Vec<T>> {
     let flat = tensor.flatten_all().map_err(failed)?;
     let block = |start: usize| {
-        flat.narrow(0, start, BLOCK.min(flat.elem_count() - start))?.to_dtype(DType::F64)?.to_vec1()
+        let values = flat.narrow(0, start, BLOCK.min(flat.elem_count() - start))?;
+        Ok(visit(values.to_dtype(DType::F64)?.to_vec1()?))
     };
-    (0..flat.elem_count())
-        .step_by(BLOCK)
-        .try_for_each(|start| block(start).map(&mut visit).map_err(failed))
+    let blocks = (0..flat.elem_count()).into_par_iter().step_by(BLOCK).map(block);
+    blocks.collect::<candle_core::Result<_>>().map_err(failed)
 }
 
 impl Statistics {
     pub fn of(tensor: &Tensor) -> Result<Self> {
-        let mut statistics = Self {
-            shape: tensor.dims().to_vec(),
-            min: f64::INFINITY,
-            max: f64::NEG_INFINITY,
-            ..Self::default()
-        };
-        for_each_block(tensor, |values| {
-            statistics.first.extend(values.iter().take(ENDS - statistics.first.len()));
-            statistics.last.extend(&values[values.len().saturating_sub(ENDS)..]);
-            statistics.last.drain(..statistics.last.len().saturating_sub(ENDS));
-            for x in values {
-                let strays = statistics.nans + statistics.infinities;
-                if strays == 0 && (x.is_nan() || x.abs() > statistics.max.max(-statistics.min)) {
-                    statistics.peak = statistics.finite;
-                }
-                if x.is_finite() {
-                    (statistics.min, statistics.max, statistics.sum, statistics.squares) = (
-                        statistics.min.min(x),
-                        statistics.max.max(x),
-                        statistics.sum + x,
-                        statistics.squares + x * x,
-                    );
-                    statistics.finite += 1;
-                    statistics.zeros += usize::from(x == 0.0);
-                } else {
-                    *if x.is_nan() { &mut statistics.nans } else { &mut statistics.infinities } +=
-                        1;
-                }
-            }
-        })?;
-        Ok(statistics)
+        let blocks = of_each_block(tensor, |values| Self::of_values(&values))?.into_iter();
+        Ok(blocks
+            .reduce(Self::followed_by)
+            .unwrap_or(Self::of_values(&[]))
+            .with_shape(tensor.dims()))
+    }
+
+    fn of_values(values: &[f64]) -> Self {
+        let mut all = Self { min: f64::INFINITY, max: f64::NEG_INFINITY, ..Self::default() };
+        for &x in values.iter().filter(|x| x.is_finite()) {
+            all.min = if x < all.min { x } else { all.min };
+            all.max = if x > all.max { x } else { all.max };
+            (all.sum, all.squares) = (all.sum + x, all.squares + x * x);
+            (all.finite, all.zeros) = (all.finite + 1, all.zeros + usize::from(x == 0.0));
+        }
+        all.nans = values.iter().filter(|x| x.is_nan()).count();
+        all.infinities = values.len() - all.finite - all.nans;
+        let largest = if all.finite < values.len() { f64::INFINITY } else { all.absmax() };
+        all.peak = values.iter().position(|x| x.is_nan() || x.abs() == largest).unwrap_or(0);
+        all.first = values[..values.len().min(ENDS)].to_vec();
+        all.last = values[values.len().saturating_sub(ENDS)..].to_vec();
+        all
+    }
+
+    fn followed_by(mut self, later: Self) -> Self {
+        let is_finite = |it: &Self| it.nans + it.infinities == 0;
+        if is_finite(&self) && (!is_finite(&later) || later.absmax() > self.absmax()) {
+            self.peak = self.finite + later.peak;
+        }
+        self.last.extend(&later.last);
+        self.last.drain(..self.last.len().saturating_sub(ENDS));
+        self.joined(&later)
     }
 
     /// Of these values and `later` ones, in no particular arrangement.
@@ -120,12 +123,15 @@ impl Statistics {
 
     /// How many finite values fall into each of `buckets` equal parts from `min` to `max`.
     pub fn histogram(&self, tensor: &Tensor, buckets: usize) -> Result<Vec<u64>> {
-        let (mut counts, width) = (vec![0; buckets], (self.max - self.min) / buckets as f64);
-        for_each_block(tensor, |values| {
-            let finite = values.into_iter().filter(|x| x.is_finite());
-            finite.for_each(|x| counts[(((x - self.min) / width) as usize).min(buckets - 1)] += 1);
+        let width = (self.max - self.min) / buckets as f64;
+        let blocks = of_each_block(tensor, |values| {
+            let mut counts = vec![0; buckets];
+            for x in values.into_iter().filter(|x| x.is_finite()) {
+                counts[(((x - self.min) / width) as usize).min(buckets - 1)] += 1;
+            }
+            counts
         })?;
-        Ok(counts)
+        Ok((0..buckets).map(|bucket| blocks.iter().map(|counts| counts[bucket]).sum()).collect())
     }
 }
 
@@ -219,16 +225,15 @@ impl Plane {
     /// At most this many cells, each with the value of largest magnitude in its block, or a NaN.
     pub fn pooled(&self, rows: usize, columns: usize) -> Result<Vec<Vec<f64>>> {
         let (height, width) = self.values.dims2().map_err(failed)?;
-        let (rows, columns, mut index) = (rows.min(height), columns.min(width), 0);
+        let (rows, columns) = (rows.min(height), columns.min(width));
         let mut cells = vec![vec![0f64; columns]; rows];
-        for_each_block(&self.values, |values| {
-            for x in values {
-                let cell =
-                    &mut cells[index / width * rows / height][index % width * columns / width];
-                *cell = if x.is_nan() || x.abs() > cell.abs() { x } else { *cell };
-                index += 1;
+        for row in 0..height {
+            let values = self.values.get(row).and_then(|row| row.to_dtype(DType::F64)?.to_vec1());
+            for (column, x) in values.map_err(failed)?.into_iter().enumerate() {
+                let cell: &mut f64 = &mut cells[row * rows / height][column * columns / width];
+                *cell = if f64::is_nan(x) || x.abs() > cell.abs() { x } else { *cell };
             }
-        })?;
+        }
         Ok(cells)
     }
 }

@@ -3,7 +3,7 @@
 use candle_core::{DType, Tensor};
 
 use super::{Pass, Run, mesh};
-use crate::device::{IGNORED_LABEL, failed};
+use crate::device::{IGNORED_LABEL, failed, math};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::graph::loss::{cross_entropy, cross_entropy_gradient, shifted};
 use crate::layout::{AxisRole, Layout, Sharding};
@@ -76,7 +76,9 @@ impl Pass {
     pub(super) fn seed(&self, output: &Tensor, labels: usize) -> Result<Tensor> {
         let seed = || match self.plan.flow.objective {
             Some(Objective::Scalar(_)) => Ok(output.ones_like()?),
-            Some(Objective::Squares(_)) => Ok((output * (2.0 / output.elem_count() as f64))?),
+            Some(Objective::Squares(_)) => {
+                Ok((math::widened(output)? * (2.0 / output.elem_count() as f64))?)
+            }
             ref objective => {
                 let (targets, _) =
                     self.targets().ok_or("the batch has no labels to take a loss of")??;

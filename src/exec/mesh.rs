@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor, TensorId, bail};
 
+use crate::device::math;
 use crate::layout::{AxisSet, Exchange, Layout, Placement, Reduce, Sharding};
 
 /// What the rank at `position` holds of `whole`, leaving aside that it may be partial.
@@ -36,7 +37,8 @@ pub fn distribute(whole: &Tensor, sharding: &Sharding) -> Result<Vec<Tensor>> {
     for hop in now.layout.route(&sharding.layout, |a, b| grid.origin(a) == grid.origin(b)) {
         let next = Sharding { layout: hop.layout, ..sharding.clone() };
         let is_sum = next.layout.placement_on(hop.axes) == Placement::Partial(Reduce::Sum)
-            && whole.dtype().is_float();
+            && whole.dtype().is_float()
+            && shards.iter().all(|shard| shard.elem_count() > 0);
         // With zeros for all terms but one, an op that is not linear could still give the right
         // sum.
         let term = |(position, held): (usize, &Tensor)| {
@@ -150,14 +152,27 @@ fn collect(shards: &[Tensor], sharding: &Sharding, axes: AxisSet) -> Result<Vec<
     (0..shards.len()).map(of_position).collect()
 }
 
+/// Shards of two shapes fail, and are not broadcast.
+pub fn sum(one: &Tensor, other: &Tensor) -> Result<Tensor> {
+    match one.dims() == other.dims() {
+        true if one.elem_count() == 0 => Ok(one.clone()),
+        true => math::add(one, other),
+        false => one + other,
+    }
+}
+
 fn combine<'a>(
     mut terms: impl ExactSizeIterator<Item = &'a Tensor>,
     reduce: Reduce,
 ) -> Result<Tensor> {
     let count = terms.len();
     let Some(first) = terms.next() else { bail!("an axis has no ranks") };
+    // CUDA refuses to launch a kernel on nothing.
+    if first.elem_count() == 0 {
+        return Ok(first.clone());
+    }
     let total = terms.try_fold(first.clone(), |total, term| match reduce {
-        Reduce::Sum | Reduce::Avg => total + term,
+        Reduce::Sum | Reduce::Avg => sum(&total, term),
         Reduce::Product => total * term,
         Reduce::Max => total.maximum(term),
         Reduce::Min => total.minimum(term),

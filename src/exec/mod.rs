@@ -7,6 +7,7 @@ mod lanes;
 mod loss;
 mod mesh;
 mod pass;
+mod reuse;
 mod routing;
 mod run;
 mod size;

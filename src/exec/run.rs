@@ -6,9 +6,10 @@ use std::sync::Arc;
 use candle_core::Tensor;
 
 use super::compare::{Departure, Divergence, compare};
+use super::reuse::Results;
 use super::size::{bytes_held, last_uses};
 use super::{Pass, lanes, mesh};
-use crate::device::failed;
+use crate::device::{failed, math};
 use crate::diagnostic::Result;
 use crate::graph::OpKind;
 use crate::layout::Sharding;
@@ -47,6 +48,7 @@ pub struct Run {
     /// Values that are kept whatever their size.
     pub pinned: HashSet<ValueId>,
     is_sharded: bool,
+    pub results: Results,
     pub divergence: Option<Divergence>,
     /// The largest relative difference that was taken for rounding.
     pub rounding: f64,
@@ -106,6 +108,7 @@ impl Run {
             history,
             pinned: HashSet::new(),
             is_sharded: true,
+            results: Results::within(history / 2),
             divergence: None,
             rounding: 0.0,
             first_non_finite: None,
@@ -150,14 +153,20 @@ impl Run {
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        while !self.is_finished() {
-            self.advance()?;
-        }
-        Ok(())
+        math::among_threads(&self.passes[0].device.clone(), || {
+            while !self.is_finished() {
+                self.advance()?;
+            }
+            Ok(())
+        })
     }
 
     /// Fails only if the unsharded run does. A failure on a rank is a divergence.
     pub fn advance(&mut self) -> Result<()> {
+        math::among_threads(&self.passes[0].device.clone(), || self.run_step())
+    }
+
+    fn run_step(&mut self) -> Result<()> {
         let (passes, id) = (self.passes.clone(), StepId(self.done));
         let (first, step) = (&passes[0], passes[0].plan.flow.step(id));
         let made = match first.between_lanes(step) {
@@ -207,8 +216,9 @@ impl Run {
             step.inputs.iter().map(|input| self.held[input.0][index].clone()).collect();
         let inputs: Vec<_> = given.iter().map(|input| input.whole.clone()).collect();
         let labels = if matches!(step.kind, StepKind::Seed) { self.counted_labels()? } else { 0 };
-        let wholes = pass
-            .run_whole(step, &inputs, labels)
+        let wholes = self
+            .results
+            .recall_or(&pass, step, &inputs, || pass.run_whole(step, &inputs, labels))
             .map_err(|error| pass.failure(step, &inputs, error))?;
         let sharded = given
             .iter()
@@ -259,7 +269,7 @@ impl Run {
         if is_new && self.first_non_finite.is_none() && self.history > 0 && made.dtype().is_float()
         {
             self.first_non_finite =
-                (!made.sum_all()?.to_scalar::<f32>()?.is_finite()).then_some(id);
+                (!math::widened(made)?.sum_all()?.to_scalar::<f32>()?.is_finite()).then_some(id);
         }
         Ok(())
     }

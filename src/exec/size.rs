@@ -2,7 +2,7 @@
 
 use super::{Extent, lane_shape};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
-use crate::graph::OpKind;
+use crate::graph::{OpKind, QUERY_BLOCK};
 use crate::plan::{Plan, Step, StepKind, ValueId};
 
 const ELEMENT: usize = size_of::<f32>();
@@ -49,7 +49,7 @@ pub fn last_uses(plan: &Plan, extent: Extent) -> Vec<usize> {
     last
 }
 
-/// Attention makes its scores three times over, and twice that for its gradient.
+/// Attention makes a block's scores three times over, and twice that for its gradient.
 fn attention_scratch(plan: &Plan, step: &Step, replica: Option<usize>) -> Option<usize> {
     plan.graph.expr(step.expr).rule().filter(|rule| rule.kind == OpKind::Attention)?;
     let (operands, copies) = match &step.kind {
@@ -58,12 +58,8 @@ fn attention_scratch(plan: &Plan, step: &Step, replica: Option<usize>) -> Option
         _ => return None,
     };
     let [query, key] = [0, 1].map(|operand| lane_shape(plan, operands[operand], replica));
-    Some(
-        query[..3]
-            .iter()
-            .chain(&key[2..3])
-            .fold(copies * ELEMENT, |bytes, &size| bytes.saturating_mul(size)),
-    )
+    let scores = [query[0], query[1], query[2].min(QUERY_BLOCK), key[2]];
+    Some(scores.into_iter().fold(copies * ELEMENT, usize::saturating_mul))
 }
 
 fn peak_activations(plan: &Plan, replica: Option<usize>, extent: Extent) -> usize {
@@ -128,9 +124,8 @@ impl Need {
         Ok(need)
     }
 
-    /// Gives the memory that the run leaves free. `loaded` bytes of weights are in memory already.
-    pub fn check_fits(self, loaded: usize) -> Result<usize> {
-        let free = crate::memory::available().saturating_add(loaded);
+    /// Gives what the run leaves of `free`, which includes the weights that are loaded already.
+    pub fn check_fits(self, free: usize) -> Result<usize> {
         free.checked_sub(self.weights.saturating_add(self.activations)).ok_or_else(|| {
             let message = format!(
                 "this run needs {} for weights and {} for activations{}, and {} are free",

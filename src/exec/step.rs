@@ -42,7 +42,7 @@ impl Pass {
             }
             (StepKind::Seed, _) => Some(self.seed(&inputs[0], labels)),
             (StepKind::Accumulate | StepKind::MissingSum, _) => {
-                Some((&inputs[0] + &inputs[1]).map_err(failed))
+                Some(mesh::sum(&inputs[0], &inputs[1]).map_err(failed))
             }
             (StepKind::Source, ExprKind::Input { name }) => self.inputs.get(name).cloned().map(Ok),
             (StepKind::Source, ExprKind::Constant { value }) => {
@@ -182,7 +182,7 @@ impl Pass {
                 let operands = operands.collect::<candle_core::Result<Vec<_>>>().map_err(reason)?;
                 site(&operands).run_gradient(graph, op, &results, &gradient.wanted)
             }
-            _ => Ok(vec![(&inputs[0] + &inputs[1]).map_err(reason)?]),
+            _ => Ok(vec![mesh::sum(&inputs[0], &inputs[1]).map_err(reason)?]),
         }
     }
 

@@ -3,6 +3,7 @@
 use candle_core::{DType, Tensor};
 
 use super::{Run, mesh};
+use crate::device::{failed, math};
 use crate::plan::ValueId;
 
 /// How a value is looked at, for one rank.
@@ -25,6 +26,10 @@ impl Run {
         rank: usize,
         vantage: Vantage,
     ) -> std::result::Result<Tensor, String> {
+        math::widened(&self.as_held(value, rank, vantage)?).map_err(|error| failed(error).message)
+    }
+
+    fn as_held(&self, value: ValueId, rank: usize, vantage: Vantage) -> Result<Tensor, String> {
         if let Vantage::Minus(other) = vantage {
             let (shard, others) =
                 (self.get(value, rank, Vantage::Shard)?, self.get(value, other, Vantage::Shard)?);

@@ -18,7 +18,9 @@ pub(crate) use adapters::Adapters;
 pub use args::{Arg, Args};
 #[cfg(test)]
 pub(crate) use ops::names as op_names;
-pub(crate) use ops::{ATTENTION, BoundOp, ROPE_TYPES, Saved, Site, UNKNOWN, gcd, loss, yarn_gain};
+pub(crate) use ops::{
+    ATTENTION, BoundOp, QUERY_BLOCK, ROPE_TYPES, Saved, Site, UNKNOWN, gcd, loss, yarn_gain,
+};
 pub(crate) use rule::{Dim, FactorKind, Linearity, OpKind, Rule};
 pub(crate) use tracer::{Callee, Spelling};
 pub use tracer::{Module, Tracer};

@@ -75,6 +75,8 @@ pub struct Operand {
     pub node: Node,
     pub dims: Vec<Dim>,
     pub linearity: Linearity,
+    /// The kernel reads it in the 16 bits that it may be stored in.
+    pub may_be_narrow: bool,
 }
 
 /// Whether a partial sum in an operand stays a partial sum in the result.
@@ -179,7 +181,25 @@ impl Rule {
             )));
         }
         let (name, node) = (given.name.clone(), given.node);
-        self.operands.push(Operand { name, node, dims: dims.to_vec(), linearity });
+        self.operands.push(Operand {
+            name,
+            node,
+            dims: dims.to_vec(),
+            linearity,
+            may_be_narrow: false,
+        });
+        Ok(())
+    }
+
+    /// As `takes`, for a matrix that is too large to be widened for each use.
+    pub fn takes_weight(
+        &mut self,
+        given: &Given,
+        dims: &[Dim],
+        linearity: Linearity,
+    ) -> Result<()> {
+        self.takes(given, dims, linearity)?;
+        self.operands.last_mut().into_iter().for_each(|operand| operand.may_be_narrow = true);
         Ok(())
     }
 

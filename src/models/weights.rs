@@ -8,7 +8,7 @@ use rand_mt::Mt;
 
 use super::checkpoint::Checkpoint;
 use super::matching::may_be_new;
-use crate::device::failed;
+use crate::device::{failed, math};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::graph::{Graph, Weight, adapters};
 
@@ -49,7 +49,8 @@ impl Weights {
         }
         let tensor = match &found {
             Some(Ok(parts)) => {
-                let read = parts.iter().map(|(name, stored)| stored.read(name, &self.device));
+                let read =
+                    parts.iter().map(|(name, stored)| stored.read_weight(name, &self.device));
                 Tensor::cat(&read.collect::<Result<Vec<_>>>()?, 0)
                     .and_then(|all| all.reshape(&key.1[..]))
             }
@@ -67,7 +68,8 @@ impl Weights {
         }
         .map_err(failed)?;
         let dtype = graph.fact(weight.node).map_or(tensor.dtype(), |fact| fact.dtype.computed());
-        let tensor = tensor.to_dtype(dtype).map_err(failed)?;
+        let stays_narrow = math::is_narrow(&tensor) && dtype.is_float();
+        let tensor = if stays_narrow { tensor } else { tensor.to_dtype(dtype).map_err(failed)? };
         loaded.insert(key, tensor.clone());
         Ok(tensor)
     }

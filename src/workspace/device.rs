@@ -4,18 +4,28 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use crate::data::{Batch, Cursor, Loader};
-use crate::device::{Device, DeviceChoice};
-use crate::diagnostic::{Code, Diagnostic, Result, Severity};
+use crate::device::{Device, DeviceChoice, Driver};
+use crate::diagnostic::{Code, Diagnostic, Problems, Result, Severity};
 
 /// Starting a GPU takes a good part of a second, so each is tried once, when first wanted.
 #[derive(Debug, Default)]
-pub struct Gpus(Mutex<HashMap<usize, Result<Device>>>);
+pub struct Gpus(Mutex<HashMap<(usize, bool), Result<Device>>>);
 
 /// The device to use. If it is not the one wanted, `fallback` says why.
 pub struct Chosen {
     pub device: Device,
     pub fallback: Option<Diagnostic>,
     required: bool,
+}
+
+/// Holding a card that takes one process at a time would block the user's job.
+fn open(ordinal: usize, is_required: bool) -> Result<Device> {
+    if !is_required && Driver::find()?.cards.get(ordinal).is_some_and(|card| card.is_exclusive) {
+        let message =
+            format!("cuda:{ordinal} takes one process at a time, so it is left to your job");
+        return Err(Diagnostic::new(Code::NoGpu, message));
+    }
+    Device::cuda(ordinal)
 }
 
 impl Gpus {
@@ -28,7 +38,7 @@ impl Gpus {
             DeviceChoice::Cuda(ordinal) => (ordinal, true),
         };
         let mut opened = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        match opened.entry(ordinal).or_insert_with(|| Device::cuda(ordinal)).clone() {
+        match opened.entry((ordinal, required)).or_insert_with(|| open(ordinal, required)).clone() {
             Ok(device) => Chosen { device, fallback: None, required },
             Err(reason) => {
                 let reason = Diagnostic { code: Code::NoGpu, ..reason };
@@ -49,6 +59,17 @@ impl Chosen {
     /// Fails if a GPU was asked for and there is none.
     pub fn insist(self) -> Result<Self> {
         self.fallback.clone().filter(Diagnostic::is_error).map_or(Ok(self), Err)
+    }
+
+    /// Where a model runs. Under `auto`, that is the CPU if the GPU cannot run one.
+    pub fn for_models(&self, notes: &mut Problems) -> Result<candle_core::Device> {
+        match self.device.for_models() {
+            Err(failure) if !self.required => {
+                notes.push(failure.context("the model runs on the CPU").severity(Severity::Note));
+                Ok(candle_core::Device::Cpu)
+            }
+            device => device,
+        }
     }
 
     /// If the GPU fails on this batch, the CPU makes it instead.

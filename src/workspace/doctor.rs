@@ -1,5 +1,6 @@
 //! Holds a device against the CPU, and times it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,33 +52,52 @@ fn compare_batch(device: &Device, rows: &[Instance]) -> Result<usize> {
     Ok(tested.len())
 }
 
-/// Runs the demo's model on its first batch on both, and gives the logits' relative difference.
-pub fn compare_forward(choice: DeviceChoice) -> Result<f64> {
+/// The largest relative differences from the CPU's results.
+pub struct Differences {
+    pub logits: f64,
+    pub gradients: f64,
+}
+
+/// Runs a training step of one of the demo's configs on both.
+pub fn compare_step(choice: DeviceChoice, config: &str) -> Result<Differences> {
     let demo = Demo::unpack()?;
-    let logits = |choice| {
-        let loaded = Workspace::new(Origin::Config(demo.config()), Vec::new(), Some(choice))
-            .load(Needs::Both);
-        let snapshot = loaded.outcome.map_err(|problems| problems[0].clone())?;
-        let request = Request { cursor: Cursor::default(), inputs: None, extent: Extent::Step };
-        let mut run = Run::new(snapshot.prepare(&request)?.passes, request.extent, 0);
-        run.finish()?;
-        let logits =
-            run.plan().output_of("").and_then(|logits| run.get(logits, 0, Vantage::Unsharded).ok());
-        match (&run.divergence, logits) {
-            (None, Some(logits)) => logits.to_device(&candle_core::Device::Cpu).map_err(failed),
-            _ => Err(mismatch("the demo's sharded run departs from its unsharded run".to_owned())),
-        }
-    };
-    match exec::difference(&logits(choice)?, &logits(DeviceChoice::Cpu)?, &[])
+    let config = demo.config().with_file_name(config);
+    let (tested, wanted) =
+        (step_results(choice, &config)?, step_results(DeviceChoice::Cpu, &config)?);
+    let difference =
+        |((name, got), (_, want)): (&(String, _), &(String, _))| match exec::difference(
+            got,
+            want,
+            &[],
+        )
         .map_err(failed)?
         .relative
-    {
-        relative if relative <= exec::TOLERANCE => Ok(relative),
-        relative => Err(mismatch(format!(
-            "the demo's logits differ from the CPU's by {:.1}%",
-            relative * 100.0
-        ))),
-    }
+        {
+            relative if relative <= exec::TOLERANCE => Ok(relative),
+            relative => Err(mismatch(format!("{name} is {:.1}% off the CPU's", relative * 100.0))),
+        };
+    let all = tested.iter().zip(&wanted).map(difference).collect::<Result<Vec<_>>>()?;
+    Ok(Differences { logits: all[0], gradients: all[1..].iter().copied().fold(0.0, f64::max) })
+}
+
+/// The logits, and then each weight's gradient.
+fn step_results(choice: DeviceChoice, config: &Path) -> Result<Vec<(String, candle_core::Tensor)>> {
+    let workspace = Workspace::new(Origin::Config(config.to_owned()), Vec::new(), Some(choice));
+    let snapshot = workspace.load(Needs::Both).outcome.map_err(|problems| problems[0].clone())?;
+    let request = Request { cursor: Cursor::default(), inputs: None, extent: Extent::Step };
+    let mut run = Run::new(snapshot.prepare(&request)?.passes, request.extent, 0);
+    run.finish()?;
+    let plan = run.plan();
+    let Some(logits) = plan.output_of("").filter(|_| run.divergence.is_none()) else {
+        return Err(mismatch("the demo's sharded run departs from its unsharded run".to_owned()));
+    };
+    let gradients = plan.flow.weight_gradients.iter().map(|&(weight, value)| {
+        (format!("the gradient of {}", plan.graph.producer(weight).name), value)
+    });
+    let named = [("the demo's output".to_owned(), logits)].into_iter().chain(gradients);
+    named
+        .map(|(name, value)| Ok((name, run.get(value, 0, Vantage::Unsharded).map_err(mismatch)?)))
+        .collect()
 }
 
 fn mismatch(message: String) -> Diagnostic {

@@ -69,9 +69,9 @@ impl Limits {
 }
 
 /// The weights' gradients take their room whatever the batch, so a cut may gain little.
-fn is_worth_cutting(bytes: usize, before_last_cut: usize) -> bool {
+fn is_worth_cutting(bytes: usize, before_last_cut: usize, free: usize) -> bool {
     let has_gained = bytes < before_last_cut - before_last_cut / 8;
-    bytes > crate::memory::available() / 2 || (bytes > SHRUNK_BYTES && has_gained)
+    bytes > free / 2 || (bytes > SHRUNK_BYTES && has_gained)
 }
 
 impl Snapshot {
@@ -88,18 +88,15 @@ impl Snapshot {
         );
         let reduced = full.reduced(&planner.run, mesh.size_of(AxisRole::Tensor))?;
         notes.extend(reduced.iter().map(|(_, label)| Diagnostic::new(Code::ReducedRun, label)));
-        let (model, device) = (
-            reduced.as_ref().map_or(&**full, |(model, _)| model),
-            self.choose_device().insist()?.device.for_models()?,
-        );
+        let model = reduced.as_ref().map_or(&**full, |(model, _)| model);
+        let (device, free) = self.device_for_models(&mut notes)?;
         let given = all_rows
             .iter()
             .map(|rows| feed::joined(&rows.fields, &device))
             .collect::<Result<Vec<_>>>()?;
         let (mut planned, need) =
-            self.planned_to_fit(model, &all_rows, &given, request.extent, &mut notes)?;
-        let spare =
-            need.check_fits(self.weights.peek().map_or(0, |weights| weights.bytes_loaded()))?;
+            self.planned_to_fit(model, &all_rows, &given, (request.extent, free), &mut notes)?;
+        let spare = need.check_fits(free)?;
         let first = planned[0].0.clone();
         planned.retain(|(plan, ..)| plan.flow.steps.len() == first.flow.steps.len());
         let mut replicas: Vec<_> = planned.iter().filter_map(|(.., rows)| rows.replica).collect();
@@ -145,6 +142,18 @@ impl Snapshot {
         }
         passes.sort_by_key(|pass| pass.replica);
         Ok(Prepared { passes, notes, spare })
+    }
+
+    /// Also gives the memory there that is free, or holds the weights already.
+    pub(super) fn device_for_models(
+        &self,
+        notes: &mut Problems,
+    ) -> Result<(candle_core::Device, usize)> {
+        let chosen = self.choose_device().insist()?;
+        let device = chosen.for_models(notes)?;
+        let loaded = self.weights.peek().map_or(0, |weights| weights.bytes_loaded());
+        let free = chosen.device.free_memory(&device)?.saturating_add(loaded);
+        Ok((device, free))
     }
 
     /// Those that hold the cursor's rank come first.
@@ -218,7 +227,7 @@ impl Snapshot {
         model: &Model,
         rows: &'a [Rows],
         given: &[Inputs],
-        extent: Extent,
+        (extent, free): (Extent, usize),
         notes: &mut Problems,
     ) -> Result<(Vec<(Arc<Plan>, Inputs, &'a Rows)>, Need)> {
         let (mesh, feed) = (&self.plan.topology.mesh, self.planner.feed);
@@ -253,7 +262,8 @@ impl Snapshot {
                 Need::of(planned.iter().map(|(plan, _, rows)| (&**plan, rows.replica)), extent)?;
             match limits.reduced(mesh.size_of(AxisRole::Tensor) * pieces_of_sequence) {
                 Some(smaller)
-                    if self.planner.run.shrink && is_worth_cutting(need.activations, before) =>
+                    if self.planner.run.shrink
+                        && is_worth_cutting(need.activations, before, free) =>
                 {
                     (limits, before) = (smaller, need.activations)
                 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use candle_core::{D, Tensor};
 
 use crate::data::Tokenizer;
-use crate::device::failed;
+use crate::device::{failed, math};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::exec::Pass;
 
@@ -51,8 +51,11 @@ fn near_zero(table: &Tensor, ids: &Tensor, mask: Option<&Tensor>) -> candle_core
         .collect();
     let sampled = (0..rows as u32).step_by(rows / ROWS_SAMPLED + 1);
     let wanted = Tensor::from_iter(used.iter().copied().chain(sampled), table.device())?;
-    let mut norms =
-        table.index_select(&wanted, 0)?.sqr()?.sum(D::Minus1)?.sqrt()?.to_vec1::<f32>()?;
+    let mut norms = math::widened(&table.index_select(&wanted, 0)?)?
+        .sqr()?
+        .sum(D::Minus1)?
+        .sqrt()?
+        .to_vec1::<f32>()?;
     let mut usual = norms.split_off(used.len());
     usual.sort_by(f32::total_cmp);
     // Most of the vocabulary may be unused, so the upper quartile stands for a trained row.

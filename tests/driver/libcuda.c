@@ -179,11 +179,16 @@ int cuGetErrorString(int status, const char **text) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int card) {
-    REQUIRE(attribute == 75 || attribute == 76); // compute capability, major and minor
+    if (attribute == 20) return *value = fault("exclusive") ? 3 : 0, OK; // the compute mode
+    REQUIRE(attribute == 75 || attribute == 76);                        // compute capability, major and minor
     return *value = attribute == 76 ? 0 : fault("old-card") ? 7 : 9, OK;
 }
 
-int cuDriverGetVersion(int *version) { return *version = fault("old-driver") ? 11080 : 12000, OK; }
+int cuDriverGetVersion(int *version) {
+    if (fault("stub")) return 34; // as the toolkit's stub answers every call
+    return *version = fault("old-driver") ? 11080 : 12000, OK;
+}
+
 int cuDeviceGetCount(int *count) { return *count = 2, OK; }
 int cuDeviceGet(int *card, int ordinal) { return *card = ordinal, OK; }
 int cuDeviceGetName(char *name, int size, int card) { return snprintf(name, size, "Stand-in %d", card), OK; }

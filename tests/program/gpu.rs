@@ -111,6 +111,7 @@ fn a_batch_takes_one_copy_and_one_launch_and_only_its_tokens_go_up() {
 fn without_a_usable_gpu_auto_says_why_and_cuda_refuses() {
     for (fault, reason) in [
         ("no-device", "no device"),
+        ("stub", "toolkit's stub"),
         ("old-driver", "CUDA 11.8"),
         ("old-card", "capability 7.0"),
         ("busy", "out of memory"),
@@ -138,6 +139,45 @@ fn without_a_usable_gpu_auto_says_why_and_cuda_refuses() {
         }
     }
     assert_eq!(run(&project(), "doctor --device cuda:2", "").status, 2);
+}
+
+#[test]
+fn auto_leaves_an_exclusive_card_to_the_job() {
+    let project = project();
+    assert_eq!(run(&project, "batch run.toml", "exclusive").json["device"], "cpu");
+    assert_eq!(calls(&project, "release"), [0usize; 0]);
+    assert_eq!(run(&project, "batch run.toml --device cuda", "exclusive").json["device"], "cuda:0");
+}
+
+#[test]
+fn every_builder_and_collator_stacks_on_the_gpu_as_on_the_cpu() {
+    let rows = jsonl((1..9).map(|n| {
+        let ids: Vec<_> = (3..4 + n).collect();
+        serde_json::json!({
+            "input_ids": ids, "text": ids, "completion_mask": ids.iter().map(|id| id % 2).collect::<Vec<_>>(),
+            "prompt": "Fog", "chosen": " lay on".repeat(n as usize), "rejected": " the harbour",
+            "instruction": "Fog lay", "input": "", "output": "on the harbour ".repeat(n as usize),
+        })
+    }));
+    for (task, loader) in [
+        ("builder = 'tokens'", "padding_free = true"),
+        ("builder = 'tokens'", "pad_to_multiple_of = 16"),
+        ("builder = 'text'", "packing = 'bfd', sampler = 'trainer', max_length = 12"),
+        ("builder = 'preference'", "padding_side = 'left'"),
+    ] {
+        let config = format!(
+            "model.path = '{DEMO_MODEL}'\ntask = [{{ path = 'rows.jsonl', {task} }}]\nloader = {{ batch_size = 3, {loader} }}"
+        );
+        let project = Project::new(&[("run.toml", &config), ("rows.jsonl", &rows)]);
+        let (gpu, cpu) =
+            (run(&project, "batch run.toml", ""), project.json("batch run.toml --device cpu"));
+        assert_eq!(
+            (&gpu.json["device"], &gpu.json["fields"]),
+            (&"cuda:0".into(), &cpu.json["fields"]),
+            "{config}"
+        );
+        assert_eq!(calls(&project, "stack").len(), 1, "{config}");
+    }
 }
 
 #[test]

@@ -14,6 +14,7 @@ const PTX: &str = concat!(include_str!("../../../assets/kernels/batch.ptx"), "\0
 /// What the PTX was compiled with, and for.
 const OLDEST_DRIVER: (i32, i32) = (12, 0);
 const OLDEST_CARD: (i32, i32) = (7, 5);
+const DEFAULT_COMPUTE_MODE: i32 = 0;
 pub const BLOCK: usize = 256;
 
 pub struct Driver {
@@ -26,6 +27,8 @@ pub struct Card {
     pub name: String,
     pub capability: (i32, i32),
     pub memory: usize,
+    /// Only one process at a time may use it.
+    pub is_exclusive: bool,
     handle: sys::CUdevice,
 }
 
@@ -62,11 +65,15 @@ impl Driver {
                 "install one, or use --device cpu",
             ));
         }
-        let not_started = |error: DriverError| {
-            unavailable(
+        let not_started = |error: DriverError| match error.0 {
+            CUresult::CUDA_ERROR_STUB_LIBRARY => unavailable(
+                "the libcuda.so that is found is the toolkit's stub, and not the NVIDIA driver",
+                "take the toolkit's `stubs` folder out of LD_LIBRARY_PATH",
+            ),
+            _ => unavailable(
                 format!("the NVIDIA driver does not start: {}", describe(error)),
                 "check nvidia-smi and CUDA_VISIBLE_DEVICES",
-            )
+            ),
         };
         let mut number = 0;
         // SAFETY: `number` outlives the call.
@@ -95,22 +102,17 @@ impl Card {
     fn query(ordinal: i32) -> std::result::Result<Self, DriverError> {
         let handle = result::device::get(ordinal)?;
         // SAFETY: `handle` has just come from the driver.
-        let (major, minor, memory) = unsafe {
-            (
-                result::device::get_attribute(
-                    handle,
-                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                )?,
-                result::device::get_attribute(
-                    handle,
-                    Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                )?,
-                result::device::total_mem(handle)?,
-            )
-        };
+        let attribute = |which| unsafe { result::device::get_attribute(handle, which) };
+        // SAFETY: likewise.
+        let memory = unsafe { result::device::total_mem(handle) }?;
         Ok(Self {
             name: result::device::get_name(handle)?,
-            capability: (major, minor),
+            capability: (
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            ),
+            is_exclusive: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)?
+                != DEFAULT_COMPUTE_MODE,
             memory,
             handle,
         })
@@ -180,7 +182,7 @@ impl Context {
         driver.module = unsafe { result::module::load_data(PTX.as_ptr().cast()) }
             .map_err(failed("load the kernels"))?;
         for (kernel, name) in driver.kernels.iter_mut().zip([c"stack", c"summarize"]) {
-            // SAFETY: the module stays loaded for as long as `own` lives.
+            // SAFETY: the module stays loaded for as long as `driver` lives.
             *kernel = unsafe { result::module::get_function(driver.module, name.into()) }
                 .map_err(failed("find a kernel"))?;
         }
@@ -191,6 +193,12 @@ impl Context {
     pub fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { result::ctx::set_current(self.context) }.map_err(failed("take up its context"))
+    }
+
+    /// What any process could still allocate on the card.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.bind()?;
+        result::mem_get_info().map(|(free, _)| free).map_err(failed("report its memory"))
     }
 
     /// Waits for all that is queued on the stream.

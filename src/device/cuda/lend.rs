@@ -5,13 +5,22 @@ use candle_core::cuda_backend::CudaDType;
 use candle_core::op::BackpropOp;
 use candle_core::{CudaDevice, CudaStorage, DeviceLocation, Storage, Tensor};
 
-use super::{Gpu, Resident, lock};
+use super::{Driver, Gpu, Resident, lock};
 use crate::device::DType;
 use crate::diagnostic::{Code, Diagnostic, Result};
+
+/// The major version that candle's kernels and cuBLAS are built for.
+const TOOLKIT: i32 = 13;
 
 impl Gpu {
     /// candle's device on the same primary context. It has one stream, since runs change threads.
     pub fn for_models(&self) -> Result<candle_core::Device> {
+        let (major, minor) = Driver::find()?.version;
+        if major < TOOLKIT {
+            let message =
+                format!("the NVIDIA driver runs CUDA {major}.{minor}, but models need {TOOLKIT}.0");
+            return Err(Diagnostic::new(Code::NoGpu, message).help("install driver 580 or newer"));
+        }
         let mut opened = lock(&self.for_models);
         let device = opened
             .clone()

@@ -71,6 +71,10 @@ impl Gpu {
         self.context.ordinal
     }
 
+    pub fn free_memory(&self) -> Result<usize> {
+        self.context.free_memory()
+    }
+
     pub fn bytes_held(&self) -> usize {
         self.context.bytes_held.load(Relaxed)
     }

@@ -7,7 +7,7 @@ use candle_core::{DType as Stored, Tensor};
 use super::gradient::indicator;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op, Saved};
-use crate::device::DType;
+use crate::device::{DType, math};
 use crate::diagnostic::Result;
 use crate::graph::Arg;
 use crate::graph::rule::Linearity::{self, Adds, Scales};
@@ -47,18 +47,17 @@ const DIFFERENCE: Gradient = Gradient::each(|_, gradient, of| {
     Ok(if of == "other" { gradient.neg()? } else { gradient.clone() })
 })
 .saving(&[]);
-const PRODUCT: Gradient = Gradient::each(|k, gradient, of| {
-    Ok(gradient.broadcast_mul(&k.value(partner(of), Stored::F32)?)?)
-});
+const PRODUCT: Gradient =
+    Gradient::each(|k, gradient, of| Ok(math::mul(gradient, &k.value(partner(of), Stored::F32)?)?));
 const SMALLER: Gradient =
     Gradient::each(|k, gradient, of| to_winner(k, gradient, of, Tensor::broadcast_lt));
 const LARGER: Gradient =
     Gradient::each(|k, gradient, of| to_winner(k, gradient, of, Tensor::broadcast_gt));
 
 pub const OPS: &[Op] = &[
-    arithmetic!("add", [Adds, Adds], Tensor::broadcast_add, Gradient::PASSED),
-    arithmetic!("sub", [Adds, Adds], Tensor::broadcast_sub, DIFFERENCE),
-    arithmetic!("mul", [Scales, Scales], Tensor::broadcast_mul, PRODUCT),
+    arithmetic!("add", [Adds, Adds], math::add, Gradient::PASSED),
+    arithmetic!("sub", [Adds, Adds], math::sub, DIFFERENCE),
+    arithmetic!("mul", [Scales, Scales], math::mul, PRODUCT),
     arithmetic!("minimum", NONLINEAR, Tensor::broadcast_minimum, SMALLER),
     arithmetic!("maximum", NONLINEAR, Tensor::broadcast_maximum, LARGER),
     predicate!("eq", Tensor::broadcast_eq),

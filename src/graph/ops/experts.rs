@@ -9,6 +9,7 @@ use super::linear::{product, summed_outer_products};
 use super::routing::ending_in;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op, Saved, unary};
+use crate::device::math;
 use crate::diagnostic::Result;
 use crate::graph::rule::FactorKind::{Reduced, Whole};
 use crate::graph::rule::{Dim, Linearity, OpKind, Rule, bad_operands};
@@ -91,7 +92,7 @@ impl Gate {
             Self::Plain([_, slope]) => [slope(gate)?, up.ones_like()?],
             Self::Clamped { limit, alpha } => {
                 let (scaled, is_free) = ((gate * alpha)?, indicator(gate.le(limit)?)?);
-                [(unary::silu_slope(&scaled)? * is_free)?, indicator(up.abs()?.le(limit)?)?]
+                [(math::silu_slope(&scaled)? * is_free)?, indicator(up.abs()?.le(limit)?)?]
             }
         })
     }
@@ -117,8 +118,8 @@ fn rule(call: &Call) -> Result<Rule> {
     let dims = ending_in(&leading, width.clone());
     rule.takes(&tokens, &dims, Linearity::None)?;
     rule.takes(&call.indices("index")?, &leading, Linearity::None)?;
-    rule.takes(&call.tensor("gate_up")?, &matrix(&width, &widened), Linearity::None)?;
-    rule.takes(&down, &matrix(&inner, &width), Linearity::None)?;
+    rule.takes_weight(&call.tensor("gate_up")?, &matrix(&width, &widened), Linearity::None)?;
+    rule.takes_weight(&down, &matrix(&inner, &width), Linearity::None)?;
     for (name, outputs) in BIASES.into_iter().zip([&widened, &width]) {
         if let Some(bias) = call.optional_tensor(name)? {
             rule.takes(&bias, &[experts.clone(), outputs.clone()], Linearity::None)?;
@@ -213,7 +214,9 @@ fn gradients(k: &Kernel, given: &[Tensor]) -> Computed {
     let (queues, gate) = (Queues::of(k)?, Gate::of(k)?);
     let (rows, of_rows) = (as_rows(k.shard("input")?)?, as_rows(&given[0])?);
     let names = MATRICES.iter().chain(&BIASES);
-    let of_weights = names.map(|name| k.optional(name).map(Tensor::zeros_like).transpose());
+    let of_weights = names.map(|name| {
+        k.optional(name).map(|it| Tensor::zeros(it.shape(), Stored::F32, it.device())).transpose()
+    });
     let (of_weights, mut of_tokens) =
         (of_weights.collect::<candle_core::Result<Vec<_>>>()?, Vec::new());
     for expert in queues.busy() {

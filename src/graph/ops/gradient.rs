@@ -4,6 +4,7 @@ use candle_core::{DType as Stored, Tensor};
 
 use super::site::Outcome;
 use super::{BoundOp, Computed, Kernel, Site};
+use crate::device::math;
 use crate::graph::Graph;
 
 /// From the gradient of the one result, that of the named operand. It may still be broadcast.
@@ -112,6 +113,11 @@ impl Site<'_> {
         gradients: &[Tensor],
         wanted: &[usize],
     ) -> Result<Vec<Tensor>, String> {
+        if self.has_empty_operand_on_gpu() {
+            return self.by_way_of_cpu(gradients, |site, given| {
+                site.run_gradient(graph, op, given, wanted)
+            });
+        }
         let zeros = |operand: usize| {
             Ok(Tensor::zeros(self.operands[operand].dims(), Stored::F32, self.device)?)
         };
@@ -152,6 +158,15 @@ fn summed_to(gradient: &Tensor, shape: &[usize]) -> Outcome<Tensor> {
     Ok(match (dims.is_empty(), added) {
         (true, 0) => gradient.clone(),
         (true, _) => gradient.reshape(shape)?,
+        // A bias's or a norm's: candle is slow to sum over leading dims.
+        (false, _)
+            if let [width] = *shape
+                && gradient.dims().ends_with(shape) =>
+        {
+            let rows = gradient.reshape(((), width))?;
+            let ones = Tensor::ones((1, rows.dim(0)?), Stored::F32, rows.device())?;
+            math::product(&ones, &rows)?.reshape(width)?
+        }
         (false, _) => gradient.sum_keepdim(dims)?.reshape(shape)?,
     })
 }

@@ -5,7 +5,8 @@ use candle_core::{D, Tensor};
 use super::binary::broadcast;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op};
-use crate::diagnostic::{Result, words};
+use crate::device::math;
+use crate::diagnostic::Result;
 use crate::graph::rule::{Dim, FactorKind, Linearity, Rule, bad_operands};
 use crate::layout::Reduce;
 
@@ -61,7 +62,7 @@ fn affine(call: &Call, outputs_first: bool) -> Result<Rule> {
     let ending_in = |last: &Dim| [&leading[..], std::slice::from_ref(last)].concat();
     rule.takes(&input, &ending_in(&inputs), Linearity::Scales)?;
     let stored = if outputs_first { [outputs.clone(), inputs] } else { [inputs, outputs.clone()] };
-    rule.takes(&weight, &stored, Linearity::Scales)?;
+    rule.takes_weight(&weight, &stored, Linearity::Scales)?;
     if let Some(bias) = call.optional_tensor("bias")? {
         rule.broadcasts(&bias, &ending_in(&outputs), Linearity::Adds)?;
     }
@@ -91,31 +92,17 @@ fn matmul(call: &Call) -> Result<Rule> {
 
 fn project(k: &Kernel, weight: &Tensor) -> Computed {
     let y = product(k.shard("input")?, weight)?;
-    Ok(vec![k.optional("bias").map_or(Ok(y.clone()), |bias| y.broadcast_add(bias))?])
+    Ok(vec![k.optional("bias").map_or(Ok(y.clone()), |bias| math::add(&y, bias))?])
 }
 
 /// Over all rows, which lie along the last dim.
 pub fn summed_outer_products(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
-    let rows = |x: &Tensor| x.contiguous()?.reshape(((), x.dim(D::Minus1)?));
-    Ok(rows(left)?.t()?.matmul(&rows(right)?)?)
+    let rows = |x: &Tensor| {
+        x.reshape((x.dims().iter().rev().skip(1).product::<usize>(), x.dim(D::Minus1)?))
+    };
+    product(&rows(left)?.t()?, &rows(right)?)
 }
 
-/// candle misreads a transposed batch against a broadcast matrix, so batches are made contiguous.
 pub fn product(left: &Tensor, right: &Tensor) -> Outcome<Tensor> {
-    let inner = left.dim(D::Minus1)?;
-    if inner != right.dim(D::Minus2)? {
-        let [left, right] = [left, right].map(|x| words::dims(x.dims()));
-        return Err(format!("shapes {left} and {right} cannot be multiplied").into());
-    }
-    if right.rank() > 2 {
-        return Ok(left.contiguous()?.broadcast_matmul(&right.contiguous()?)?);
-    }
-    let leading = &left.dims()[..left.rank() - 1];
-    let rows = left.reshape((leading.iter().product::<usize>(), inner))?;
-    // A matrix may be transposed. A slice of its columns needs a copy, but not on the CPU.
-    let is_slice =
-        right.device().is_cpu() && right.stride().contains(&1) && !right.stride().contains(&0);
-    let is_dense = is_slice || right.is_contiguous() || right.t()?.is_contiguous();
-    let flat = rows.matmul(&if is_dense { right.clone() } else { right.contiguous()? })?;
-    Ok(flat.reshape([leading, &[right.dim(1)?]].concat())?)
+    Ok(math::product(left, right)?)
 }

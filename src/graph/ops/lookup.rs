@@ -5,7 +5,7 @@ use candle_core::{D, DType as Stored, Tensor};
 
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op};
-use crate::device::IGNORED_LABEL;
+use crate::device::{IGNORED_LABEL, math};
 use crate::diagnostic::Result;
 use crate::graph::rule::{FactorKind, Linearity, OpKind, Rule};
 use crate::layout::Reduce;
@@ -62,7 +62,7 @@ fn embedding(call: &Call) -> Result<Rule> {
     rule.kind = OpKind::Lookup { rows: vocabulary.0[0] };
     call.int("padding_idx")?;
     rule.takes(&ids, &dims, Linearity::None)?;
-    rule.takes(&weight, &[vocabulary, width.clone()], Linearity::Scales)?;
+    rule.takes_weight(&weight, &[vocabulary, width.clone()], Linearity::Scales)?;
     dims.push(width);
     Ok(rule.gives(weight.fact.dtype, &dims))
 }
@@ -110,6 +110,9 @@ fn last_tokens(k: &Kernel) -> Outcome<Tensor> {
 }
 
 fn keep(found: &Tensor, values: &Tensor) -> Outcome<Tensor> {
+    if found.flatten_all()?.to_vec1::<u8>()?.iter().all(|&is_found| is_found == 1) {
+        return Ok(values.clone());
+    }
     Ok(found.broadcast_as(values.shape())?.where_cond(values, &values.zeros_like()?)?)
 }
 
@@ -118,7 +121,7 @@ fn embed(k: &Kernel) -> Computed {
     if table.dim(0)? == 0 {
         return Ok(vec![k.filled(0, 0.0)?]);
     }
-    let rows = table.contiguous()?.index_select(&places.flatten_all()?, 0)?;
+    let rows = math::widened(&table.contiguous()?.index_select(&places.flatten_all()?, 0)?)?;
     Ok(vec![keep(&found, &rows.reshape([k.shard("input")?.dims(), &[table.dim(1)?]].concat())?)?])
 }
 
@@ -138,5 +141,6 @@ fn embedding_gradient(k: &Kernel, gradient: &Tensor, _: &str) -> Outcome<Tensor>
         found = (found * k.value("input", Stored::I64)?.ne(padding)?.unsqueeze(D::Minus1)?)?;
     }
     let rows = keep(&found, gradient)?.reshape(((), table.dim(1)?))?;
-    Ok(table.zeros_like()?.index_add(&places.flatten_all()?, &rows, 0)?)
+    let sums = Tensor::zeros(table.shape(), Stored::F32, table.device())?;
+    Ok(sums.index_add(&places.flatten_all()?, &rows.contiguous()?, 0)?)
 }

@@ -6,7 +6,7 @@ use super::gradient::indicator;
 use super::lookup::by_label;
 use super::site::Outcome;
 use super::{Gradient, Op, Saved};
-use crate::device::{DType, IGNORED_LABEL};
+use crate::device::{DType, IGNORED_LABEL, math};
 use crate::graph::rule::{FactorKind, Linearity, Rule};
 
 pub(super) const OPS: &[Op] = &[
@@ -49,7 +49,7 @@ pub fn shifted(labels: &Tensor) -> Outcome<Tensor> {
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Outcome<Tensor> {
     let (classes, is_counted) = classes(logits, labels)?;
     let picked = logits.contiguous()?.gather(&classes, D::Minus1)?.squeeze(D::Minus1)?;
-    let losses = (logits.log_sum_exp(D::Minus1)? - picked)?;
+    let losses = (math::log_sum_exp(logits)? - picked)?;
     Ok(is_counted.where_cond(&losses, &losses.zeros_like()?)?)
 }
 
@@ -61,9 +61,9 @@ pub fn cross_entropy_gradient(
 ) -> Outcome<Tensor> {
     let (classes, is_counted) = classes(logits, labels)?;
     let weights = (gradient * indicator(is_counted)?)?.unsqueeze(D::Minus1)?;
-    let shares =
-        candle_nn::ops::softmax_last_dim(&logits.contiguous()?)?.broadcast_mul(&weights)?;
-    Ok(shares.scatter_add(&classes, &weights.neg()?, D::Minus1)?)
+    let shares = math::mul(&math::softmax(logits)?, &weights)?.contiguous()?;
+    shares.scatter_add_set(&classes, &weights.neg()?, D::Minus1)?;
+    Ok(shares)
 }
 
 /// The labels as indices, with 0 for one that is ignored, and which of them count.

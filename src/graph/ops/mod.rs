@@ -11,6 +11,7 @@ mod gradient;
 mod linear;
 mod lookup;
 pub mod loss;
+mod mask;
 mod norm;
 mod parts;
 mod reduce;
@@ -21,7 +22,7 @@ mod site;
 mod unary;
 mod windows;
 
-pub use attention::ATTENTION;
+pub use attention::{ATTENTION, QUERY_BLOCK};
 use call::Call;
 pub use create::UNKNOWN;
 pub use frequencies::{ROPE_TYPES, yarn_gain};
@@ -60,6 +61,7 @@ const FAMILIES: &[&[Op]] = &[
     linear::OPS,
     lookup::OPS,
     loss::OPS,
+    mask::OPS,
     norm::OPS,
     parts::OPS,
     reduce::OPS,

@@ -1,10 +1,10 @@
 //! Ops that rescale along a dim, which must therefore stay whole.
 
 use candle_core::{D, Tensor};
-use candle_nn::ops;
 
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op, Saved};
+use crate::device::math::{self, dot, mul};
 use crate::diagnostic::Result;
 use crate::graph::rule::{FactorKind, Linearity, OpKind, Rule};
 
@@ -77,19 +77,24 @@ fn weight(k: &Kernel) -> Outcome<Option<Tensor>> {
     })
 }
 
+/// What each row is multiplied by.
+fn inverse_rms(k: &Kernel, x: &Tensor, default_eps: f64) -> Outcome<Tensor> {
+    let eps = k.number("eps")?.unwrap_or(default_eps);
+    Ok(dot(x, x)?.affine(1.0 / x.dim(D::Minus1)? as f64, eps)?.sqrt()?.recip()?)
+}
+
+fn weighted(k: &Kernel, x: Tensor) -> Outcome<Tensor> {
+    Ok(weight(k)?.iter().try_fold(x, |x, weight| mul(&x, weight))?)
+}
+
 fn normalize(k: &Kernel, x: &Tensor, default_eps: f64) -> Computed {
-    let weight = match weight(k)? {
-        Some(weight) => weight.contiguous()?,
-        None => Tensor::ones(x.dim(D::Minus1)?, x.dtype(), x.device())?,
-    };
-    let eps = k.number("eps")?.unwrap_or(default_eps) as f32;
-    let scaled = ops::rms_norm(&x.contiguous()?, &weight, eps)?;
-    Ok(vec![k.optional("bias").map_or(Ok(scaled.clone()), |bias| scaled.broadcast_add(bias))?])
+    let scaled = weighted(k, mul(x, &inverse_rms(k, x, default_eps)?)?)?;
+    Ok(vec![k.optional("bias").into_iter().try_fold(scaled, |y, bias| math::add(&y, bias))?])
 }
 
 /// candle's fused layer norm takes E[x²] - E[x]², which cancels badly.
 fn centred(x: &Tensor) -> Outcome<Tensor> {
-    Ok(x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?)
+    Ok(math::sub(x, &x.mean_keepdim(D::Minus1)?)?)
 }
 
 fn norm_gradient(
@@ -102,24 +107,23 @@ fn norm_gradient(
     if of == "bias" {
         return Ok(gradient.clone());
     }
-    let eps = k.number("eps")?.unwrap_or(default_eps);
-    let scale = (x.sqr()?.mean_keepdim(D::Minus1)? + eps)?.sqrt()?.recip()?;
-    let normalized = x.broadcast_mul(&scale)?;
+    let scale = inverse_rms(k, x, default_eps)?;
+    let normalized = mul(x, &scale)?;
     if of == "weight" {
-        return Ok((gradient * normalized)?);
+        return Ok(mul(gradient, &normalized)?);
     }
-    let weighted =
-        weight(k)?.map_or(Ok(gradient.clone()), |weight| gradient.broadcast_mul(&weight))?;
-    let along = normalized.broadcast_mul(&(&weighted * &normalized)?.mean_keepdim(D::Minus1)?)?;
-    Ok((weighted - along)?.broadcast_mul(&scale)?)
+    let weighted = weighted(k, gradient.clone())?;
+    let along = mul(&normalized, &(dot(&weighted, &normalized)? / x.dim(D::Minus1)? as f64)?)?;
+    Ok(mul(&math::sub(&weighted, &along)?, &scale)?)
 }
 
 fn softmax(k: &Kernel) -> Outcome<Tensor> {
     let (x, dim) = (k.shard("input")?, k.input_dim("dim")?);
-    let last = ops::softmax_last_dim(&x.transpose(dim, x.rank() - 1)?.contiguous()?)?;
-    Ok(last.transpose(dim, x.rank() - 1)?)
+    Ok(math::softmax(&x.transpose(dim, x.rank() - 1)?)?.transpose(dim, x.rank() - 1)?)
 }
 
 pub fn softmax_gradient(shares: &Tensor, gradient: &Tensor, dim: usize) -> Outcome<Tensor> {
-    Ok((gradient.broadcast_sub(&(gradient * shares)?.sum_keepdim(dim)?)? * shares)?)
+    let last = shares.rank() - 1;
+    let (shares, gradient) = (shares.transpose(dim, last)?, gradient.transpose(dim, last)?);
+    Ok(mul(&math::sub(&gradient, &dot(&gradient, &shares)?)?, &shares)?.transpose(dim, last)?)
 }

@@ -5,6 +5,7 @@ use candle_core::{D, DType as Stored, Tensor};
 use super::frequencies::Frequencies;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op};
+use crate::device::math;
 use crate::diagnostic::Result;
 use crate::graph::rule::FactorKind::{Free, Whole};
 use crate::graph::rule::{Dim, Linearity, Rule, bad_operands};
@@ -92,9 +93,8 @@ impl Channels {
     }
 
     fn ordered(&self, x: &Tensor) -> Outcome<Tensor> {
-        let x = x.contiguous()?;
-        let Some(order) = &self.order else { return Ok(x) };
-        Ok(x.index_select(&Tensor::new(&order[..], x.device())?, 3)?)
+        let Some(order) = &self.order else { return Ok(x.clone()) };
+        Ok(x.contiguous()?.index_select(&Tensor::new(&order[..], x.device())?, 3)?)
     }
 
     fn paired(&self, x: &Tensor) -> Outcome<Tensor> {
@@ -111,32 +111,32 @@ impl Channels {
         let Some(order) = &self.order else { return Ok(changed) };
         let mut places: Vec<_> = (0..order.len() as u32).collect();
         places.sort_by_key(|&place| order[place as usize]);
-        Ok(changed.index_select(&Tensor::new(places, x.device())?, 3)?)
+        Ok(changed.contiguous()?.index_select(&Tensor::new(places, x.device())?, 3)?)
     }
 }
 
-/// A quarter turn of each pair of channels.
-fn turned(x: &Tensor) -> Outcome<Tensor> {
-    let half = x.dim(3)? / 2;
-    Ok(Tensor::cat(&[x.narrow(3, half, half)?.neg()?, x.narrow(3, 0, half)?], 3)?)
-}
-
-fn times(k: &Kernel, x: &Tensor, table: &str) -> Outcome<Tensor> {
-    let table = k.shard(table)?;
-    Ok(x.broadcast_mul(&if table.rank() == 3 { table.unsqueeze(1)? } else { table.clone() })?)
+/// With a dim for the heads.
+fn table(k: &Kernel, name: &str) -> Outcome<Tensor> {
+    let table = k.shard(name)?;
+    Ok(if table.rank() == 3 { table.unsqueeze(1)? } else { table.clone() })
 }
 
 fn rotate(k: &Kernel) -> Computed {
-    let rotated = |x: &Tensor| Ok((times(k, x, "cos")? + times(k, &turned(x)?, "sin")?)?);
-    Ok(vec![Channels::of(k)?.map(k.shard("input")?, rotated)?])
+    let (cos, sin) = (table(k, "cos")?, table(k, "sin")?);
+    Ok(vec![Channels::of(k)?.map(k.shard("input")?, |x| Ok(math::rotated(x, &cos, &sin)?))?])
 }
 
 fn rotation_gradient(k: &Kernel, gradient: &Tensor, of: &str) -> Outcome<Tensor> {
     let channels = Channels::of(k)?;
     if of == "input" {
-        let back = |x: &Tensor| Ok((times(k, x, "cos")? - turned(&times(k, x, "sin")?)?)?);
-        return channels.map(gradient, back);
+        // Each half's gradient comes back through the other half's sines.
+        let back = table(k, "sin")?.roll(channels.turned as i32 / 2, D::Minus1)?.neg()?;
+        let cos = table(k, "cos")?;
+        return channels.map(gradient, |x| Ok(math::rotated(x, &cos, &back)?));
     }
-    let x = channels.paired(k.shard("input")?)?;
-    Ok((channels.paired(gradient)? * if of == "cos" { x } else { turned(&x)? })?.sum(1)?)
+    let ones = Tensor::ones(channels.turned, Stored::F32, k.site.device)?;
+    let [straight, across] =
+        if of == "cos" { [ones.clone(), ones.zeros_like()?] } else { [ones.zeros_like()?, ones] };
+    let slope = math::rotated(&channels.paired(k.shard("input")?)?, &straight, &across)?;
+    Ok((channels.paired(gradient)? * slope)?.sum(1)?)
 }

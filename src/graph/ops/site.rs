@@ -5,7 +5,9 @@ use std::ops::{Deref, Range};
 use candle_core::{DType as Stored, Device, Tensor};
 
 use super::{BoundOp, Call};
+use crate::device::{failed, math};
 use crate::diagnostic::{Diagnostic, guard};
+use crate::graph::rule::Operand;
 use crate::graph::{Arg, Graph, Rule};
 
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -33,6 +35,9 @@ pub struct Kernel<'a> {
 impl Site<'_> {
     /// The op's results, or why it fails on these shards.
     pub fn run(&self, graph: &Graph, op: &BoundOp) -> Result<Vec<Tensor>, String> {
+        if self.has_empty_operand_on_gpu() {
+            return self.by_way_of_cpu(&[], |site, _| site.run(graph, op));
+        }
         self.with_kernel(graph, op, |kernel| {
             if self.shapes.iter().all(|shape| shape.contains(&0)) {
                 return (0..self.shapes.len()).map(|index| kernel.filled(index, 0.0)).collect();
@@ -41,14 +46,47 @@ impl Site<'_> {
         })
     }
 
+    /// CUDA refuses to launch a kernel on nothing, which candle would try.
+    pub(super) fn has_empty_operand_on_gpu(&self) -> bool {
+        !self.device.is_cpu() && self.operands.iter().any(|operand| operand.elem_count() == 0)
+    }
+
+    /// `work` gets this site and the `others` on the CPU.
+    pub(super) fn by_way_of_cpu(
+        &self,
+        others: &[Tensor],
+        work: impl FnOnce(&Site, &[Tensor]) -> Result<Vec<Tensor>, String>,
+    ) -> Result<Vec<Tensor>, String> {
+        let moved = |tensors: &[Tensor], device| {
+            let all = tensors.iter().map(|tensor| tensor.to_device(device));
+            all.collect::<candle_core::Result<Vec<_>>>().map_err(|error| failed(error).message)
+        };
+        let (device, ranges, shapes) = (&Device::Cpu, self.ranges.clone(), self.shapes.clone());
+        let site = Site { device, operands: &moved(self.operands, device)?, ranges, shapes };
+        moved(&work(&site, &moved(others, device)?)?, self.device)
+    }
+
     pub(super) fn with_kernel(
         &self,
         graph: &Graph,
         op: &BoundOp,
         compute: impl FnOnce(&Kernel) -> Computed,
     ) -> Result<Vec<Tensor>, String> {
+        let readable = |(tensor, operand): (&Tensor, &Operand)| {
+            if operand.may_be_narrow { Ok(tensor.clone()) } else { math::widened(tensor) }
+        };
+        let operands = self.operands.iter().zip(&op.rule.operands).map(readable);
+        let operands = operands
+            .collect::<candle_core::Result<Vec<_>>>()
+            .map_err(|error| failed(error).message)?;
+        let site = Site {
+            operands: &operands,
+            ranges: self.ranges.clone(),
+            shapes: self.shapes.clone(),
+            ..*self
+        };
         let kernel =
-            Kernel { call: Call { bound: &op.arguments, graph }, rule: &op.rule, site: self };
+            Kernel { call: Call { bound: &op.arguments, graph }, rule: &op.rule, site: &site };
         let reason = |error: Box<dyn std::error::Error>| match error.downcast::<Diagnostic>() {
             Ok(diagnostic) => diagnostic.message,
             // With RUST_BACKTRACE set, candle's errors go on for pages.

@@ -8,7 +8,7 @@ use candle_nn::ops::sigmoid;
 use super::gradient::indicator;
 use super::site::Outcome;
 use super::{Call, Computed, Gradient, Kernel, Op, Saved};
-use crate::device::DType;
+use crate::device::{DType, math};
 use crate::diagnostic::Result;
 use crate::graph::rule::{Linearity, OpKind, Rule, bad_operands};
 
@@ -29,7 +29,7 @@ macro_rules! real {
 const INPUT: Saved = Saved::Operand(0);
 
 pub const OPS: &[Op] = &[
-    real!("silu", Tensor::silu, silu_slope, INPUT),
+    real!("silu", math::silu, math::silu_slope, INPUT),
     real!("tanh", Tensor::tanh, |x| 1.0 - x.tanh()?.sqr()?, Saved::Result),
     real!("sigmoid", sigmoid, |x| sigmoid(x)? * sigmoid(&x.neg()?)?, Saved::Result),
     real!("exp", Tensor::exp, Tensor::exp, Saved::Result),
@@ -140,7 +140,7 @@ pub type Function = fn(&Tensor) -> candle_core::Result<Tensor>;
 /// A function that experts may gate with, and its slope.
 pub fn activation(name: &str) -> Option<[Function; 2]> {
     Some(match name {
-        "silu" => [Tensor::silu, silu_slope],
+        "silu" => [math::silu, math::silu_slope],
         "gelu" => [Tensor::gelu_erf, gelu_slope],
         "gelu_tanh" => [Tensor::gelu, tanh_gelu_slope],
         "relu" => [Tensor::relu, |x| indicator(x.gt(0.0)?)],
@@ -153,12 +153,7 @@ fn on_floats(k: &Kernel, function: Function) -> Computed {
 }
 
 fn chained(k: &Kernel, gradient: &Tensor, derivative: Function) -> Outcome<Tensor> {
-    Ok((gradient * derivative(k.shard("input")?)?)?)
-}
-
-pub fn silu_slope(x: &Tensor) -> candle_core::Result<Tensor> {
-    let gate = sigmoid(x)?;
-    ((x * (1.0 - &gate)?)? + 1.0)? * gate
+    Ok(math::mul(gradient, &derivative(k.shard("input")?)?)?)
 }
 
 fn gelu_slope(x: &Tensor) -> candle_core::Result<Tensor> {

@@ -247,6 +247,10 @@ impl StoredTensor {
         Ok(take(dtype, &whole))
     }
 
+    pub fn read_weight(&self, name: &str, device: &Device) -> Result<Tensor> {
+        self.with_bytes(name, |dtype, bytes| dtype.as_weight(bytes, &self.shape, device))?
+    }
+
     pub fn read(&self, name: &str, device: &Device) -> Result<Tensor> {
         self.with_bytes(name, |dtype, bytes| dtype.widen(bytes, &self.shape, device))?
     }

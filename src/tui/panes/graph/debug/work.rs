@@ -95,12 +95,14 @@ impl Runner {
                 && run.locate(query.cursor.rank).is_some()
                 && (run.extent == Extent::Step || !is_backward)
         };
-        if let Some(kept) = self.0.take().filter(suits) {
-            return Ok(self.0.insert(kept));
-        }
+        let earlier = match self.0.take() {
+            Some(kept) if suits(&kept) => return Ok(self.0.insert(kept)),
+            other => other.map(|kept| kept.session.run.results),
+        };
         let Prepared { passes, notes, spare } =
             snapshot.prepare(&Request { cursor: query.cursor, inputs: None, extent })?;
-        let session = Session::new(passes, extent, HISTORY.min(spare / 2));
+        let mut session = Session::new(passes, extent, HISTORY.min(spare / 3));
+        session.run.results.take_over(earlier.unwrap_or_default());
         Ok(self.0.insert(Kept { key, session, shown: None, notes }))
     }
 }
