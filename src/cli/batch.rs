@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::output::layout_json;
 use super::{Answer, Context, Outcome};
-use crate::data::{Batch, BatchField, Cursor, Loader, Slot, Source};
+use crate::data::{Batch, BatchField, Cursor, Leftover, Loader, Slot, Source};
 use crate::device::Scalar;
 use crate::diagnostic::{Code, Result, words};
 use crate::view;
@@ -154,7 +154,7 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
     lines.extend(batch::fields(batch, width));
     if !batch.inputs.is_empty() {
         lines.push(Line::default());
-        lines.extend(batch::inputs(batch));
+        lines.extend(batch::inputs(batch, width));
     }
     let shown = &batch.slots[..batch.slots.len().min(SLOTS_SHOWN)];
     let margin = task.file.len().to_string().len() + 5;
@@ -179,8 +179,7 @@ fn text(batch: &Batch, loader: &Loader, width: usize) -> Result<Vec<Line>> {
         }
     }
     if let Some((_, tokenizer)) = shown.first().zip(task.recipe.tokenizer.as_deref()) {
-        let mut text = batch::slot_text(batch, 0, Some(tokenizer), width);
-        text.pop();
+        let text = batch::slot_text(batch, 0, &|_| None, Some(tokenizer), width);
         lines.push(Line::default());
         lines.extend(text.into_iter().take(1 + SLOTS_SHOWN));
     }
@@ -200,7 +199,7 @@ fn json(batch: &Batch, loader: &Loader) -> Result<Value> {
         "lines": batch.rows.iter().map(|&row| task.file.line(row)).collect::<Value>(),
         "slots": batch.slots.iter().map(|slot| json!(slot.rows)).collect::<Value>(),
         "device": batch.device.to_string(),
-        "inputs": batch.inputs.iter().enumerate().map(slot_json).collect::<Value>(),
+        "inputs": batch.inputs.iter().enumerate().map(|it| slot_json(it, batch.slots.len())).collect::<Result<Value>>()?,
     });
     for (key, value) in position_json(loader, batch.cursor).as_object().into_iter().flatten() {
         object[key] = value.clone();
@@ -209,14 +208,17 @@ fn json(batch: &Batch, loader: &Loader) -> Result<Value> {
     Ok(object)
 }
 
-fn slot_json((position, Slot { spec, source, feeds }): (usize, &Slot)) -> Value {
+fn slot_json(
+    (position, Slot { spec, source, feeds }): (usize, &Slot),
+    rows: usize,
+) -> Result<Value> {
     let (kind, key, value) = match source {
         Source::Field(name) => ("reader", "field", json!(name)),
         Source::Computed(value) => ("computed", "value", json!(value)),
-        Source::Stale => ("stale", "field", Value::Null),
+        Source::Stale(_) => ("stale", "field", Value::Null),
         Source::Placeholder => ("placeholder", "zeros", json!(spec.zero_shape())),
     };
-    json!({
+    let mut object = json!({
         "position": position,
         "name": spec.name,
         "dtype": spec.dtype.to_string(),
@@ -224,7 +226,14 @@ fn slot_json((position, Slot { spec, source, feeds }): (usize, &Slot)) -> Value 
         "feeds": feeds,
         "source": kind,
         key: value,
-    })
+        "zero_batch_x": spec.zero_shape_for(rows),
+    });
+    if let Source::Stale(Some(Leftover { task, rows, tensor, .. })) = source {
+        let data = nested(tensor.shape(), &mut tensor.values()?.into_iter());
+        object["stale"] =
+            json!({"task": task, "rows": rows, "shape": tensor.shape(), "data": data});
+    }
+    Ok(object)
 }
 
 fn field_json(field: &BatchField) -> Result<Value> {

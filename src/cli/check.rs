@@ -2,25 +2,28 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{Answer, Context, Outcome};
+use super::{Answer, Context, Outcome, parse, progress};
+use crate::data::Findings;
 use crate::device::DeviceChoice;
-use crate::diagnostic::{Code, Diagnostic, words};
+use crate::diagnostic::{Chosen, Code, Diagnostic, Problems, Severity, words};
+use crate::formats::Touched;
 use crate::import::KeyUse;
-use crate::view::problem;
+use crate::record::LossLog;
 use crate::view::style::PLAIN;
 use crate::view::text::{Line, pair};
-use crate::workspace::{Audit, Audited, Needs, Snapshot};
+use crate::view::{curve, problem};
+use crate::workspace::{Needs, Snapshot};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The config, or another framework's job file
     pub config: PathBuf,
+    /// Count these findings as errors: codes, or `warnings` or `notes` for all of those
+    #[arg(long, value_name = "CODES", value_delimiter = ',', value_parser = parse::<Chosen>)]
+    pub deny: Vec<Chosen>,
 }
 
 pub fn run(arguments: Arguments, context: &Context) -> Outcome {
@@ -35,11 +38,31 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         snapshot.choose_device().insist()?;
     }
     let audit = workspace.audit(snapshot.clone());
-    let problems = with_progress_bar(&audit)
-        .map_or_else(|| snapshot.problems.clone(), |audited| audited.problems);
-    let mut text = summary(&snapshot, context.format.width);
+    let mut problems =
+        progress::finish(&audit).map_or_else(|| snapshot.problems.clone(), |it| it.problems);
+    let (mut text, mut json) =
+        (summary(&snapshot, context.format.width), json!({"rows": audit.progress().0}));
+    let log = snapshot
+        .log
+        .as_ref()
+        .and_then(|path| problems.keep(LossLog::read(path, &Touched::default())));
+    if let Some(log) = log {
+        let found =
+            if log.points.is_empty() { "nothing yet".to_owned() } else { curve::summary(&log) };
+        text.extend(pair(
+            "log",
+            format!("{}: {found}", log.path.display()),
+            PLAIN,
+            context.format.width,
+        ));
+        json["spikes"] = log
+            .spikes
+            .iter()
+            .map(|&it| json!({"step": log.points[it].step, "loss": log.points[it].loss}))
+            .collect();
+    }
+    let problems = with_denied(problems, &arguments.deny, &snapshot);
     text.extend([Line::default(), problem::tally(&problems)]);
-    let mut json = json!({"rows": audit.progress().0});
     if let Some(job) = &snapshot.job {
         json["job"] = json!({
             "framework": job.framework,
@@ -52,26 +75,22 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
     Ok(Answer { text, json, problems })
 }
 
-/// The bar goes to standard error, if that is a terminal and the pass takes a while.
-fn with_progress_bar(audit: &Audit) -> Option<Audited> {
-    let style = ProgressStyle::with_template(
-        "checking {wide_bar} {human_pos} of {human_len} rows, {eta} left",
-    );
-    let bar = ProgressBar::new(audit.progress().1 as u64)
-        .with_style(style.unwrap_or(ProgressStyle::default_bar()));
-    let (running, finished) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            while finished.recv_timeout(Duration::from_millis(200))
-                == Err(RecvTimeoutError::Timeout)
-            {
-                bar.set_position(audit.progress().0 as u64);
-            }
-            bar.finish_and_clear();
-        });
-        let _running = running;
-        audit.finish()
-    })
+/// Findings that are `denied` become errors. Denying broken images has every image decoded.
+fn with_denied(mut problems: Problems, denied: &[Chosen], snapshot: &Snapshot) -> Problems {
+    let is_denied = |code, severity| denied.iter().any(|it| it.covers(code, severity));
+    if is_denied(Code::BadImage, Code::BadImage.severity()) {
+        problems = problems.into_iter().filter(|problem| problem.code != Code::BadImage).collect();
+        for task in snapshot.tasks() {
+            let faults =
+                progress::over_rows("decoding", task.file.len(), |it| task.image_faults(it));
+            problems.extend(faults.iter().flat_map(Findings::problems));
+        }
+    }
+    let judge = |problem: Diagnostic| match is_denied(problem.code, problem.severity) {
+        true => problem.severity(Severity::Error),
+        false => problem,
+    };
+    problems.into_iter().map(judge).collect()
 }
 
 fn summary(snapshot: &Snapshot, width: usize) -> Vec<Line> {

@@ -119,10 +119,7 @@ fn text(sharding: &Sharding, Arguments { mesh, rank, .. }: &Arguments, width: us
     let title =
         format!("{} on {mesh}, under {}'s rules", words::dims(&sharding.shape), sharding.framework);
     let mut lines = vec![line(title, STRONG), Line::default()];
-    lines.extend(tensor::sharding(
-        sharding,
-        Frame { rank: *rank, width, picture_height: PICTURE_HEIGHT },
-    ));
+    lines.extend(tensor::sharding(sharding, Frame::printed(*rank, width, PICTURE_HEIGHT)));
     let row = |(position, rank): (usize, usize)| {
         let shard = sharding.shard_at(position);
         [

@@ -7,17 +7,22 @@ mod diff;
 mod doctor;
 mod explain;
 mod export;
+mod filter;
 mod find;
 mod init;
 mod layout;
 mod output;
 mod plan;
+mod progress;
 mod rows;
 mod run;
+mod score;
+mod stats;
 mod tensors;
 mod trace;
 
 use std::io::IsTerminal;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -26,8 +31,9 @@ use clap::{Parser, Subcommand};
 
 use self::output::{Answer, Format, Outcome};
 use crate::config::Override;
+use crate::data::Task;
 use crate::device::DeviceChoice;
-use crate::diagnostic::{Code, Diagnostic, Problems, Severity, Subject};
+use crate::diagnostic::{Code, Diagnostic, Problems, Severity, Subject, words};
 use crate::import::GPUS;
 use crate::view::text::printable;
 use crate::workspace::{Demo, Needs, Origin, Snapshot, Workspace};
@@ -74,6 +80,12 @@ enum Command {
     Batch(batch::Arguments),
     /// Print who gets a row, and when
     Where(find::Arguments),
+    /// Count the tokens, and show the rows' lengths and what max_length cuts
+    Stats(stats::Arguments),
+    /// Run rows through the model, and list those with the highest loss
+    Score(score::Arguments),
+    /// Save the rows to a new file, without those that have a finding or a value
+    Filter(filter::Arguments),
     /// Draw one tensor's layout, with no config
     Layout(layout::Arguments),
     /// Print the model's exprs, with layouts and validity
@@ -168,6 +180,9 @@ pub fn main() -> ExitCode {
         Some(Command::Rows(arguments)) => rows::run(arguments, &context),
         Some(Command::Batch(arguments)) => batch::run(arguments, &context),
         Some(Command::Where(arguments)) => find::run(arguments, &context),
+        Some(Command::Stats(arguments)) => stats::run(arguments, &context),
+        Some(Command::Score(arguments)) => score::run(arguments, &context),
+        Some(Command::Filter(arguments)) => filter::run(arguments, &context),
         Some(Command::Layout(arguments)) => layout::run(arguments, &context),
         Some(Command::Trace(arguments)) => trace::run(arguments, &context),
         Some(Command::Plan(arguments)) => plan::run(arguments, &context),
@@ -204,7 +219,9 @@ fn open(path: Option<PathBuf>, has_mouse: bool, context: &Context) -> ExitCode {
         || !std::io::stdout().is_terminal()
         || !std::io::stdin().is_terminal()
     {
-        context.format.print(check::run(check::Arguments { config: path }, context))
+        context
+            .format
+            .print(check::run(check::Arguments { config: path, deny: Vec::new() }, context))
     } else {
         let options =
             tui::Options { is_demo: demo.is_some(), has_mouse, look: context.format.look };
@@ -223,6 +240,26 @@ fn open(path: Option<PathBuf>, has_mouse: bool, context: &Context) -> ExitCode {
         output::remark(&format!("Your changes to the demo are kept in {}", folder.display()));
     }
     status
+}
+
+/// The task of that name, or the first.
+fn task<'a>(snapshot: &'a Snapshot, name: Option<&str>) -> Result<&'a Task, Problems> {
+    let tasks = &snapshot.loader.as_ref().map_err(|_| snapshot.problems.clone())?.tasks;
+    let fault = match name.filter(|_| !tasks.is_empty()) {
+        Some(name) => Diagnostic::new(Code::BadArgument, "there is no such task")
+            .help(words::suggest(name, tasks.iter().map(|task| &task.config.name[..]))),
+        None => Diagnostic::new(Code::BadArgument, "there is no data")
+            .help("add a [[task]] with a path"),
+    };
+    tasks.iter().find(|task| name.is_none_or(|name| task.config.name == name)).ok_or(fault.into())
+}
+
+/// For clap.
+fn range(text: &str) -> Result<RangeInclusive<u32>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let ends = first.trim().parse().ok().zip(last.trim().parse().ok());
+    let range = ends.map(|(first, last)| first..=last).filter(|range| !range.is_empty());
+    range.ok_or("expected a number, or a range such as 20-29")
 }
 
 /// For clap, which wants a plain message.

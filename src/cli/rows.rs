@@ -8,6 +8,7 @@ use super::{Answer, Context, Outcome};
 use crate::data::{self, Dataset, ReadOptions, Shards};
 use crate::diagnostic::{Subject, words};
 use crate::formats::{Datum, Touched};
+use crate::progress::Progress;
 use crate::view::rows;
 use crate::view::style::{FAINT, STRONG};
 use crate::view::text::{Line, line};
@@ -30,7 +31,7 @@ pub struct Arguments {
     /// The separator of a CSV or TSV file [default: detected]
     #[arg(long)]
     separator: Option<char>,
-    /// Write the rows to a new file: .jsonl, or .pkl for a list of GLM's InputExample
+    /// Write the rows to a new file: .jsonl, .parquet, the input's own format, or .pkl for a list of GLM's InputExample
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 }
@@ -48,7 +49,8 @@ pub fn run(
     let mut answer = Answer { problems: file.notes().collect(), ..Answer::default() };
     let mut wanted = start..end.min(file.len());
     if let Some(target) = save {
-        data::save(wanted.clone().map(|row| file.row(row)), &target)?;
+        let rows = wanted.clone().map(|row| row as u32).collect();
+        let target = file.save(&rows, &target, &Progress::default())?;
         answer.text.push(line(
             format!("{} saved in {}", words::count(wanted.len(), "row"), target.display()),
             STRONG,

@@ -263,11 +263,14 @@ fn describe(
     if let Some(losses) = run.losses().and_then(|losses| answer.problems.keep(losses)) {
         answer.text.extend(pair("loss", view::run::losses(run, losses.mean(), rank), PLAIN, width));
         answer.text.push(Line::default());
-        let row = losses.row_in_slot(pass.plan.topology.mesh.coord_on(rank, AxisRole::Data), 0);
+        let replica = pass.plan.topology.mesh.coord_on(rank, AxisRole::Data);
         answer.text.extend(
-            values::token_losses(&losses, row, snapshot.tokenizer(), width).into_iter().take(13),
+            values::token_losses(&losses, (replica, 0), snapshot.tokenizer(), width)
+                .into_iter()
+                .take(13),
         );
         answer.json["loss"] = losses.mean().into();
+        answer.json["choice_scores"] = json!(losses.choice_scores(replica));
         answer.json["token_losses"] = losses
             .rows
             .iter()

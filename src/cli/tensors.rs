@@ -73,7 +73,7 @@ pub fn run(Arguments { path, stats, config, show }: Arguments, context: &Context
         ));
         answer.text.extend(recorded::detail(
             &tensors[0],
-            Frame { rank: None, width, picture_height: 19 },
+            Frame::printed(None, width, 19),
             usize::MAX,
         ));
     } else {

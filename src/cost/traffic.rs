@@ -3,13 +3,15 @@
 use indexmap::IndexMap;
 
 use crate::diagnostic::words;
-use crate::layout::Exchange;
+use crate::layout::{AxisSet, Exchange};
 use crate::plan::{Collective, Phase, Plan, Why};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traffic {
     /// By kind and axis, and then by module, with `*` for a layer's number.
     pub groups: IndexMap<(Exchange, String), IndexMap<String, Tally>>,
+    /// What each of those axes' names stands for. Empty between stages.
+    pub axes: IndexMap<String, AxisSet>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,7 +48,11 @@ impl Traffic {
             for Collective { exchange, axes, count, bytes, sent } in plan.collectives(step) {
                 let added =
                     Tally { count, bytes, sent, inferred: usize::from(movement.is_inferred()) };
-                let modules = traffic.groups.entry((exchange, plan.axes_name(axes))).or_default();
+                let name = plan.axes_name(axes);
+                if !traffic.axes.contains_key(&name) {
+                    traffic.axes.insert(name.clone(), axes);
+                }
+                let modules = traffic.groups.entry((exchange, name)).or_default();
                 let tally = modules.entry(words::unnumbered(module)).or_default();
                 *tally = [*tally, added].into_iter().sum();
             }

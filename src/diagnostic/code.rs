@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
     Error,
     Warning,
@@ -16,6 +16,44 @@ impl fmt::Display for Severity {
             Self::Warning => "warning",
             Self::Note => "note",
         })
+    }
+}
+
+/// Orders findings of one severity.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// The job runs, and the model learns the wrong thing.
+    SpoilsTraining,
+    Usual,
+    /// Most jobs have it, and take no harm.
+    Background,
+}
+
+impl Code {
+    pub fn urgency(self) -> Urgency {
+        use Code::*;
+        match self {
+            EosNotTrained
+            | RepliesNotTrained
+            | LabelsShifted
+            | DoubleBos
+            | SamePair
+            | ReasoningDropped
+            | ContentAsRepr
+            | ArgumentsDoubleEncoded
+            | NullPadded
+            | PackingNoReset
+            | UnusedWeights
+            | TiedDiffer
+            | UntrainedTokens
+            | NonFinite
+            | NarrowIds
+            | Truncated => Urgency::SpoilsTraining,
+            RowsRepeated | PadIsEos | PadFallback | Retied | NoGpu | NotWatched | JobKeys => {
+                Urgency::Background
+            }
+            _ => Urgency::Usual,
+        }
     }
 }
 
@@ -183,6 +221,8 @@ codes! {
     MarkerNotToken "marker-not-token" Note,
     MediaMissing "media-missing" Error,
     MediaCount "media-count" Error,
+    BadImage "bad-image" Warning,
+    NotScored "not-scored" Warning,
     UnusedColumn "unused-column" Note,
     LabelsShifted "labels-shifted" Warning,
     SpecialInText "special-in-text" Note,

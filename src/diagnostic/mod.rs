@@ -1,5 +1,6 @@
 //! What went wrong, where, and how to mend it.
 
+mod chosen;
 mod code;
 pub(crate) mod guard;
 mod location;
@@ -9,7 +10,8 @@ pub(crate) mod words;
 use std::fmt;
 use std::path::Path;
 
-pub(crate) use code::{Code, Severity};
+pub(crate) use chosen::Chosen;
+pub(crate) use code::{Code, Severity, Urgency};
 pub(crate) use location::{Excerpt, Located, Location};
 
 /// The result of anything that can find a fault in its input.
@@ -40,6 +42,8 @@ pub(crate) enum Subject {
     Field(String),
     Tensor(String),
     Op(String),
+    /// All the tensors of one.
+    Layer(String),
     /// A tensor of a checkpoint or a capture.
     Recorded(String),
     Memory,
@@ -164,6 +168,12 @@ impl Problems {
     /// Errors first, and otherwise in the order found.
     pub(crate) fn sorted(mut self) -> Self {
         self.0.sort_by_key(|problem| problem.severity);
+        self
+    }
+
+    /// As [`Self::sorted`], and then by how much they matter.
+    pub(crate) fn by_urgency(mut self) -> Self {
+        self.0.sort_by_key(|problem| (problem.severity, problem.code.urgency()));
         self
     }
 

@@ -206,7 +206,7 @@ impl Session {
             };
             progress.done.store(position, Relaxed);
             if self.run.done < position {
-                if progress.cancelled.load(Relaxed) {
+                if progress.is_cancelled() {
                     let last =
                         plan.moved(&Target::At(plan.mark(plan.point_of(step))), Motion::Back);
                     return Stop {
@@ -259,9 +259,7 @@ impl Session {
         if values.iter().any(is_lost) {
             self.run = Run::new(self.run.passes.clone(), self.run.extent, self.history);
             self.run.pinned.extend(values);
-            while self.run.done < position
-                && !progress.cancelled.load(Relaxed)
-                && self.run.advance().is_ok()
+            while self.run.done < position && !progress.is_cancelled() && self.run.advance().is_ok()
             {
                 progress.done.store(self.run.done, Relaxed);
             }

@@ -1,5 +1,7 @@
 //! The step's one loss: token by token, on each rank, and where the backward pass starts.
 
+use std::ops::Range;
+
 use candle_core::{DType, Tensor};
 
 use super::{Pass, Run, mesh};
@@ -15,11 +17,17 @@ type Outcome<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub struct TokenLosses {
     /// Each row's tokens, with the loss of predicting each one that has a label.
     pub rows: Vec<Vec<(u32, Option<f32>)>>,
-    /// For each data rank that is run, its first row.
-    first_rows: Vec<(usize, usize)>,
+    /// For each data rank that is run.
+    batches: Vec<RankRows>,
 }
 
-fn op_failed(error: Box<dyn std::error::Error>) -> Diagnostic {
+struct RankRows {
+    replica: usize,
+    first_row: usize,
+    choices: Option<usize>,
+}
+
+pub(super) fn op_failed(error: Box<dyn std::error::Error>) -> Diagnostic {
     Diagnostic::new(Code::OpFailed, error.to_string().lines().next().unwrap_or_default())
 }
 
@@ -34,11 +42,28 @@ impl TokenLosses {
         losses.clone().sum::<f64>() / losses.count() as f64
     }
 
-    /// Which of the rows is in that slot of a data rank's batch.
-    pub fn row_in_slot(&self, replica: usize, slot: usize) -> usize {
-        let at = self.first_rows.iter().position(|(run, _)| *run == replica).unwrap_or(0);
-        let end = self.first_rows.get(at + 1).map_or(self.rows.len(), |(_, next)| *next);
-        (self.first_rows[at].1 + slot).min(end.saturating_sub(1))
+    /// The rows of that slot of a data rank's batch: one, or one for each choice.
+    pub fn rows_in_slot(&self, replica: usize, slot: usize) -> Range<usize> {
+        let at = self.batches.iter().position(|batch| batch.replica == replica).unwrap_or(0);
+        let end = self.batches.get(at + 1).map_or(self.rows.len(), |next| next.first_row);
+        let (first, each) = (self.batches[at].first_row, self.batches[at].choices.unwrap_or(1));
+        let start = first + slot.min((end - first).saturating_sub(1) / each) * each;
+        start..end.min(start + each)
+    }
+
+    /// For a GLM batch, each slot's choices' log-probabilities. A slot may have fewer than others.
+    pub fn choice_scores(&self, replica: usize) -> Option<Vec<Vec<f64>>> {
+        let each = self.batches.iter().find(|batch| batch.replica == replica)?.choices?;
+        let rows = self.rows_in_slot(replica, 0).start..self.rows_in_slot(replica, usize::MAX).end;
+        let score = |row: &Vec<(u32, Option<f32>)>| {
+            row.iter().filter_map(|(_, loss)| loss.map(|it| -f64::from(it))).reduce(|a, b| a + b)
+        };
+        Some(
+            self.rows[rows]
+                .chunks(each)
+                .map(|slot| slot.iter().filter_map(score).collect())
+                .collect(),
+        )
     }
 }
 
@@ -116,7 +141,7 @@ impl Run {
     pub fn losses(&self) -> Option<Result<TokenLosses>> {
         let held = Some(self.held(self.plan().flow.objective.as_ref()?.values()[0]))
             .filter(|held| !held.is_empty())?;
-        let mut all = TokenLosses { rows: Vec::new(), first_rows: Vec::new() };
+        let mut all = TokenLosses { rows: Vec::new(), batches: Vec::new() };
         for (pass, held) in self.passes.iter().zip(held) {
             let rows = |(targets, shift): (Tensor, usize)| {
                 let losses = pass.token_losses(&held.whole, &targets)?.to_vec2::<f32>()?;
@@ -140,11 +165,11 @@ impl Run {
                 .replica
                 .map_or(0..pass.plan.grid.size_of(AxisRole::Data), |only| only..only + 1);
             let (before, each) = (all.rows.len(), rows.len().div_ceil(replicas.len()));
-            all.first_rows.extend(
-                replicas
-                    .zip(0..)
-                    .map(|(replica, number)| (replica, before + (number * each).min(rows.len()))),
-            );
+            all.batches.extend(replicas.zip(0..).map(|(replica, number)| RankRows {
+                replica,
+                first_row: before + (number * each).min(rows.len()),
+                choices: pass.choices,
+            }));
             all.rows.extend(rows);
         }
         Some(Ok(all))

@@ -10,6 +10,7 @@ mod pass;
 mod reuse;
 mod routing;
 mod run;
+mod score;
 mod size;
 mod step;
 mod vantage;

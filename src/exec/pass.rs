@@ -21,6 +21,8 @@ pub struct Pass {
     pub device: Device,
     /// The data rank, if this is a lane.
     pub replica: Option<usize>,
+    /// In a GLM batch, how many rows each sample is.
+    pub choices: Option<usize>,
     /// On a GPU, `inputs` lie in the memory of these.
     pub _batches: Vec<crate::device::Tensor>,
 }

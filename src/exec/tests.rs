@@ -169,6 +169,7 @@ fn diverges(
         weights,
         device: Device::Cpu,
         replica: None,
+        choices: None,
         _batches: Vec::new(),
     };
     let mut run = Run::new(vec![pass.into()], Extent::Step, 0);

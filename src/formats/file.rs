@@ -25,13 +25,16 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Diagnostic {
         .help(help)
 }
 
+/// So as not to do all the work first. [`write_new`] does not rely on it.
+pub fn check_is_new(path: &Path) -> Result<()> {
+    let taken = || unwritable(path, &io::Error::new(io::ErrorKind::AlreadyExists, "File exists"));
+    if path.exists() { Err(taken()) } else { Ok(()) }
+}
+
 /// Makes a file that does not exist yet, from a temporary one that `fill` writes.
 pub fn write_new(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let failed = |error| unwritable(path, &error);
-    // Found out here too, so as not to write it all first.
-    if path.exists() {
-        return Err(failed(io::Error::new(io::ErrorKind::AlreadyExists, "File exists")));
-    }
+    check_is_new(path)?;
     let written = with_temporary(path, |file| {
         fill(file.path())?;
         file.persist_noclobber(path).map(drop).map_err(|error| failed(error.error))

@@ -13,8 +13,8 @@ mod unfinished;
 pub use archive::Archive;
 pub use datum::{Datum, Entries, JsonStyle, python_float};
 pub use file::{
-    has_ending, open, read_bytes, read_json, read_large_json, read_text, unwritable, write_new,
-    write_new_text,
+    check_is_new, has_ending, open, read_bytes, read_json, read_large_json, read_text, unwritable,
+    write_new, write_new_text,
 };
 pub use hub::{CachedDataset, HubDataset};
 pub use opened::Opened;

@@ -1,6 +1,6 @@
 //! Keys that change neither the batches, the layouts nor the memory. A `*` stands for any text.
 
-pub const TRAINER: &str = "output_dir overwrite_output_dir run_name project report_to do_* \
+pub const TRAINER: &str = "overwrite_output_dir run_name project report_to do_* \
     *learning_rate lr_* warmup_* weight_decay adam_* max_grad_norm optim_args num_train_epochs \
     max_steps eval_* evaluation_strategy per_device_eval_batch_size batch_eval_metrics *_full_eval \
     logging_* log_* save_* hub_* push_to_hub* trackio_* swanlab_* use_swanlab wandb_* disable_tqdm \

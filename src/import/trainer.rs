@@ -45,6 +45,7 @@ pub fn read(
         }
         _ => {}
     }
+    job.config.copy("job.log", keys.text("output_dir")?.map(|folder| job.path(&folder)));
     job.fix("parallel.loss", "whole");
     // These collators mask padding by its place, and not by its id.
     job.handled.push(Code::PadIsEos);

@@ -184,9 +184,18 @@ impl Model {
         }
     }
 
-    /// Whether it can take a batch's `position_ids`, though its usual graph does not.
-    pub fn takes_positions(&self) -> bool {
+    /// Such a model can take a batch's `position_ids`, though its usual graph does not.
+    pub fn is_built_in(&self) -> bool {
         self.card().is_some()
+    }
+
+    /// Whether it takes inputs of one shape only.
+    pub fn has_fixed_sizes(&self) -> bool {
+        match self {
+            Self::Card(_) => false,
+            Self::Graph(_) => true,
+            Self::Exported(exported, _) => !exported.is_symbolic(),
+        }
     }
 
     /// The tensors that the model's own file holds.

@@ -22,6 +22,7 @@ mod solve;
 mod spec;
 mod tensor;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use annotate::PlannedOp;
@@ -40,7 +41,7 @@ use self::annotate::{Annotations, Entries};
 use self::fault::Finding;
 use crate::diagnostic::{Diagnostic, Location, Problems, Result};
 use crate::graph::{Action, ExprId, Graph};
-use crate::layout::{Mesh, Sharding, Stages, Topology};
+use crate::layout::{Layout, Mesh, Sharding, Stages, Topology};
 use crate::models::Plans;
 
 #[derive(Debug)]
@@ -110,6 +111,22 @@ impl Plan {
         }
     }
 
+    /// On one rank, with nothing sharded.
+    pub fn unsharded(graph: Arc<Graph>) -> Self {
+        let topology = Self::default().topology.clone();
+        let (submesh, framework) = (topology.stage_submesh(0), topology.framework);
+        let whole = |_: &str, shape: &[usize]| {
+            let layout = Layout::replicated(shape.len());
+            (
+                Ok(Sharding { shape: shape.to_vec(), layout, submesh: submesh.clone(), framework }),
+                None,
+            )
+        };
+        let job =
+            Job { graph, plans: None, microbatches: 1, is_causal: None, topology, inputs: &whole };
+        Self::new(Arc::default(), job, &mut Problems::default())
+    }
+
     pub fn empty(topology: Topology) -> Self {
         Self {
             deployment: Deployment::new(Arc::default(), topology, &[], 1),
@@ -156,6 +173,21 @@ impl Plan {
         self.findings
             .iter()
             .flat_map(|finding| finding.shows_at.iter().map(|&step| (step, &finding.diagnostic)))
+    }
+
+    /// For each place on the pipeline's axis, the first error on an expr that runs there.
+    pub fn errors_along_pipeline(&self) -> HashMap<usize, &Diagnostic> {
+        let of_expr = |id: ExprId| self.flow.of_node(*self.graph.expr(id).outputs.first()?);
+        let forward =
+            self.marks().filter(|(_, it)| it.is_error()).map(|(id, it)| (of_expr(id), it));
+        let backward =
+            self.backward_marks().map(|(id, it)| (self.flow.step(id).outputs.first().copied(), it));
+        let mut errors = HashMap::new();
+        for (value, error) in forward.chain(backward).filter(|(_, it)| it.is_error()) {
+            let stage = value.map_or(0, |value| self.flow.value(value).stage);
+            errors.entry(self.topology.stages.pp_coord(stage)).or_insert(error);
+        }
+        errors
     }
 
     /// The finding which says that a step will go wrong.

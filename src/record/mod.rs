@@ -1,10 +1,11 @@
-//! What a real job wrote, checkpoints and captures, held against itself and against the plan.
+//! What a real job wrote, its log, checkpoints and captures, held against itself and against the plan.
 
 mod backward;
 mod capture;
 mod chunks;
 mod diff;
 mod gradient;
+mod log;
 mod paired;
 mod peers;
 mod predicted;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 
 pub use capture::{CAPTURE_HELPER, Capture, Step};
 pub use chunks::{add_statistics, open_checkpoint};
+pub use log::{LossLog, Point};
 pub use paired::against_capture;
 pub use predicted::{Prediction, against_prediction};
 pub use steps::{Agreement, Comparison};
@@ -28,12 +30,17 @@ use crate::models::StoredTensor;
 pub struct RecordConfig {
     pub checkpoint: Option<Located<String>>,
     pub capture: Option<Located<String>>,
+    pub log: Option<Located<String>>,
 }
 
 impl RecordConfig {
     pub fn read(root: &Section, problems: &mut Problems) -> Result<Self> {
-        let section = root.section("job", &["checkpoint", "capture"], problems)?;
-        Ok(Self { checkpoint: section.get("checkpoint")?, capture: section.get("capture")? })
+        let section = root.section("job", &["checkpoint", "capture", "log"], problems)?;
+        Ok(Self {
+            checkpoint: section.get("checkpoint")?,
+            capture: section.get("capture")?,
+            log: section.get("log")?,
+        })
     }
 }
 

@@ -8,15 +8,19 @@ use super::base::canvas::Targets;
 use super::base::event::PaneId;
 use super::base::loaded::Generation;
 use super::base::pane::AnyPane;
-use super::base::scene::{Scene, Selection, WIDE};
+use super::base::scene::{Scene, Selection};
 use super::demo::tour::Tour;
 use super::panes::Panes;
 use super::prompt::Prompt;
 use super::remarks::remarks;
 use crate::config::Override;
-use crate::diagnostic::{Diagnostic, Location, Problems};
+use crate::diagnostic::{Diagnostic, Location};
+use crate::view::gallery::Graphics;
 use crate::view::text::Line;
 use crate::workspace::Origin;
+
+/// Below this width, the tabs take a line of their own.
+const ONE_LINE_HEADER: u16 = 150;
 
 /// What only the owner of the terminal can do.
 #[derive(Debug, PartialEq)]
@@ -50,6 +54,7 @@ pub struct App {
     pub tour: Option<Tour>,
     pub size: Size,
     pub has_mouse: bool,
+    pub graphics: Graphics,
     /// Those of the last drawing.
     pub targets: Targets,
     pub panes: Panes,
@@ -82,10 +87,15 @@ impl App {
     }
 
     pub fn scene(&self) -> Scene<'_> {
+        let ran = self.panes.graph.debugger.ran(&self.answers);
         Scene {
             answers: &self.answers,
             selection: &self.selection,
-            run_problems: self.run_problems(),
+            run_problems: ran.map(|ran| ran.problems.clone()).unwrap_or_default(),
+            departed: ran
+                .and_then(|ran| ran.departs.clone())
+                .map(|(ranks, _)| ranks)
+                .unwrap_or_default(),
             area: self.bands()[1],
             screen: self.size,
         }
@@ -93,14 +103,9 @@ impl App {
 
     /// The panes to change, beside the scene to read.
     pub fn panes_in_scene(&mut self) -> (&mut Panes, Scene<'_>) {
-        let Scene { run_problems, area, screen, .. } = self.scene();
+        let Scene { run_problems, departed, area, screen, .. } = self.scene();
         let (answers, selection) = (&self.answers, &self.selection);
-        (&mut self.panes, Scene { answers, selection, run_problems, area, screen })
-    }
-
-    fn run_problems(&self) -> Problems {
-        let ran = self.panes.graph.debugger.ran(&self.answers);
-        ran.map(|ran| ran.problems.clone()).unwrap_or_default()
+        (&mut self.panes, Scene { answers, selection, run_problems, departed, area, screen })
     }
 
     /// Whether some of what is on screen is about to be replaced.
@@ -122,7 +127,7 @@ impl App {
 
     /// The header, the body and the footer.
     pub fn bands(&self) -> [Rect; 3] {
-        let header = Constraint::Length(if self.size.width < WIDE { 2 } else { 1 });
+        let header = Constraint::Length(if self.size.width < ONE_LINE_HEADER { 2 } else { 1 });
         let footer = Constraint::Length(self.remarks().len() as u16 + 2);
         Layout::vertical([header, Constraint::Fill(1), footer]).areas(Rect::from(self.size))
     }

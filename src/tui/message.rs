@@ -5,9 +5,12 @@ use std::sync::mpsc::Sender;
 use crossterm::event::Event;
 
 use super::base::loaded::{BatchPage, Generation, Shown};
+use super::base::scoring::ScoreReport;
 use super::panes::batch::BatchQuery;
-use super::panes::data::{Picked, RowsPage};
+use super::panes::data::{Listing, RowsPage};
 use super::panes::graph::debug;
+use super::panes::loss::Logged;
+use super::panes::mesh::StepRows;
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::formats::Stamp;
 use crate::workspace::Audited;
@@ -23,7 +26,13 @@ pub enum Message {
     /// The first rows of data that is still being indexed.
     Previewed(Shown),
     Audited(Generation, Audited),
-    Picked(Picked),
+    Listed(Listing),
+    Scored(ScoreReport),
+    /// What came of saving rows.
+    Saved(String),
+    LogChanged,
+    Logged(Logged, Vec<Stamp>),
+    StepRows(StepRows),
     Rows(RowsPage),
     Batch(BatchQuery, Box<BatchPage>),
     Ran(Box<debug::work::Page>),

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! runtime  input  terminal  editor   threads and the terminal: all that waits
-//! draw/  worker                      reads the state into a screen | a thread for queries
+//! draw/  workers  worker             reads the state into a screen | the threads for queries
 //! control/                           changes the state: messages, keys, commands, requests
 //! app  message                       all the state | what threads send
 //! panes/  prompt  remarks  demo/     each with its own state, and unaware of the app
@@ -23,6 +23,7 @@ mod remarks;
 mod runtime;
 mod terminal;
 mod worker;
+mod workers;
 
 use std::io;
 use std::time::Duration;
@@ -61,6 +62,7 @@ fn show(workspace: Workspace, options: Options) -> io::Result<crate::Result<u8>>
     }
     let signals = Signals::forward(runtime.sender())?;
     let mut session = Session::enter()?;
+    runtime.app.graphics = session.graphics(options.look)?;
     input::forward(runtime.sender());
     loop {
         let app = &mut runtime.app;

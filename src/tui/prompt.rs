@@ -34,8 +34,8 @@ impl Prompt {
         Self { candidates: complete(""), ..Self::default() }
     }
 
-    pub fn for_question(question: Question) -> Self {
-        Self { question: Some(question), ..Self::default() }
+    pub fn for_question(question: Question, typed: String) -> Self {
+        Self { question: Some(question), input: Input::new(typed), ..Self::default() }
     }
 
     fn offer(&mut self, complete: Complete) {

@@ -2,11 +2,12 @@
 
 use ratatui::layout::Size;
 
+use super::demo::scenarios::Changed;
 use super::demo::tour::{Place, Tour};
 use crate::config::Override;
 use crate::diagnostic::words;
-use crate::view::style::{FAINT, NOTICE, PLAIN, SPECIAL};
-use crate::view::text::{Line, clip_start, hanging, span};
+use crate::view::style::{FAINT, GOOD, NOTICE, PLAIN, SPECIAL};
+use crate::view::text::{Line, clip, clip_start, hanging, span};
 use crate::workspace::Snapshot;
 
 /// The lines that the header and the panes keep, however much there is to say under them.
@@ -21,7 +22,11 @@ pub fn remarks(
     let (width, mut lines) = (usize::from(screen.width).saturating_sub(2), Vec::new());
     if let Some(tour) = tour.filter(|tour| !tour.hides_hints) {
         lines.extend(hint(tour.at, width));
-        if let Some(advice) =
+        if let Changed::BySave { to, .. } = tour.at.stop().changed {
+            lines.push(
+                vec![span("saved ", NOTICE), span(clip(to, width.saturating_sub(6)), GOOD)].into(),
+            );
+        } else if let Some(advice) =
             snapshot.filter(|_| what_ifs.is_empty()).and_then(|snapshot| advice(tour, snapshot))
         {
             lines.extend(hanging(span("  try ", SPECIAL), &advice, PLAIN, width));
@@ -39,8 +44,8 @@ pub fn remarks(
 }
 
 fn hint(place: Place, width: usize) -> Vec<Line> {
-    let number = Place::all().take_while(|other| *other != place).count() + 1;
-    let label = format!("{:>5} ", format!("{number}/{}", Place::all().count()));
+    let number = place.route().take_while(|other| *other != place).count() + 1;
+    let label = format!("{:>5} ", format!("{number}/{}", place.route().count()));
     hanging(span(label, SPECIAL), place.stop().hint, PLAIN, width)
 }
 

@@ -1,7 +1,6 @@
 //! The threads behind the panes. The drawing thread only ever sends and receives.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -11,14 +10,11 @@ use super::app::App;
 use super::base::loaded::{Generation, Shown};
 use super::control::update::update;
 use super::message::{Hold, Message};
-use super::panes::batch::{BatchBuilder, BatchQuery};
-use super::panes::data::{PickQuery, RowsQuery};
-use super::panes::graph::debug::work::{Query as RunQuery, Runner};
-use super::worker::Worker;
+use super::workers::Workers;
 use crate::formats::Stamp;
-use crate::progress::Progress;
+use crate::view::catalog::Catalog;
 use crate::view::outline::Outline;
-use crate::workspace::{Audit, Needs, Notice, Origin, Snapshot, Watcher, Workspace};
+use crate::workspace::{Needs, Notice, Origin, Snapshot, Watcher, Workspace};
 
 pub struct Runtime {
     pub app: App,
@@ -28,67 +24,34 @@ pub struct Runtime {
     /// The reader of the keys waits until their effects have been carried out.
     hold: Option<Hold>,
     watcher: Watcher,
+    /// The log has its own, since its growing is no reason to load the rest again.
+    log_watcher: Option<Watcher>,
     loading: Generation,
-    audits: Worker<Generation, Audit>,
-    rows: Worker<RowsQuery, Arc<Snapshot>>,
-    batches: Worker<BatchQuery, Arc<Snapshot>>,
-    picks: Worker<PickQuery, (Arc<Snapshot>, Arc<Progress>)>,
-    picking: Running,
-    runs: Worker<RunQuery, (Arc<Snapshot>, Arc<Progress>)>,
+    workers: Workers,
+}
+
+fn watcher(sender: Sender<Message>, on_change: fn() -> Message) -> Watcher {
+    Watcher::start(move |notice| {
+        let message = match notice {
+            Notice::Changed => on_change(),
+            Notice::NoEvents(fault) => Message::NotWatched(fault),
+        };
+        sender.send(message).ok();
+    })
 }
 
 impl Runtime {
     pub fn start(workspace: Workspace, size: Size) -> Self {
         let (sender, inbox) = mpsc::channel();
-        let on_change = sender.clone();
-        let watcher = Watcher::start(move |notice| {
-            let message = match notice {
-                Notice::Changed => Message::FilesChanged,
-                Notice::NoEvents(fault) => Message::NotWatched(fault),
-            };
-            on_change.send(message).ok();
-        });
         let origin = workspace.origin.clone();
-        let (mut builder, mut runner) = (BatchBuilder::default(), Runner::default());
         let mut runtime = Self {
             app: App { origin, size, wanted: Generation(1), ..App::default() },
             workspace: Arc::new(workspace),
             hold: None,
-            watcher,
+            watcher: watcher(sender.clone(), || Message::FilesChanged),
+            log_watcher: None,
             loading: Generation::default(),
-            audits: Worker::start(&sender, |generation, audit: Audit, reply| {
-                audit
-                    .finish()
-                    .into_iter()
-                    .for_each(|problems| reply(Message::Audited(generation, problems)));
-            }),
-            rows: Worker::start(&sender, |query: RowsQuery, from: Arc<Snapshot>, reply| {
-                reply(Message::Rows(query.answer(&from)))
-            }),
-            batches: Worker::start(
-                &sender,
-                move |query: BatchQuery, from: Arc<Snapshot>, reply| {
-                    reply(Message::Batch(query.clone(), builder.answer(&query, &from).into()));
-                    builder.prepare_next(&query, &from);
-                },
-            ),
-            picks: Worker::start(
-                &sender,
-                |query: PickQuery, (from, progress): (Arc<Snapshot>, Arc<Progress>), reply| {
-                    let task = &from.tasks()[query.task];
-                    query
-                        .answer(task, &progress)
-                        .into_iter()
-                        .for_each(|picked| reply(Message::Picked(picked)));
-                },
-            ),
-            picking: Running::default(),
-            runs: Worker::start(
-                &sender,
-                move |query, (from, progress): (Arc<Snapshot>, Arc<Progress>), reply| {
-                    reply(Message::Ran(runner.answer(query, &from, &progress).into()))
-                },
-            ),
+            workers: Workers::start(&sender),
             sender,
             inbox,
         };
@@ -109,6 +72,10 @@ impl Runtime {
                 Message::Loaded(generation, _, stamps) if *generation == self.app.wanted => {
                     self.watcher.watch(std::mem::take(stamps))
                 }
+                Message::Logged(_, stamps) => {
+                    let start = || watcher(self.sender.clone(), || Message::LogChanged);
+                    self.log_watcher.get_or_insert_with(start).watch(std::mem::take(stamps))
+                }
                 Message::Input(_, hold) => self.hold = hold.take(),
                 _ => {}
             }
@@ -120,6 +87,9 @@ impl Runtime {
     fn dispatch(&mut self) {
         if self.loading != self.app.wanted {
             self.loading = self.app.wanted;
+            if let Some(tour) = &mut self.app.tour {
+                tour.save_change(self.app.origin.path());
+            }
             if std::mem::take(&mut self.app.distrusts_caches) {
                 self.workspace.forget();
             }
@@ -130,28 +100,7 @@ impl Runtime {
             }
             self.load(self.loading);
         }
-        self.ask_workers();
-    }
-
-    fn ask_workers(&mut self) {
-        let Some(Shown { generation, snapshot, .. }) = self.app.answers.shown.clone() else {
-            return;
-        };
-        let (panes, scene) = self.app.panes_in_scene();
-        self.rows.ask(panes.data.rows_query(&scene), || snapshot.clone());
-        self.batches.ask(panes.batch.query(&scene), || snapshot.clone());
-        let pick = panes.data.pick_query(&scene);
-        if pick != self.picks.asked {
-            self.picking = Running::default();
-        }
-        self.picks.ask(pick, || (snapshot.clone(), self.picking.0.clone()));
-        let run = panes.graph.run_query(&scene);
-        let debugger = &mut panes.graph.debugger;
-        debugger.interrupt_if_outdated(self.runs.asked.as_ref(), run.as_ref());
-        self.runs.ask(run, || (snapshot.clone(), debugger.progress.clone()));
-        self.audits.ask(Some(generation).filter(|_| !self.app.answers.is_preview()), || {
-            self.app.answers.audit.insert(self.workspace.audit(snapshot)).clone()
-        });
+        self.workers.ask(&mut self.app, &self.workspace);
     }
 
     /// Each load has a thread of its own, so that a download cannot hold up a later one.
@@ -162,6 +111,7 @@ impl Runtime {
         let show = |generation, snapshot: Snapshot| Shown {
             generation,
             outline: Arc::new(Outline::new(&snapshot.plan)),
+            catalog: Arc::new(Catalog::new(&snapshot)),
             snapshot: Arc::new(snapshot),
         };
         std::thread::spawn(move || {
@@ -172,15 +122,5 @@ impl Runtime {
             let shown = loaded.outcome.map(|snapshot| show(generation, snapshot));
             sender.send(Message::Loaded(generation, shown, loaded.stamps)).ok();
         });
-    }
-}
-
-/// Stops its search when it is dropped.
-#[derive(Default)]
-struct Running(Arc<Progress>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.cancelled.store(true, Relaxed);
     }
 }

@@ -13,10 +13,15 @@ use crossterm::{cursor, execute};
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Size;
+use ratatui_image::picker::cap_parser::QueryStdioOptions;
+use ratatui_image::picker::{Picker, ProtocolType};
 use rustix::process::{Signal, kill_current_process_group};
 
 use crate::diagnostic::guard;
+use crate::view::gallery::Graphics;
+use crate::view::look::Look;
 
+const GRAPHICS_TIMEOUT_MS: i32 = 1000;
 const PANICKED: i32 = 101;
 /// Buttons and the wheel. crossterm's own command adds every motion, which would wake us when idle.
 const CAPTURE_MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
@@ -52,6 +57,27 @@ impl Session {
         let outcome = work();
         (*self.terminal, self.has_mouse) = (take_over()?, false);
         Ok(outcome)
+    }
+
+    /// This may ask the terminal, so it must come before any key is read.
+    pub fn graphics(&mut self, look: Look) -> io::Result<Graphics> {
+        if !look.colour || look.ascii {
+            return Ok(Graphics::Shades);
+        }
+        // To get through tmux, the library would change the user's tmux settings.
+        let is_multiplexed = ["TERM", "TERM_PROGRAM"]
+            .into_iter()
+            .flat_map(std::env::var)
+            .any(|name| name.starts_with("tmux") || name.starts_with("screen"));
+        if is_multiplexed || !crossterm::terminal::window_size().is_ok_and(|size| size.width > 0) {
+            return Ok(Graphics::HalfBlocks);
+        }
+        let options = QueryStdioOptions { timeout_ms: GRAPHICS_TIMEOUT_MS, ..Default::default() };
+        let picker = Picker::from_query_stdio_with_options(options).ok();
+        // One that does not know the question prints it.
+        execute!(io::stdout(), Clear(ClearType::All))?;
+        let picker = picker.filter(|picker| picker.protocol_type() != ProtocolType::Halfblocks);
+        Ok(picker.map_or(Graphics::HalfBlocks, |picker| Graphics::Pixels(picker.into())))
     }
 
     pub fn size(&self) -> io::Result<Size> {

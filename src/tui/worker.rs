@@ -1,8 +1,10 @@
 //! A thread that answers queries.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 use super::message::Message;
+use crate::progress::Progress;
 
 /// A thread that answers only the newest of the queries that are waiting.
 pub struct Worker<Query, Input> {
@@ -30,5 +32,15 @@ impl<Query: Clone + PartialEq + Send + 'static, Input: Send + 'static> Worker<Qu
             self.asked.clone_from(&query);
             query.map(|query| self.queue.send((query, input())));
         }
+    }
+}
+
+/// Cancels its work when it is dropped.
+#[derive(Default)]
+pub struct Running(pub Arc<Progress>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.cancel();
     }
 }

@@ -52,10 +52,11 @@ impl<'a> Edge<'a> {
             self.sharding.layout.dims[dim].axes.iter().map(|&axis| grid.name(axis)),
             " then ",
         );
-        let cut = if axes.is_empty() { "whole".to_owned() } else { format!("cut by {axes}") };
+        let sharded =
+            if axes.is_empty() { "not sharded".to_owned() } else { format!("sharded by {axes}") };
         let part = (self.shown.len() < self.blocks())
             .then(|| format!(" ({} of {} blocks)", self.shown.len(), self.blocks()));
-        Some(format!("{arrow} dim {dim} {cut}{}", part.unwrap_or_default()))
+        Some(format!("{arrow} dim {dim} {sharded}{}", part.unwrap_or_default()))
     }
 }
 
@@ -64,7 +65,12 @@ pub fn indices(range: &Range<usize>) -> String {
 }
 
 /// Two dims are drawn, in a window around `rank` if need be. Other dims are fixed at its slice.
-pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usize) -> Vec<Line> {
+pub fn draw(
+    sharding: &Sharding,
+    rank: Option<usize>,
+    (width, height): (usize, usize),
+    fills_room: bool,
+) -> Vec<Line> {
     let selected = rank.and_then(|rank| sharding.submesh.position_of(rank));
     let (anchor, ndim) = (selected.unwrap_or(0), sharding.shape.len());
     let cut: Vec<_> = (0..ndim).filter(|&dim| sharding.pieces(dim) > 1).collect();
@@ -81,8 +87,15 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
     let needed = (holders(sharding, last).width() + 3).max(widest_index + 1);
     let room = width.saturating_sub(margin + 1);
     let columns = Edge::new(sharding, across, anchor, room / (needed + 1));
-    let cell = (room / columns.shown.len()).saturating_sub(1).clamp(1, needed.max(ROOMY_CELL));
-    let tall = TRIM + 3 * rows.shown.len() <= height;
+    let widest = if fills_room { usize::MAX } else { needed.max(ROOMY_CELL) };
+    let cell = (room / columns.shown.len()).saturating_sub(1).clamp(1, widest);
+    let is_partly_drawn = [&rows, &columns].iter().any(|side| side.shown.len() < side.blocks());
+    let has_rulers = selected.is_some() && (is_partly_drawn || ndim > 2);
+    let trim = TRIM + if has_rulers && fills_room { ndim } else { 0 };
+    let tallest = if fills_room { usize::MAX } else { 2 };
+    let block_lines =
+        ((height + 1).saturating_sub(trim) / rows.shown.len()).saturating_sub(1).clamp(1, tallest);
+    let first_text = block_lines.saturating_sub(2) / 2;
 
     let rule = |[left, middle, right]: [&str; 3]| {
         let bars = words::join(columns.shown.clone().map(|_| "─".repeat(cell)), middle);
@@ -101,8 +114,10 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
         } else {
             ["├", "┼", "┤"]
         }));
-        let mut parts = [rows.label(row), String::new()]
-            .map(|label| vec![span(format!("{label:>0$} ", margin - 1), PLAIN), span("│", FAINT)]);
+        let label = |line| if line == first_text { rows.label(row) } else { String::new() };
+        let start =
+            |line| vec![span(format!("{:>1$} ", label(line), margin - 1), PLAIN), span("│", FAINT)];
+        let mut parts: Vec<_> = (0..block_lines).map(start).collect();
         for column in columns.shown.clone() {
             let (position, vertical) = rows.block(row, anchor);
             let (position, horizontal) = columns.block(column, position);
@@ -122,14 +137,17 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
                 format!("{mark}{}", holders(sharding, position)),
                 words::dims(sharding.shard_at(position).shape()),
             ];
-            for (part, text) in parts.iter_mut().zip(texts) {
+            let blank = || std::iter::repeat(String::new());
+            for (part, text) in
+                parts.iter_mut().zip(blank().take(first_text).chain(texts).chain(blank()))
+            {
                 part.extend([
                     span(format!("{:^cell$}", clip(&text, cell)), style),
                     span("│", FAINT),
                 ]);
             }
         }
-        lines.extend(parts.into_iter().take(1 + usize::from(tall)).map(Line::from));
+        lines.extend(parts.into_iter().map(Line::from));
     }
     lines.push(rule(["└", "┴", "┘"]));
 
@@ -148,8 +166,7 @@ pub fn draw(sharding: &Sharding, rank: Option<usize>, width: usize, height: usiz
     ];
     let legend = words::join(marks.into_iter().flatten().chain(fixed), "   ");
     lines.extend(paragraph(&legend, FAINT, width).into_iter().filter(|_| !legend.is_empty()));
-    let is_partly_drawn = [&rows, &columns].iter().any(|side| side.shown.len() < side.blocks());
-    if let Some(position) = selected.filter(|_| is_partly_drawn || ndim > 2) {
+    if let Some(position) = selected.filter(|_| has_rulers) {
         lines.extend(overview::rulers(sharding, position, width));
     }
     lines
@@ -171,6 +188,10 @@ impl<'a> Group<'a> {
         };
         let axes: Vec<_> = sharding.grid().axes().filter(wanted).collect();
         Self { sharding, size: axes.iter().map(|&axis| sharding.grid().size(axis)).product(), axes }
+    }
+
+    fn index_of(&self, position: usize) -> usize {
+        self.sharding.grid().place_in_group(position, self.axes.iter().copied().collect())
     }
 
     fn member(&self, mut index: usize, mut position: usize) -> usize {
@@ -200,6 +221,6 @@ fn holders(sharding: &Sharding, position: usize) -> String {
     };
     match copies.size {
         size if size == 1 || size * terms.size <= 4 => words::join((0..size).map(sum), " = "),
-        size => format!("{} = … ×{size}", sum(0)),
+        size => format!("{} = … ×{size}", sum(copies.index_of(position))),
     }
 }

@@ -15,6 +15,8 @@ const PINK: Color = Color::Indexed(169);
 const VIOLET: Color = Color::Indexed(99);
 const GREY: Color = Color::Indexed(244);
 const SHARDS: [u8; 7] = [159, 221, 79, 212, 193, 177, 143];
+/// Each of those, for a rank that is not lit up.
+const DARK_SHARDS: [u8; 7] = [24, 94, 23, 89, 22, 54, 58];
 
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
@@ -33,6 +35,18 @@ pub fn of(severity: Severity) -> Style {
     }
 }
 
+/// From each of these on, a token's loss is shown more loudly.
+pub const LOSS_STEPS: [f32; 4] = [0.0, 1.0, 4.0, 8.0];
+
+pub fn loss(loss: f32) -> Style {
+    match LOSS_STEPS.iter().rposition(|&from| loss >= from) {
+        Some(0) => GOOD,
+        Some(1) => PLAIN,
+        Some(2) => NOTICE,
+        _ => BAD,
+    }
+}
+
 /// The colour of the `index`th part of a bar.
 pub fn part(index: usize) -> Style {
     Style::new().fg([BLUE, AMBER, GREEN, VIOLET, PINK, GREY][index % 6])
@@ -41,6 +55,33 @@ pub fn part(index: usize) -> Style {
 /// Black on the background of the `index`th shard.
 pub fn shard(index: usize) -> Style {
     Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(SHARDS[index % SHARDS.len()]))
+}
+
+/// The colour of a rank on the mesh.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tint {
+    Shard(usize),
+    Good,
+    Tight,
+    Bad,
+    Absent,
+}
+
+impl Tint {
+    /// A rank that is lit up is reversed, so that it stands out without colour too.
+    pub fn style(self, is_lit: bool) -> Style {
+        let (bright, dark) = match self {
+            Self::Shard(index) => (SHARDS[index % SHARDS.len()], DARK_SHARDS[index % SHARDS.len()]),
+            Self::Good => (79, 23),
+            Self::Tight => (221, 94),
+            Self::Bad => (210, 124),
+            Self::Absent => (250, 238),
+        };
+        match is_lit {
+            true => Style::new().fg(Color::Indexed(bright)).bg(Color::Indexed(16)).reversed(),
+            false => Style::new().fg(Color::Indexed(253)).bg(Color::Indexed(dark)),
+        }
+    }
 }
 
 #[cfg(test)]

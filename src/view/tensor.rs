@@ -4,10 +4,12 @@ use ratatui::style::Style;
 
 use super::picture::{self, indices};
 use super::style::{self, BAD, FAINT, GOOD, NOTICE, PLAIN, STRONG};
-use super::text::{Line, Span, line, pair, span};
+use super::text::{Line, Span, clip, line, pair, span};
 use crate::diagnostic::{Diagnostic, words};
-use crate::layout::{Marked, Printed, Shard, Sharding, Syntax, Validity};
+use crate::layout::{Framework, Marked, Printed, Shard, Sharding, Syntax, Validity};
 use crate::plan::{PlannedOp, PlannedTensor};
+
+const SMALLEST_PICTURE: usize = 9;
 
 /// The rank to pick out, and the room to draw in.
 #[derive(Clone, Copy)]
@@ -15,6 +17,25 @@ pub struct Frame {
     pub rank: Option<usize>,
     pub width: usize,
     pub picture_height: usize,
+    /// The picture's blocks grow to take all of that.
+    pub fills_room: bool,
+    /// Otherwise only the framework's own is written, without Paddle's attribute.
+    pub shows_all_notations: bool,
+}
+
+impl Frame {
+    /// For a command, which has no key to show more.
+    pub fn printed(rank: Option<usize>, width: usize, picture_height: usize) -> Self {
+        Self { rank, width, picture_height, fills_room: false, shows_all_notations: true }
+    }
+
+    /// With room for `lines` more beside the picture.
+    pub fn less(self, lines: usize) -> Self {
+        Self {
+            picture_height: self.picture_height.saturating_sub(lines).max(SMALLEST_PICTURE),
+            ..self
+        }
+    }
 }
 
 /// `[0:4, 6:12]`.
@@ -22,13 +43,17 @@ pub fn slice(shard: &Shard) -> String {
     words::list(shard.ranges.iter().map(|ranges| words::join(ranges.iter().map(indices), "+")))
 }
 
-/// The picture, the four notations, and the selected rank's slice.
-pub fn sharding(sharding: &Sharding, Frame { rank, width, picture_height }: Frame) -> Vec<Line> {
+/// The picture, the notations, and the selected rank's slice.
+pub fn sharding(sharding: &Sharding, frame: Frame) -> Vec<Line> {
+    let Frame { rank, width, .. } = frame;
     let position = rank.and_then(|rank| sharding.submesh.position_like(rank));
     let peer = position.map(|position| sharding.submesh.rank_at(position));
-    let mut lines = picture::draw(sharding, peer, width, picture_height);
-    lines.push(Line::default());
-    for syntax in Syntax::ALL {
+    let mut lines = picture::draw(sharding, peer, (width, frame.picture_height), frame.fills_room);
+    lines.extend((!frame.fills_room).then(Line::default));
+    let mut notations = Syntax::ALL;
+    notations.sort_by_key(|syntax| syntax.framework() != sharding.framework);
+    for syntax in notations.into_iter().take(if frame.shows_all_notations { usize::MAX } else { 1 })
+    {
         let (text, style) = match syntax.print(&sharding.layout, sharding.grid()) {
             Printed { text: Some(text), lost: None } => (text, PLAIN),
             Printed { text: Some(text), lost: Some(lost) } => (format!("{text}  ({lost})"), PLAIN),
@@ -134,17 +159,28 @@ fn holders(tensor: &PlannedTensor, width: usize) -> Vec<Line> {
 pub fn tensor(tensor: &PlannedTensor, frame: Frame) -> Vec<Line> {
     let (attr, width) = (&tensor.attr(), frame.width);
     let mut lines = findings(&tensor.findings, width);
-    if let Some(reason) = tensor.reason() {
-        lines.extend(pair("why", reason, if tensor.is_in_doubt { NOTICE } else { PLAIN }, width));
+    let why = tensor
+        .reason()
+        .map(|it| pair("why", it, if tensor.is_in_doubt { NOTICE } else { PLAIN }, width));
+    let held = tensor.tracking.map(|known| pair("held as", known, PLAIN, width));
+    let (validity, style) = verdict(&attr.validity());
+    let is_paddles = tensor.replicated().framework == Framework::Paddle;
+    let mut below =
+        [holders(tensor, width), why.unwrap_or_default(), held.unwrap_or_default()].concat();
+    if is_paddles && !frame.shows_all_notations {
+        below.splice(0..0, pair("validity", &validity, style, width));
     }
-    lines.extend(tensor.tracking.iter().flat_map(|known| pair("held as", known, PLAIN, width)));
     if let Some(placed) = &tensor.sharding() {
-        lines.push(Line::default());
-        lines.extend(sharding(placed, frame));
-        lines.extend(holders(tensor, width));
+        lines.extend(sharding(placed, frame.less(lines.len() + below.len().saturating_sub(2))));
+    }
+    lines.extend(below);
+    if !frame.shows_all_notations {
+        let more =
+            clip("shows the other notations, and Paddle's attribute", width.saturating_sub(2));
+        lines.push(vec![span("i ", style::ACCENT), span(more, FAINT)].into());
+        return lines;
     }
     lines.extend([Line::default(), line("Paddle tensor attribute", STRONG)]);
-    let (validity, style) = verdict(&attr.validity());
     lines.extend(pair("validity", validity, style, width));
     lines.extend(marked(
         "dims_mapping",

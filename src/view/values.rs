@@ -1,8 +1,8 @@
 //! A tensor's numbers: statistics, a histogram, a heat map and the values themselves.
 
 use candle_core::Tensor;
-use ratatui::style::Style;
 
+use super::chart::EIGHTHS;
 use super::style::{self, BAD, FAINT, PLAIN, STRONG};
 use super::text::{Line, line, paragraph, span, table};
 use crate::data::Tokenizer;
@@ -10,7 +10,6 @@ use crate::diagnostic::Result;
 use crate::diagnostic::words::{self, number};
 use crate::exec::{Plane, Statistics, TokenLosses};
 
-const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const SHADES: [&str; 5] = ["·", "░", "▒", "▓", "█"];
 const CELL: usize = 11;
 const MAX_TOKENS: usize = 2048;
@@ -62,7 +61,7 @@ pub fn tensor(tensor: &Tensor, slice: &str, width: usize, height: usize) -> Resu
         let tallest = counts.iter().copied().max().unwrap_or(1) as f64;
         let bars: String = counts
             .iter()
-            .map(|&n| BARS[((n as f64 / tallest).sqrt() * 8.0).ceil() as usize])
+            .map(|&n| EIGHTHS[((n as f64 / tallest).sqrt() * 8.0).ceil() as usize])
             .collect();
         lines.push(
             vec![
@@ -128,23 +127,32 @@ fn heat_map(plane: &Plane, rows: usize, width: usize) -> Result<Vec<Line>> {
         .collect())
 }
 
-fn loss_style(loss: f32) -> Style {
-    match loss {
-        ..1.0 => style::GOOD,
-        ..4.0 => PLAIN,
-        ..8.0 => style::NOTICE,
-        _ => BAD,
-    }
-}
-
-/// One row's text, with each token's loss over it.
+/// One slot's text, with each token's loss over it. Each choice of a GLM slot has its score too.
 pub fn token_losses(
     losses: &TokenLosses,
-    row: usize,
+    (replica, slot): (usize, usize),
     tokenizer: Option<&Tokenizer>,
     width: usize,
 ) -> Vec<Line> {
-    let Some(tokens) = losses.rows.get(row) else { return Vec::new() };
+    let rows = losses.rows_in_slot(replica, slot);
+    let title = line(format!("Each token's loss in row {} of the batch", rows.start), FAINT);
+    let text = |row: usize| losses_over_text(&losses.rows[row], tokenizer, width);
+    let Some(scores) =
+        losses.choice_scores(replica).and_then(|mut all| all.drain(..).take(slot + 1).next_back())
+    else {
+        return [title].into_iter().chain(rows.flat_map(text)).collect();
+    };
+    let choice = |(index, (row, score)): (usize, (usize, f64))| {
+        [vec![line(format!("Choice {index} scores {}", number(score)), STRONG)], text(row)].concat()
+    };
+    rows.zip(scores).enumerate().flat_map(choice).collect()
+}
+
+fn losses_over_text(
+    tokens: &[(u32, Option<f32>)],
+    tokenizer: Option<&Tokenizer>,
+    width: usize,
+) -> Vec<Line> {
     let end =
         tokens.iter().rposition(|(_, loss)| loss.is_some()).map_or(tokens.len(), |last| last + 1);
     let tokens = &tokens[..end.min(MAX_TOKENS)];
@@ -152,7 +160,7 @@ pub fn token_losses(
         super::tokens::pieces(&tokens.iter().map(|(id, _)| *id).collect::<Vec<_>>(), tokenizer);
     let (mut lines, mut pair) = (Vec::new(), [Line::default(), Line::default()]);
     for (piece, (_, loss)) in pieces.into_iter().zip(tokens) {
-        let style = loss.map_or(FAINT, loss_style);
+        let style = loss.map_or(FAINT, style::loss);
         let (text, figure) =
             (span(piece, style), loss.map_or(String::new(), |loss| format!(" {loss:.1}")));
         let cells = text.width().max(figure.len());
@@ -163,6 +171,5 @@ pub fn token_losses(
         pair[1].extend([span(" ".repeat(cells - text.width()), PLAIN), text]);
     }
     lines.extend(pair);
-    lines.insert(0, line(format!("Each token's loss in row {row} of the batch"), FAINT));
     lines
 }

@@ -12,13 +12,11 @@ use crate::models::Feed;
 use crate::plan::Value;
 use crate::progress::Progress;
 
-const HISTOGRAM_BUCKETS: usize = 28;
-
 #[derive(Debug)]
 pub(super) struct SurveyJob {
     key: (usize, BuildKey),
     progress: Progress,
-    result: OnceLock<Option<Survey>>,
+    result: OnceLock<Option<Arc<Survey>>>,
 }
 
 /// A pass over a snapshot's data, which may have been made, or begun, for an earlier snapshot.
@@ -30,8 +28,8 @@ pub struct Audit {
 
 pub struct Audited {
     pub problems: Problems,
-    /// For each task, how many rows have each length, and the longest.
-    pub histograms: Vec<Option<(Vec<u64>, usize)>>,
+    /// For each task.
+    pub surveys: Vec<Arc<Survey>>,
 }
 
 impl Workspace {
@@ -40,10 +38,7 @@ impl Workspace {
         let mut earlier = self.surveys.lock().unwrap_or_else(PoisonError::into_inner);
         let job = |task: &Task| {
             let key = (task.index, task.key());
-            match earlier
-                .iter()
-                .position(|job| job.key == key && !job.progress.cancelled.load(Relaxed))
-            {
+            match earlier.iter().position(|job| job.key == key && !job.progress.is_cancelled()) {
                 Some(found) => earlier.swap_remove(found),
                 None => Arc::new(SurveyJob {
                     key,
@@ -63,7 +58,7 @@ impl Workspace {
 }
 
 fn cancel(jobs: &[Arc<SurveyJob>]) {
-    jobs.iter().for_each(|job| job.progress.cancelled.store(true, Relaxed));
+    jobs.iter().for_each(|job| job.progress.cancel());
 }
 
 impl Audit {
@@ -73,6 +68,10 @@ impl Audit {
         (done, self.snapshot.tasks().iter().map(|task| task.file.len()).sum())
     }
 
+    pub fn tasks(&self) -> &[Task] {
+        self.snapshot.tasks()
+    }
+
     pub fn cancel(&self) {
         cancel(&self.jobs);
     }
@@ -80,11 +79,12 @@ impl Audit {
     /// Blocks until every row has been read. `None` if it was cancelled.
     pub fn finish(&self) -> Option<Audited> {
         let surveys = self.jobs.iter().zip(self.snapshot.tasks()).map(|(job, task)| {
-            job.result.get_or_init(|| Survey::run(task, &job.progress)).as_ref()
+            job.result.get_or_init(|| Survey::run(task, &job.progress).map(Arc::new)).clone()
         });
         let (surveys, mut problems) =
             (surveys.collect::<Option<Vec<_>>>()?, self.snapshot.problems.clone());
         if let Ok(loader) = &self.snapshot.loader {
+            let surveys: Vec<_> = surveys.iter().map(|survey| &**survey).collect();
             problems.extend(
                 loader
                     .verdicts(&surveys)
@@ -93,10 +93,7 @@ impl Audit {
             );
             problems.extend(self.snapshot.faults_at_other_lengths(loader.batch_lengths(&surveys)));
         }
-        Some(Audited {
-            problems: self.snapshot.with_first_batch(problems),
-            histograms: surveys.iter().map(|survey| survey.histogram(HISTOGRAM_BUCKETS)).collect(),
-        })
+        Some(Audited { problems: self.snapshot.with_first_batch(problems), surveys })
     }
 }
 

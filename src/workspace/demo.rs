@@ -24,6 +24,11 @@ impl Demo {
         self.0.path().join("run.toml")
     }
 
+    /// What a scenario's file holds when the demo starts.
+    pub fn original(config: &Path) -> Option<&'static str> {
+        FILES.get_file(config.file_name()?)?.contents_utf8()
+    }
+
     /// Removes the copy, unless the user has changed it: then this is where it stays.
     pub fn close(self) -> Option<PathBuf> {
         (!is_untouched(&FILES, self.0.path())).then(|| self.0.keep())

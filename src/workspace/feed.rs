@@ -15,7 +15,7 @@ use crate::models::{self, LABELS, Model, POSITION_IDS, Positions};
 /// What a model can be given. Labels serve the loss that is shown, whether or not the graph has one.
 pub fn input_names<'a>(graph: &'a Graph, model: &Model) -> Vec<&'a str> {
     let inputs = graph.inputs().map(|(name, _)| name).filter(|&name| name != LABELS);
-    inputs.chain(model.takes_positions().then_some(POSITION_IDS)).chain([LABELS]).collect()
+    inputs.chain(model.is_built_in().then_some(POSITION_IDS)).chain([LABELS]).collect()
 }
 
 /// What the trace depends on, of a batch's own positions.

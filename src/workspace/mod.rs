@@ -3,6 +3,7 @@
 mod advice;
 mod architecture;
 mod audit;
+mod choices;
 mod config;
 mod data;
 mod demo;
@@ -14,10 +15,12 @@ mod memo;
 mod passes;
 mod planner;
 mod records;
+mod score;
 mod untrained;
 mod watch;
 mod weights;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use audit::{Audit, Audited};
@@ -26,6 +29,7 @@ pub use demo::Demo;
 pub use device::Gpus;
 pub use init::{Draft, job_as_config};
 pub use passes::{Prepared, Request};
+pub use score::{RowLoss, Scores};
 pub use watch::{Notice, Watcher};
 
 use self::architecture::Architectures;
@@ -34,13 +38,14 @@ use self::config::Config;
 use self::memo::Memo;
 use self::planner::Planner;
 use self::weights::WeightsKey;
-use crate::config::{Override, Setting};
+use crate::config::{Override, Setting, resolve_path};
 use crate::cost::Costs;
 use crate::data::{
-    BuildKey, Dataset, Loader, ReadOptions, SampleRules, Samples, Shards, Tokenizer, TokenizerFiles,
+    BuildKey, Dataset, Loader, ReadOptions, SampleRules, Samples, Shards, Task, Tokenizer,
+    TokenizerFiles,
 };
 use crate::device::{DType, DeviceChoice};
-use crate::diagnostic::{Code, Location, Problems, Result, Severity, Subject};
+use crate::diagnostic::{Code, Located, Location, Problems, Result, Severity, Subject};
 use crate::formats::{Repo, Stamp, Touched};
 use crate::graph::{Adapters, Graph};
 use crate::import::Report;
@@ -62,6 +67,7 @@ pub struct Workspace {
     graph: Memo<(ModelKey, Feed), Arc<Graph>>,
     weights: Arc<Memo<WeightsKey, Weights>>,
     surveys: Mutex<Vec<Arc<SurveyJob>>>,
+    scores: Memo<(BuildKey, Option<RunKey>), Scores>,
 }
 
 /// Which halves of the config a question is about. Nothing is read or downloaded for the other.
@@ -83,6 +89,12 @@ pub struct Snapshot {
     pub costs: Arc<Costs>,
     /// The tensors of the newest captured step, and of the checkpoint.
     pub recorded: Vec<Recorded>,
+    /// For each task.
+    pub scores: Vec<Arc<Scores>>,
+    /// Where the job logs its loss. A load does not read it, since it keeps growing.
+    pub log: Option<Located<PathBuf>>,
+    /// The arguments that give a command this config.
+    pub arguments: Vec<String>,
     pub settings: Vec<Setting>,
     /// How another framework's file was read.
     pub job: Option<Report>,
@@ -105,6 +117,15 @@ pub struct Loaded {
 /// A model's main file, and the config's class and dtype for it.
 type ModelKey = (Stamp, Option<String>, Option<DType>, Option<Adapters>);
 
+/// While this is equal, the model gives each row the same loss.
+#[derive(Clone, Debug, PartialEq)]
+struct RunKey {
+    model: ModelKey,
+    weights: Vec<Stamp>,
+    /// Those under `[run]` and `[inputs]`.
+    settings: Vec<(String, Option<String>)>,
+}
+
 struct Found<'a> {
     repo: Repo<'a>,
     key: ModelKey,
@@ -126,6 +147,7 @@ impl Workspace {
             graph: Memo::default(),
             weights: Arc::default(),
             surveys: Mutex::default(),
+            scores: Memo::default(),
         }
     }
 
@@ -151,6 +173,13 @@ impl Workspace {
                     .verdict()
                     .map(|verdict| verdict.help(advice::to_fit(&snapshot, &with)));
                 snapshot.problems.extend(verdict);
+                let set = self
+                    .overrides
+                    .iter()
+                    .chain(more)
+                    .flat_map(|it| ["--set".to_owned(), it.to_string()]);
+                snapshot.arguments =
+                    [origin.path().to_string_lossy().into_owned()].into_iter().chain(set).collect();
                 Ok(snapshot)
             }
             None => Err(problems.sorted()),
@@ -166,6 +195,7 @@ impl Workspace {
         self.model.clear();
         self.graph.clear();
         self.weights.clear();
+        self.scores.clear();
         self.cancel_surveys();
     }
 
@@ -183,6 +213,9 @@ impl Workspace {
             planner: Planner::new(config, None, &topology),
             plan: plan.into(),
             recorded: Vec::new(),
+            scores: Vec::new(),
+            log: None,
+            arguments: Vec::new(),
             settings: Vec::new(),
             job: None,
             weights: self.weights.clone(),
@@ -216,13 +249,23 @@ impl Workspace {
                 self.find_model(&config, model, touched).map_err(|error| error.at(&model.path.at)),
             )
         });
-        if needs == Needs::All {
-            weights::touch_weights(
-                &config,
-                found.as_ref().map(|found| &*found.key.0.path),
-                touched,
-            );
-        }
+        let run_key = found.as_ref().filter(|_| needs == Needs::All).map(|found| {
+            let weights = Touched::default();
+            for touched in [touched, &weights] {
+                weights::touch_weights(&config, &found.key.0.path, touched);
+            }
+            let of_run = config
+                .settings
+                .iter()
+                .filter(|it| it.key.starts_with("run.") || it.key.starts_with("inputs."));
+            let settings =
+                of_run.map(|setting| (setting.key.clone(), setting.value.clone())).collect();
+            RunKey { model: found.key.clone(), weights: weights.into_stamps(), settings }
+        });
+        let log = records
+            .log
+            .as_ref()
+            .map(|path| Located::new(resolve_path(&config.folder, path), &path.at));
         let topology = config
             .topology
             .resolve(found.as_ref().and_then(|found| found.model.layers()), &mut problems);
@@ -253,8 +296,15 @@ impl Workspace {
             problems = problems.into_iter().filter(|it| !job.handled.contains(&it.code)).collect();
         }
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
+        let of_task = |task: &Task| {
+            self.scores.get(task.index, (task.key(), run_key.clone()), || Ok(Scores::default()))
+        };
+        let scores = loader.iter().flat_map(|loader| &loader.tasks).flat_map(of_task).collect();
         let mut snapshot = Snapshot {
             loader,
+            scores,
+            log,
+            arguments: Vec::new(),
             plan,
             costs,
             recorded,
@@ -335,6 +385,11 @@ impl Snapshot {
     /// The sequences in one optimizer step.
     pub fn global_batch(&self) -> usize {
         self.planner.feed.batch.saturating_mul(self.planner.micro_batches)
+    }
+
+    /// Whether one is named, and could not be loaded.
+    pub fn lacks_tokenizer(&self) -> bool {
+        self.tokenizer_explained && self.problems.first_error().is_some()
     }
 
     pub fn tokenizer(&self) -> Option<&Tokenizer> {

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::untrained::untrained_tokens;
-use super::{Snapshot, feed};
+use super::{Snapshot, choices, feed};
 use crate::data::Cursor;
 use crate::device::{Tensor, failed};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result, words};
 use crate::exec::{Extent, Need, Pass, lane_shape};
 use crate::layout::{AxisRole, Placement};
-use crate::models::{Feed, LABELS, Model};
+use crate::models::{Feed, LABELS, Model, ModelConfig};
 use crate::plan::Plan;
 
 /// How many data ranks are run, at most.
@@ -39,6 +39,8 @@ pub struct Prepared {
 struct Rows {
     replica: Option<usize>,
     fields: Vec<HashMap<String, Tensor>>,
+    /// In a GLM batch, how many rows each sample is.
+    choices: Option<usize>,
 }
 
 /// How much of the step is run.
@@ -77,11 +79,7 @@ fn is_worth_cutting(bytes: usize, before_last_cut: usize, free: usize) -> bool {
 impl Snapshot {
     pub fn prepare(&self, request: &Request) -> Result<Prepared> {
         let (planner, mut notes) = (&self.planner, Problems::default());
-        let (full, settings) =
-            planner.model.as_ref().filter(|_| self.plan.graph.has_model()).ok_or_else(|| {
-                Diagnostic::new(Code::BadArgument, "there is no model to run")
-                    .help("set `path` under [model]")
-            })?;
+        let (full, settings) = self.model_to_run()?;
         let (mesh, all_rows) = (
             &self.plan.topology.mesh,
             self.rows(request, &feed::input_names(&self.plan.graph, full), &mut notes)?,
@@ -117,7 +115,7 @@ impl Snapshot {
         }
         let weights = self.weights(model, settings, &first.graph, &device, &mut notes)?;
         let mut passes = Vec::new();
-        for (plan, given, Rows { replica, fields }) in planned {
+        for (plan, given, Rows { replica, fields, choices }) in planned {
             let shape =
                 |node| plan.flow.of_node(node).map(|value| lane_shape(&plan, value, *replica));
             let seed = planner.run.seed.wrapping_add(replica.unwrap_or(0) as u32);
@@ -134,6 +132,7 @@ impl Snapshot {
                 weights: weights.clone(),
                 device: device.clone(),
                 replica: *replica,
+                choices: *choices,
                 _batches: batches,
             };
             // The run itself reports weights that cannot be read.
@@ -142,6 +141,13 @@ impl Snapshot {
         }
         passes.sort_by_key(|pass| pass.replica);
         Ok(Prepared { passes, notes, spare })
+    }
+
+    pub(super) fn model_to_run(&self) -> Result<&(Arc<Model>, ModelConfig)> {
+        self.planner.model.as_ref().filter(|_| self.plan.graph.has_model()).ok_or_else(|| {
+            Diagnostic::new(Code::BadArgument, "there is no model to run")
+                .help("set `path` under [model]")
+        })
     }
 
     /// Also gives the memory there that is free, or holds the weights already.
@@ -166,7 +172,11 @@ impl Snapshot {
         let mesh = &self.plan.topology.mesh;
         mesh.check_rank(cursor.rank)?;
         if let Some(path) = inputs {
-            return Ok(vec![Rows { replica: None, fields: vec![feed::read_inputs(path, names)?] }]);
+            return Ok(vec![Rows {
+                replica: None,
+                fields: vec![feed::read_inputs(path, names)?],
+                choices: None,
+            }]);
         }
         let (chosen_replica, count) =
             (mesh.coord_on(cursor.rank, AxisRole::Data), mesh.size_of(AxisRole::Data));
@@ -176,7 +186,7 @@ impl Snapshot {
         );
         let replicas = [chosen_replica].into_iter().chain(others);
         if loader.tasks.is_empty() {
-            let random = |replica| Rows { replica, fields: Vec::new() };
+            let random = |replica| Rows { replica, fields: Vec::new(), choices: None };
             return Ok(if count > MAX_REPLICAS {
                 replicas.take(2).map(Some).map(random).collect()
             } else {
@@ -187,12 +197,20 @@ impl Snapshot {
         for replica in replicas.take(MAX_REPLICAS) {
             let rank = mesh.moved_on(cursor.rank, AxisRole::Data, replica);
             let batch = chosen.batch(loader, Cursor { rank, ..*cursor })?;
-            let fields = feed::model_inputs(&batch, &self.planner.inputs, names, notes);
+            let (config, choices) =
+                (&self.planner.inputs, choices::rows_per_slot(&batch, &self.planner.inputs));
+            let is_causal = self.planner.model.as_ref().and_then(|(model, _)| model.is_causal());
+            let fields = match choices {
+                Some(_) => {
+                    choices::model_inputs(&batch, (config, names), is_causal != Some(false), notes)?
+                }
+                None => feed::model_inputs(&batch, config, names, notes),
+            };
             match batch.problems.first_error() {
                 Some(error) if fields.is_empty() => return Err(error.clone()),
                 _ if batch.slots.is_empty() && replica != chosen_replica => {}
                 _ if fields.is_empty() => return Err(feed::no_inputs(&self.plan.graph)),
-                _ => all.push(Rows { replica: Some(replica), fields: vec![fields] }),
+                _ => all.push(Rows { replica: Some(replica), fields: vec![fields], choices }),
             }
         }
         let is_like_first = |rows: &Rows| {
@@ -214,6 +232,7 @@ impl Snapshot {
             all.sort_by_key(|rows| rows.replica);
             return Ok(vec![Rows {
                 replica: None,
+                choices: all[0].choices,
                 fields: all.into_iter().flat_map(|rows| rows.fields).collect(),
             }]);
         }

@@ -96,12 +96,12 @@ impl Snapshot {
 }
 
 /// Only a run reads the weights, but new ones should start it again.
-pub(super) fn touch_weights(config: &Config, model_file: Option<&Path>, touched: &Touched) {
+pub(super) fn touch_weights(config: &Config, model_file: &Path, touched: &Touched) {
     let named = config.run.weights.as_ref().map(|path| resolve_path(&config.folder, path));
     let folder = match &named {
         Some(path) if Checkpoint::is_one(path) => return drop(Checkpoint::files(path, touched)),
         Some(folder) => folder,
-        None if let Some(folder) = model_file.and_then(Path::parent) => folder,
+        None if let Some(folder) = model_file.parent() => folder,
         None => return,
     };
     touched.add(&folder.join(models::SINGLE));

@@ -81,7 +81,8 @@ pub struct Built {
     pub rejected: Option<Box<Built>>,
     /// Why the job never batches it.
     pub dropped: Option<&'static str>,
-    pub cloze: Option<Cloze>,
+    /// Of a GLM row, one for each choice.
+    pub choices: Vec<Cloze>,
     pub uid: Option<serde_json::Value>,
     /// The row's class, if it has one.
     pub class: Option<i64>,
@@ -89,6 +90,23 @@ pub struct Built {
     pub length: usize,
     pub labels: usize,
     pub findings: Vec<Diagnostic>,
+}
+
+impl Built {
+    /// The tokens that it would have if nothing were cut. Of a pair, the longer side's.
+    pub fn uncut_length(&self) -> usize {
+        let uncut = |side: &Self| side.sequence.ids.len() - side.sequence.count(Mark::Padding);
+        self.length.max(uncut(self)).max(self.rejected.as_deref().map_or(0, uncut))
+    }
+
+    /// How many of its tokens reach the model.
+    pub fn tokens(&self) -> usize {
+        match &self.rejected {
+            _ if self.dropped.is_some() => 0,
+            Some(rejected) => self.sequence.kept().count() + rejected.length,
+            None => self.length,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,17 +1,22 @@
 //! Findings on many rows, grouped by what they say.
 
 use indexmap::IndexMap;
+use roaring::RoaringBitmap;
 
-use crate::diagnostic::{Code, Diagnostic, Problems, Subject, words};
+use crate::diagnostic::{Chosen, Code, Diagnostic, Problems, Severity, Subject, words};
 
 const MAX_ROWS: usize = 10_000;
 const NAMED_ROWS: usize = 8;
 /// Rows that each fail in a way of their own must not flood the report.
 const MAX_GROUPS_PER_CODE: usize = 8;
 
-/// Under each code and message, its numbers aside. The empty message takes the overflow.
 #[derive(Debug, Default)]
-pub struct Findings(IndexMap<(Code, String), RowFinding>);
+pub struct Findings {
+    /// Under each code and message, its numbers aside. The empty message takes the overflow.
+    groups: IndexMap<(Code, String), RowFinding>,
+    /// Every row, where a group lists only its first.
+    rows: IndexMap<(Code, Severity), RoaringBitmap>,
+}
 
 #[derive(Debug)]
 struct RowFinding {
@@ -30,7 +35,10 @@ impl Findings {
             .collect::<String>();
         let line = finding.location.as_ref().and_then(|at| at.line);
         let place = match finding.subject {
-            Some(Subject::Row { row, .. }) => (row, line),
+            Some(Subject::Row { row, .. }) => {
+                self.rows.entry((finding.code, finding.severity)).or_default().insert(row as u32);
+                (row, line)
+            }
             _ => (0, line),
         };
         let key = (finding.code, gist.trim_end_matches('s').to_owned());
@@ -38,20 +46,32 @@ impl Findings {
     }
 
     pub fn has(&self, code: Code) -> bool {
-        self.0.keys().any(|(found, _)| *found == code)
+        self.groups.keys().any(|(found, _)| *found == code)
+    }
+
+    pub fn rows_with(&self, chosen: Chosen) -> RoaringBitmap {
+        let covered =
+            self.rows.iter().filter(|((code, severity), _)| chosen.covers(*code, *severity));
+        covered.fold(RoaringBitmap::new(), |all, (_, rows)| all | rows)
+    }
+
+    pub fn worst_of(&self, row: usize) -> Option<Severity> {
+        let of_row = self.rows.iter().filter(|(_, rows)| rows.contains(row as u32));
+        of_row.map(|((_, severity), _)| *severity).min()
     }
 
     pub fn append(&mut self, later: Self) {
-        later.0.into_iter().for_each(|(key, group)| self.merge(key, group));
+        later.groups.into_iter().for_each(|(key, group)| self.merge(key, group));
+        later.rows.into_iter().for_each(|(kind, rows)| *self.rows.entry(kind).or_default() |= rows);
     }
 
     fn merge(&mut self, mut key: (Code, String), later: RowFinding) {
-        if !self.0.contains_key(&key)
-            && self.0.keys().filter(|(code, _)| *code == key.0).count() >= MAX_GROUPS_PER_CODE
+        if !self.groups.contains_key(&key)
+            && self.groups.keys().filter(|(code, _)| *code == key.0).count() >= MAX_GROUPS_PER_CODE
         {
             key.1.clear();
         }
-        match self.0.get_mut(&key) {
+        match self.groups.get_mut(&key) {
             Some(group) => {
                 group.count += later.count;
                 let [earlier, other] = [&group.first, &later.first]
@@ -60,12 +80,12 @@ impl Findings {
                     later.rows.iter().map(|&(row, line)| (row, line.filter(|_| earlier == other)));
                 group.rows.extend(rows.take(MAX_ROWS - group.rows.len()));
             }
-            None => drop(self.0.insert(key, later)),
+            None => drop(self.groups.insert(key, later)),
         }
     }
 
     pub fn problems(&self) -> Problems {
-        self.0.iter().map(|((_, gist), group)| group.describe(gist.is_empty())).collect()
+        self.groups.iter().map(|((_, gist), group)| group.describe(gist.is_empty())).collect()
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::OnceLock;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use crate::data::check::rows::Findings;
-use crate::data::{Care, Task};
+use crate::data::{Care, Stats, Task, Wanted};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::memory;
@@ -24,21 +25,34 @@ pub(in crate::data) const MAX_CLASSES: usize = 64;
 /// It holds nothing that points into the config, so it stays good when lines there move.
 #[derive(Debug, Default)]
 pub struct Survey {
-    pub(in crate::data) findings: Findings,
+    pub findings: Findings,
     /// The first row that could be built.
     first_row: Option<usize>,
     pub(in crate::data) fields: IndexMap<String, FieldSurvey>,
     pub(in crate::data) rows: Vec<RowSurvey>,
     pub(in crate::data) classes: BTreeMap<i64, usize>,
     pub(in crate::data) some_row_has_eos: bool,
+    /// Rows so long that only a part of them was tokenized.
+    pub(in crate::data) partly_read: Vec<usize>,
+    stats: OnceLock<Stats>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::data) struct RowSurvey {
     pub length: u32,
     pub labels: u32,
+    /// Its length before the cut.
+    pub uncut: u32,
+    /// What the model is given: both sides of a pair, and nothing of a row that is dropped.
+    pub tokens: u32,
     /// Of what the row builds to, or 0 if it does not.
     fingerprint: u64,
+}
+
+impl RowSurvey {
+    pub fn is_built(&self) -> bool {
+        self.fingerprint != 0
+    }
 }
 
 #[derive(Debug)]
@@ -61,8 +75,16 @@ impl Survey {
                 return Some(survey);
             }
         }
+        let has_images = task.has_images();
         let finished = task.in_rounds(task.wanted(), progress, |rows| {
-            let each = rows.into_par_iter().with_max_len(16).map(|row| Self::of_row(task, row));
+            let checks_images = has_images && rows.start < THOROUGH_ROWS;
+            let _decoded = checks_images.then(|| task.file.hold(rows.clone(), &Wanted::All));
+            let each = rows.into_par_iter().with_max_len(16).map(|row| {
+                let mut survey = Self::of_row(task, row);
+                let fault = (checks_images && row < THOROUGH_ROWS).then(|| task.image_fault(row));
+                fault.flatten().into_iter().for_each(|fault| survey.findings.add(fault));
+                survey
+            });
             survey = std::mem::take(&mut survey)
                 .followed_by(each.reduce(Self::default, Self::followed_by));
         });
@@ -77,15 +99,15 @@ impl Survey {
             _ => Care::Quick,
         };
         let read = task.read(row, care);
-        let (built, columns) = match read.and_then(|it| Ok((task.build_from(row, &it, care)?, it)))
-        {
-            Ok(both) => both,
-            Err(error) => {
-                survey.findings.add(error);
-                return survey;
-            }
-        };
-        built.findings.into_iter().for_each(|finding| survey.findings.add(finding));
+        let (mut built, columns) =
+            match read.and_then(|it| Ok((task.build_from(row, &it, care)?, it))) {
+                Ok(both) => both,
+                Err(error) => {
+                    survey.findings.add(error);
+                    return survey;
+                }
+            };
+        std::mem::take(&mut built.findings).into_iter().for_each(|it| survey.findings.add(it));
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let fingerprint = if built.sequence.ids.is_empty() {
             hasher.hash_one(columns.as_slice())
@@ -93,8 +115,14 @@ impl Survey {
             let rejected = built.rejected.as_ref().map(|other| &other.sequence.ids);
             hasher.hash_one((&built.sequence.ids, rejected, built.class))
         };
-        survey.rows[0] =
-            RowSurvey { length: built.length as u32, labels: built.labels as u32, fingerprint };
+        survey.rows[0] = RowSurvey {
+            length: built.length as u32,
+            labels: built.labels as u32,
+            uncut: built.uncut_length() as u32,
+            tokens: built.tokens() as u32,
+            fingerprint,
+        };
+        survey.partly_read.extend(built.sequence.has_more.then_some(row));
         if built.dropped.is_some() {
             return survey;
         }
@@ -147,6 +175,7 @@ impl Survey {
         self.findings.append(later.findings);
         self.first_row = self.first_row.or(later.first_row);
         self.some_row_has_eos |= later.some_row_has_eos;
+        self.partly_read.extend(later.partly_read);
         self.rows.extend(later.rows);
         self
     }
@@ -169,14 +198,18 @@ impl Survey {
         self
     }
 
-    /// How many rows have each length, in `buckets` equal steps up to the longest, which it gives too.
-    pub fn histogram(&self, buckets: usize) -> Option<(Vec<u64>, usize)> {
-        let lengths =
-            || self.rows.iter().filter(|row| row.fingerprint != 0).map(|row| row.length as usize);
-        let longest = lengths().max().filter(|&longest| longest > 0)?;
-        let mut counts = vec![0; buckets.min(longest + 1)];
-        let buckets = counts.len();
-        lengths().for_each(|length| counts[length * buckets / (longest + 1)] += 1);
-        Some((counts, longest))
+    /// The first call may take long, to tokenize the rest of the longest rows.
+    pub fn stats(&self, task: &Task) -> &Stats {
+        self.stats.get_or_init(|| Stats::of(self, task))
+    }
+
+    /// Before the cut. `None` for a row that cannot be built.
+    pub fn length(&self, row: usize) -> Option<u32> {
+        let measured = self.stats.get().and_then(|stats| stats.long_rows.get(&row)).copied();
+        measured.or(self.rows.get(row).filter(|it| it.is_built()).map(|it| it.uncut))
+    }
+
+    pub fn trained_tokens(&self, row: usize) -> Option<u32> {
+        self.rows.get(row).filter(|it| it.is_built()).map(|it| it.labels)
     }
 }

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::data::builders::Sequence;
+use crate::data::builders::{Cloze, Sequence};
 use crate::data::loader::global::Peers;
 use crate::data::loader::inputs::Slot;
 use crate::data::loader::{Deal, collate};
 use crate::data::stack::{Stacked, disagreement, stack};
 use crate::data::{
-    Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Task,
+    Built, Care, Cursor, DistTensorData, Field, FieldConfig, Instance, Loader, Packing, Task,
 };
 use crate::device::{DType, Device, StackTimes, Summary, Tensor};
 use crate::diagnostic::{Code, Problems, Result};
@@ -31,6 +31,8 @@ pub struct Batch {
     pub left_out: usize,
     /// Of preference pairs: slot `i` is chosen, and slot `i + pairs` rejected.
     pub pairs: usize,
+    /// No slot starts in the middle of a row.
+    pub has_whole_rows: bool,
     pub fields: Vec<BatchField>,
     /// GLM's `uid`, which is a list and no tensor.
     pub uids: Option<Vec<Value>>,
@@ -40,11 +42,12 @@ pub struct Batch {
     pub problems: Problems,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sample {
     /// One row, or those of a pack.
     pub rows: Vec<usize>,
     pub sequence: Sequence,
+    pub choices: Vec<Cloze>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -152,7 +155,7 @@ impl Loader {
         let inputs = if slots.is_empty() {
             Vec::new()
         } else {
-            self.input_slots(task, &fields, &mut problems)
+            self.input_slots(task, cursor, &fields, &mut problems)
         };
         let rows = deal.samples.iter().flat_map(|&sample| task.rows_of(sample)).collect();
         Ok(Batch {
@@ -162,6 +165,7 @@ impl Loader {
             slots,
             left_out,
             pairs,
+            has_whole_rows: task.blend().is_none() && task.recipe.packing != Some(Packing::Wrapped),
             fields,
             uids,
             inputs,

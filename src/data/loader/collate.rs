@@ -13,9 +13,15 @@ pub fn into_slots(samples: Vec<(Vec<usize>, Built)>) -> Slots {
     let (mut slots, mut rejected) = (Vec::new(), Vec::new());
     for (rows, built) in samples {
         rejected.extend(built.rejected.map(|other| {
-            (Sample { rows: rows.clone(), sequence: other.sequence }, other.instance)
+            (
+                Sample { rows: rows.clone(), sequence: other.sequence, choices: Vec::new() },
+                other.instance,
+            )
         }));
-        slots.push((Sample { rows, sequence: built.sequence }, built.instance));
+        slots.push((
+            Sample { rows, sequence: built.sequence, choices: built.choices },
+            built.instance,
+        ));
     }
     slots.extend(rejected);
     slots
@@ -65,7 +71,7 @@ fn row_of(values: Vec<Scalar>, pad: Pad) -> Tensor {
 
 /// One row, in which positions start again for each sequence.
 fn flattened(slots: Slots, recipe: &Recipe) -> Result<(Sample, Instance)> {
-    let mut joined = Sample { rows: Vec::new(), sequence: Default::default() };
+    let mut joined = Sample::default();
     let (mut labels, mut positions) = (Vec::new(), Vec::new());
     for (sample, fields) in slots {
         let (sequence, start) = (&mut joined.sequence, positions.len());

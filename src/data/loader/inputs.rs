@@ -1,12 +1,16 @@
 //! `[inputs]`: the one list of input slots that PALM merges all tasks' fields into.
 
+use std::cell::{LazyCell, OnceCell};
+
 use indexmap::IndexMap;
 
 use crate::config::{FromValue, Section};
-use crate::data::{BatchField, Loader, Task};
-use crate::device::DType;
+use crate::data::{BatchField, Cursor, Loader, Task};
+use crate::device::{DType, Device, Tensor};
 use crate::diagnostic::{Code, Diagnostic, Problems, Result};
 
+/// What `_zero_batch_x` takes for an open length.
+const ZERO_LENGTH: usize = 512;
 /// Each inserted slot's key in the config, its name, and its shape.
 const INSERTED: [(&str, &str, &[i64]); 4] = [
     ("task_id", "__task_id", &[1, 1]),
@@ -40,15 +44,24 @@ pub struct Slot {
     pub feeds: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Source {
     /// The reader's output of this name.
     Field(String),
     Computed(usize),
-    /// It still holds what an earlier batch of another task put there.
-    Stale,
+    /// It still holds what a batch of another task put there. `None` if that cannot be built.
+    Stale(Option<Leftover>),
     /// Zeros, since no reader fills it.
     Placeholder,
+}
+
+#[derive(Debug)]
+pub struct Leftover {
+    pub task: String,
+    pub rows: Vec<usize>,
+    pub tensor: Tensor,
+    /// PALM fills the slots with each task's first batch before it draws any.
+    pub is_yet_to_come: bool,
 }
 
 impl InputsConfig {
@@ -79,6 +92,16 @@ impl Spec {
     /// PALM's `_zero_batch`: a size that is open, or 0, becomes 1.
     pub fn zero_shape(&self) -> Vec<usize> {
         self.shape.iter().map(|&size| size.max(1) as usize).collect()
+    }
+
+    /// PALM's `_zero_batch_x`, or `None` where it raises: on fewer than two dims, or a later open one.
+    pub fn zero_shape_for(&self, batch_size: usize) -> Option<Vec<usize>> {
+        let size = |(dim, &size): (usize, &i64)| match (dim, size) {
+            (0, -1) => Some(batch_size),
+            (1, -1) => Some(ZERO_LENGTH),
+            _ => size.try_into().ok(),
+        };
+        self.shape.get(1).and(self.shape.iter().enumerate().map(size).collect())
     }
 }
 
@@ -134,6 +157,7 @@ impl Loader {
     pub(in crate::data) fn input_slots(
         &self,
         task: &Task,
+        cursor: Cursor,
         fields: &[BatchField],
         problems: &mut Problems,
     ) -> Vec<Slot> {
@@ -168,6 +192,24 @@ impl Loader {
             0 => Some(task.index),
             index => Some(sizes?[index - 1]),
         };
+        let last_turns = LazyCell::new(|| self.last_turns(cursor));
+        let earlier: Vec<_> = self.tasks.iter().map(|_| OnceCell::new()).collect();
+        let leftover = |other: &Task, field: &str| {
+            let last = last_turns[other.index];
+            let local = earlier[other.index].get_or_init(|| {
+                let deal = self.deal_turn(other, last.map_or(0, |(_, turn)| turn), cursor.epoch);
+                self.local(&deal.ok()?, &Device::cpu()).ok()
+            });
+            let local = local.as_ref()?;
+            let (_, tensor) =
+                local.stacked.tensors().into_iter().find(|(name, _)| name == field)?;
+            Some(Leftover {
+                task: other.config.name.clone(),
+                rows: local.slots.iter().flat_map(|slot| slot.rows.clone()).collect(),
+                tensor: tensor.clone(),
+                is_yet_to_come: last.is_none(),
+            })
+        };
         let slot = |(position, spec): (usize, Spec)| {
             let names = || {
                 positions
@@ -175,17 +217,18 @@ impl Loader {
                     .filter(move |(_, at)| **at == position)
                     .map(|(name, _)| name.as_str())
             };
-            let gives = |(other, specs): (&Task, &Vec<Spec>)| {
-                names().any(|name| {
-                    specs.iter().any(|spec| spec.name == other.unprefixed(name).unwrap_or(name))
-                })
-            };
+            let givers = self.tasks.iter().zip(&outputs).filter_map(|(other, specs)| {
+                let mut fields = names().map(|name| other.unprefixed(name).unwrap_or(name));
+                Some((other, fields.rfind(|field| specs.iter().any(|spec| spec.name == *field))?))
+            });
             let field = names().rev().find_map(|name| named(task.unprefixed(name).unwrap_or(name)));
             let source = match (field, names().find_map(computed)) {
                 (Some(field), _) => Source::Field(field.name.clone()),
                 (None, Some(value)) => Source::Computed(value),
-                (None, None) if self.tasks.iter().zip(&outputs).any(gives) => Source::Stale,
-                (None, None) => Source::Placeholder,
+                (None, None) => match givers.max_by_key(|(other, _)| last_turns[other.index]) {
+                    Some((other, field)) => Source::Stale(leftover(other, field)),
+                    None => Source::Placeholder,
+                },
             };
             let feeds = self
                 .inputs
@@ -244,6 +287,23 @@ mod tests {
                 json!([names, attrs, positions.into_iter().collect::<Value>()]),
                 case["result"]
             );
+        }
+    }
+
+    #[test]
+    fn placeholders_for_a_batch_size_are_palms_or_raise_as_they_do() {
+        // A size of None is written -1 in a config.
+        let can_be_written = |case: &Value| case["error"]["type"] != "TypeError";
+        for case in cases("data/palm.jsonl", |it| it["fn"] == "_zero_batch_x" && can_be_written(it))
+        {
+            let (attrs, size) =
+                (case["args"]["attrs"].as_array(), typed(&case["args"]["batch_size"]));
+            let shapes: Option<Vec<_>> =
+                attrs.unwrap().iter().map(|attr| spec("", attr).zero_shape_for(size)).collect();
+            let wanted = case["result"]
+                .as_array()
+                .map(|all| Vec::from_iter(all.iter().map(|it| &it["shape"])));
+            assert_eq!(json!(shapes), json!(wanted), "{case}");
         }
     }
 

@@ -230,14 +230,35 @@ impl Loader {
                 .unwrap_or_default(),
             Some(mixer) => mixer.draws().nth(batch * replicas + replica).unwrap_or_default(),
         };
-        // A task's reader hands its batches out in turn, whichever ranks draw it.
-        let (task, index) = (&self.tasks[task], turn / replicas);
-        let sampler = self.sampler(task);
+        self.deal_turn(&self.tasks[task], turn, cursor.epoch)
+    }
+
+    /// For each task, its last turn before this batch, with the number of the draw that took it.
+    fn last_turns(&self, cursor: Cursor) -> Vec<Option<(usize, usize)>> {
+        let (batch, replicas) =
+            (cursor.step * self.settings.accumulation + cursor.micro, self.replicas());
+        let (draws, turns_each) = match self.settings.keep_one_task {
+            true => (batch, replicas),
+            false => (batch * replicas + self.replica_of(cursor.rank).unwrap_or(0), 1),
+        };
+        let mut last = vec![None; self.tasks.len()];
+        for (draw, (task, before)) in
+            self.mixer.iter().flat_map(Mixer::draws).take(draws).enumerate()
+        {
+            last[task] = Some((draw, (before + 1) * turns_each - 1));
+        }
+        last
+    }
+
+    /// A task's reader hands its batches out in turn, whichever ranks draw it.
+    fn deal_turn<'a>(&self, task: &'a Task, turn: usize, epoch: usize) -> Result<Deal<'a>> {
+        let (replicas, sampler) = (self.replicas(), self.sampler(task));
+        let index = turn / replicas;
         let (passes, index) = match self.mixer {
             Some(_) => (index / sampler.batches(), index % sampler.batches()),
             None => (0, index),
         };
-        let samples = sampler.batch(cursor.epoch.saturating_add(passes), index, turn % replicas)?;
+        let samples = sampler.batch(epoch.saturating_add(passes), index, turn % replicas)?;
         Ok(Deal { task, samples })
     }
 

@@ -1,5 +1,9 @@
 //! An optimizer step as a whole: its number in the job's log, and its batches on all ranks.
 
+use std::ops::RangeInclusive;
+
+use roaring::RoaringBitmap;
+
 use crate::data::{Cursor, Loader, Mark, SamplerKind};
 use crate::diagnostic::{Code, Diagnostic, Result, words};
 use crate::layout::AxisRole;
@@ -70,6 +74,17 @@ impl Loader {
 
     fn has_one_epoch(&self) -> bool {
         self.is_endless() || self.settings.sampler == SamplerKind::Megatron
+    }
+
+    /// For each task, the rows that any rank gets in these steps, as the log numbers them.
+    pub fn rows_in_steps(&self, steps: RangeInclusive<usize>) -> Result<Vec<RoaringBitmap>> {
+        let mut rows = vec![RoaringBitmap::new(); self.tasks.len()];
+        for number in steps {
+            for batch in self.whole_step(self.at_log_step(number, Cursor::default())?, false)? {
+                rows[batch.task].extend(batch.rows.iter().map(|&row| row as u32));
+            }
+        }
+        Ok(rows)
     }
 
     /// Every data rank's batches at the cursor's step, by rank. One that has run out has none.

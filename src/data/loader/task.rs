@@ -4,8 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rayon::prelude::*;
-
 use crate::data::builders::Source;
 use crate::data::config::Building;
 use crate::data::loader::inputs::Spec;
@@ -122,27 +120,20 @@ impl Task {
             let _decoded = self.file.hold(start..end, wanted);
             visit(start..end);
             progress.done.store(end, Relaxed);
-            !progress.cancelled.load(Relaxed)
+            !progress.is_cancelled()
         })
-    }
-
-    /// The rows that `is_match` holds for, or `None` if the search was cancelled.
-    pub fn search(
-        &self,
-        is_match: impl Fn(&Row) -> bool + Sync,
-        progress: &Progress,
-    ) -> Option<Vec<u32>> {
-        let (mut found, wanted) = (Vec::new(), Wanted::All);
-        let matching = |row| self.file.row(row).is_ok_and(|it| is_match(&it)).then_some(row as u32);
-        self.in_rounds(&wanted, progress, |rows| {
-            found.par_extend(rows.into_par_iter().filter_map(matching))
-        })
-        .then_some(found)
     }
 
     /// Reads and builds one row.
     pub fn build(&self, row: usize, care: Care) -> Result<Built> {
         self.build_from(row, &self.read(row, care)?, care)
+    }
+
+    /// For a row of which [`Self::build`] tokenizes only a part.
+    pub(in crate::data) fn uncut_length(&self, row: usize) -> Result<usize> {
+        let recipe = Recipe { max_length: u32::MAX as usize, ..self.recipe.clone() };
+        let uncut = Self::new(self.index, self.config.clone(), self.file.clone(), recipe);
+        Ok(uncut.build(row, Care::Quick)?.uncut_length())
     }
 
     pub(in crate::data) fn read(&self, row: usize, care: Care) -> Result<Row> {
@@ -234,7 +225,7 @@ impl Task {
         name.strip_prefix(&self.config.name)?.strip_prefix('.')
     }
 
-    pub(in crate::data) fn point_at(&self, row: usize, finding: Diagnostic) -> Diagnostic {
+    pub fn point_at(&self, row: usize, finding: Diagnostic) -> Diagnostic {
         finding.at(&self.file.location(row)).about(self.subject(row))
     }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use super::lines::json_object;
+use super::save::Syntax;
 use super::spans::{Index, Spans, Text};
 use super::{Row, Table, Wanted, bad_file};
 use crate::diagnostic::{Diagnostic, Location, Result};
@@ -67,6 +68,10 @@ impl JsonArray {
 impl Table for JsonArray {
     fn len(&self) -> usize {
         self.spans.len()
+    }
+
+    fn as_written(&self) -> Option<(Syntax, &Spans)> {
+        Some((Syntax::JsonArray, &self.spans))
     }
 
     fn line(&self, index: usize) -> Option<usize> {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::dialect::{Dialect, Record};
+use super::save::Syntax;
 use super::separator::{self, Detected};
 use super::spans::{Index, Skipped, Spans, Text};
 use super::{ReadOptions, Row, Table, Wanted, bad_file, bad_row};
@@ -271,6 +272,10 @@ impl Delimited {
 impl Table for Delimited {
     fn len(&self) -> usize {
         self.spans.len()
+    }
+
+    fn as_written(&self) -> Option<(Syntax, &Spans)> {
+        Some((Syntax::Delimited(self.dialect.separator), &self.spans))
     }
 
     fn line(&self, index: usize) -> Option<usize> {

@@ -1,14 +1,11 @@
-//! GLM's pickled lists of `InputExample`, and saving rows as such a list or as JSON Lines.
+//! GLM's pickled lists of `InputExample`, read and written.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use super::kind::{Format, Kind};
 use super::{Row, Table, Wanted, bad_file, bad_row};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::formats::Datum;
 use crate::formats::pickle::{self, Pickle};
-use crate::formats::{self, Datum};
 
 const CLASS: (&str, &str) = ("tasks.data_utils", "InputExample");
 
@@ -40,35 +37,15 @@ impl Table for Examples {
     }
 }
 
-/// Writes a new file, whole or not at all.
-pub fn save(rows: impl Iterator<Item = Result<Row>>, path: &Path) -> Result<()> {
-    let as_pickle = match Kind::of(path) {
-        Some(Kind { format: Format::Pickle, compression: None }) => true,
-        Some(Kind { format: Format::JsonLines, compression: None }) => false,
-        _ => {
-            let message = format!("cannot tell how to save {}", path.display());
-            return Err(
-                Diagnostic::new(Code::BadArgument, message).help("end the name in .jsonl or .pkl")
-            );
-        }
-    };
-    let failed = |error| formats::unwritable(path, &error);
-    formats::write_new(path, |temporary| {
-        let mut out = BufWriter::new(File::create(temporary).map_err(failed)?);
-        let mut write = |bytes: &[u8]| out.write_all(bytes).map_err(failed);
-        if as_pickle {
-            write(pickle::LIST_START)?;
-            for row in rows {
-                write(&pickle::list_item(CLASS, &example(row?)?))?;
-            }
-            write(pickle::LIST_END)?;
-        } else {
-            for row in rows {
-                write(format!("{}\n", Datum::from(row?)).as_bytes())?;
-            }
-        }
-        out.flush().map_err(failed)
-    })
+pub fn write_list(
+    rows: impl Iterator<Item = Result<Row>>,
+    mut write: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    write(pickle::LIST_START)?;
+    for row in rows {
+        write(&pickle::list_item(CLASS, &example(row?)?))?;
+    }
+    write(pickle::LIST_END)
 }
 
 /// The attributes of an `InputExample`. Columns that it has none for go into `meta`.

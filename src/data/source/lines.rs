@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead};
 
+use super::save::Syntax;
 use super::spans::{Index, Skipped, Spans, Text};
 use super::{Row, Table, Wanted, bad_file, bad_row};
 use crate::diagnostic::{Diagnostic, Location, Result};
@@ -75,6 +76,10 @@ fn index(text: &Text, [one, other]: [u8; 2], keeps_blank: bool) -> io::Result<(I
 impl Table for Lines {
     fn len(&self) -> usize {
         self.spans.len()
+    }
+
+    fn as_written(&self) -> Option<(Syntax, &Spans)> {
+        Some((if self.is_json { Syntax::JsonLines } else { Syntax::Text }, &self.spans))
     }
 
     fn line(&self, index: usize) -> Option<usize> {

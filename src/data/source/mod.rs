@@ -11,6 +11,7 @@ mod lines;
 mod manifest;
 mod megatron;
 mod not_rows;
+mod save;
 mod separator;
 mod shards;
 mod spans;
@@ -24,7 +25,6 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub use examples::save;
 pub use shards::Shards;
 pub use wanted::Wanted;
 
@@ -70,6 +70,15 @@ trait Table: Send + Sync {
 
     /// Itself, if its rows can be measured and read in part.
     fn as_indexed(&self) -> Option<&megatron::Indexed> {
+        None
+    }
+
+    /// In a text format, where each row is written.
+    fn as_written(&self) -> Option<(save::Syntax, &spans::Spans)> {
+        None
+    }
+
+    fn as_columnar(&self) -> Option<&columnar::Columnar> {
         None
     }
 

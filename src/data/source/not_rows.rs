@@ -13,11 +13,12 @@ const KNOWN: [(&[&str], &str, &str); 9] = [
     (&["train_batch_size", "fp16"], "a DeepSpeed config", DESCRIBE_THE_JOB),
     (&["file_name", "columns"], "LLaMA-Factory's list of datasets", DESCRIBE_THE_JOB),
     (&["hf_hub_url"], "LLaMA-Factory's list of datasets", DESCRIBE_THE_JOB),
-    (&["global_step", "log_history"], "a Trainer's state", DESCRIBE_THE_JOB),
+    (&["global_step", "log_history"], "a Trainer's state", NAME_THE_LOG),
     (&["peft_type"], "a PEFT adapter's config", DESCRIBE_THE_JOB),
     (&["distributed_type", "num_processes"], "an accelerate config", DESCRIBE_THE_JOB),
 ];
 const DESCRIBE_THE_JOB: &str = "open the job's own YAML file, or a .toml config";
+const NAME_THE_LOG: &str = "to chart its loss, open the job's own file with --set job.log=FILE";
 
 /// For a file that does not start with an array, and would else be read as JSON Lines.
 pub fn refuse(text: &Text) -> Result<()> {

@@ -170,7 +170,20 @@ impl Spans {
 
     /// The row's text, and whatever lies between it and the next.
     pub fn read(&self, row: usize) -> Result<String> {
-        let (start, end) = (self.index.offsets[row], self.index.offsets[row + 1]);
+        String::from_utf8(self.bytes(row)?)
+            .map_err(|_| bad_row("it is not UTF-8 text", "save the file as UTF-8"))
+    }
+
+    pub fn bytes(&self, row: usize) -> Result<Vec<u8>> {
+        self.between(self.index.offsets[row], self.index.offsets[row + 1])
+    }
+
+    /// All that comes before the first row: a byte order mark, a title, a header.
+    pub fn preamble(&self) -> Result<Vec<u8>> {
+        self.between(0, self.index.offsets[0])
+    }
+
+    fn between(&self, start: u64, end: u64) -> Result<Vec<u8>> {
         if end - start > MAX_ROW_BYTES {
             return Err(too_long());
         }
@@ -181,7 +194,6 @@ impl Spans {
                 .map_err(|error| bad_file(self.text.path(), error))?,
             None => self.text.original.read_at(&mut bytes, start)?,
         }
-        String::from_utf8(bytes)
-            .map_err(|_| bad_row("it is not UTF-8 text", "save the file as UTF-8"))
+        Ok(bytes)
     }
 }

@@ -1,10 +1,13 @@
 //! What is known of the config, for every pane to read.
 
+use std::sync::Arc;
+
 use super::changes::Changes;
 use super::loaded::{BatchPage, Generation, Shown};
-use crate::data::{Batch, Loader, Task};
+use super::scoring::Scoring;
+use crate::data::{Batch, Findings, Loader, Survey, Task};
 use crate::diagnostic::{Diagnostic, Problems};
-use crate::workspace::{Audit, Audited, Snapshot};
+use crate::workspace::{Audit, Audited, Scores, Snapshot};
 
 #[derive(Default)]
 pub struct Answers {
@@ -16,6 +19,7 @@ pub struct Answers {
     pub audit: Option<Audit>,
     pub audited: Option<Audited>,
     pub batch_page: Option<BatchPage>,
+    pub scoring: Scoring,
     pub changes: Changes,
 }
 
@@ -63,6 +67,20 @@ impl Answers {
         self.audit.as_ref().map(Audit::progress)
     }
 
+    /// Once the check has read all of the data.
+    pub fn survey(&self, task: &Task) -> Option<&Arc<Survey>> {
+        self.audited.as_ref()?.surveys.get(task.index)
+    }
+
+    pub fn scores(&self, task: &Task) -> Option<&Scores> {
+        self.snapshot()?.scores.get(task.index).map(|scores| &**scores)
+    }
+
+    /// Rows scored and rows in all, while that goes on.
+    pub fn scoring_progress(&self) -> Option<(usize, usize)> {
+        self.scoring.progress(self.generation())
+    }
+
     pub(super) fn problems(&self, of_run: &Problems) -> Problems {
         let mut problems = match (&self.stale, &self.shown) {
             (Some(broken), _) => broken.clone(),
@@ -74,9 +92,12 @@ impl Answers {
             problems.extend(page.and_then(|page| page.no_gpu.clone()));
             problems.extend(page.and_then(|page| page.values.as_ref().err().cloned()));
             problems.extend(of_run.clone());
+            problems.extend(self.scoring.notes.clone());
+            let scores = self.snapshot().into_iter().flat_map(|snapshot| &snapshot.scores);
+            problems.extend(scores.flat_map(|scores| scores.with_findings(Findings::problems)));
         }
         problems.extend(self.watch_fault.clone());
-        problems.sorted()
+        problems.by_urgency()
     }
 
     fn problems_of_load(&self, Shown { snapshot, generation, .. }: &Shown) -> Problems {

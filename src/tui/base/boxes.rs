@@ -4,6 +4,7 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::widgets::{Block, Paragraph};
 
 use super::canvas::Canvas;
+use crate::view::gallery::Gallery;
 use crate::view::style::{ACCENT, FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, clip_start, line, paragraph, span};
 
@@ -12,25 +13,37 @@ pub struct Detail {
     pub area: Rect,
     pub title: String,
     pub lines: Vec<Line>,
+    /// They come before the lines.
+    pub gallery: Gallery,
     /// Whether it takes the list's room when the user zooms in.
     pub can_zoom: bool,
 }
 
 impl Detail {
     pub fn new(area: Rect, title: String, lines: Vec<Line>) -> Self {
-        Self { area, title, lines, can_zoom: true }
+        Self { area, title, lines, gallery: Gallery::default(), can_zoom: true }
     }
 
     /// How many lines do not fit.
     pub fn overflow(&self) -> usize {
-        self.lines.len().saturating_sub(inner(self.area).height.into())
+        (self.gallery.lines.len() + self.lines.len()).saturating_sub(inner(self.area).height.into())
     }
 
     pub fn draw(self, canvas: &mut Canvas, scroll: usize, is_zoomed: bool) {
         let (overflow, area) = (self.overflow(), self.area);
         let scroll = scroll.min(overflow);
         canvas.targets.details = area;
-        boxed(canvas, area, &self.title, self.lines.into_iter().skip(scroll).collect());
+        let (Gallery { lines, overlays }, within) = (self.gallery, inner(area));
+        boxed(
+            canvas,
+            area,
+            &self.title,
+            lines.into_iter().chain(self.lines).skip(scroll).collect(),
+        );
+        let placed = overlays
+            .into_iter()
+            .map(|(at, pixels)| (Rect { x: within.x + at.x, y: within.y + at.y, ..at }, pixels));
+        canvas.pictures.extend(placed.filter(|(at, _)| scroll == 0 && within.union(*at) == within));
         let scrolling = match overflow {
             0 => "",
             _ if scroll < overflow => " J more ",

@@ -1,9 +1,12 @@
 //! The screen while it is drawn, and what the mouse can hit on it.
 
+use std::sync::Arc;
+
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::widgets::Widget;
+use ratatui_image::protocol::Protocol;
 
 use super::action::Action;
 use super::event::Event;
@@ -11,6 +14,8 @@ use super::event::Event;
 pub struct Canvas<'a> {
     pub buffer: &'a mut Buffer,
     pub targets: Targets,
+    /// Drawn in pixels last of all, unless something lies over the panes.
+    pub pictures: Vec<(Rect, Arc<Protocol>)>,
 }
 
 #[derive(Default)]

@@ -1,5 +1,8 @@
 //! What the app tells a pane, and what a pane asks of the app.
 
+use std::ops::RangeInclusive;
+
+use super::scoring::ScoreScope;
 use crate::diagnostic::{Code, Subject};
 
 /// The variant's name is the tab's.
@@ -11,10 +14,20 @@ pub enum PaneId {
     Layout,
     Graph,
     Problems,
+    Mesh,
+    Loss,
 }
 
 impl PaneId {
-    pub const ALL: [Self; 5] = [Self::Data, Self::Batch, Self::Layout, Self::Graph, Self::Problems];
+    pub const ALL: [Self; 7] = [
+        Self::Data,
+        Self::Batch,
+        Self::Layout,
+        Self::Graph,
+        Self::Problems,
+        Self::Mesh,
+        Self::Loss,
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,8 +60,13 @@ pub enum Request {
     Unzoom,
     /// Narrows the Data pane to the rows that have this kind of problem.
     ListFaultyRows(Code),
+    /// Goes to the last of these log steps, and lists their rows in the Data pane by loss.
+    OpenSteps(RangeInclusive<usize>),
+    Score(ScoreScope),
     Notice(String),
     Ask(Question),
+    /// With this text typed already.
+    Suggest(Question, String),
 }
 
 /// What a pane opens the prompt for.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use crate::data::{Batch, BuildKey, StepBatch};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::view::catalog::Catalog;
+use crate::view::gallery::Gallery;
 use crate::view::outline::Outline;
 use crate::view::text::Line;
 use crate::workspace::Snapshot;
@@ -19,6 +21,7 @@ pub struct Shown {
     pub generation: Generation,
     pub snapshot: Arc<Snapshot>,
     pub outline: Arc<Outline>,
+    pub catalog: Arc<Catalog>,
 }
 
 pub struct BatchPage {
@@ -34,6 +37,7 @@ pub struct BatchPage {
     pub values: Result<Vec<Line>>,
     /// The selected slot's tokens, and those of the next ones as far as the screen goes.
     pub text: Vec<Line>,
+    pub gallery: Gallery,
     /// Every rank's batches, while they are asked for.
     pub step: Option<Result<Arc<[StepBatch]>>>,
 }

@@ -11,4 +11,5 @@ pub mod list;
 pub mod loaded;
 pub mod pane;
 pub mod scene;
+pub mod scoring;
 pub mod source;

@@ -9,7 +9,7 @@ use crate::data::Cursor;
 use crate::diagnostic::{Problems, Subject};
 use crate::view::tensor;
 
-/// Below this, the header takes two lines and some panes put their details under the list.
+/// Below this, some panes put their details under the list.
 pub const WIDE: u16 = 120;
 /// Below this, all of them do.
 const NARROW: u16 = 70;
@@ -24,6 +24,8 @@ pub struct Selection {
     pub detail_scroll: usize,
     /// The details take the room of the list.
     pub is_zoomed: bool,
+    /// A layout is written in every notation, and not only in its framework's.
+    pub shows_all_notations: bool,
 }
 
 pub struct Scene<'a> {
@@ -31,6 +33,8 @@ pub struct Scene<'a> {
     pub selection: &'a Selection,
     /// What the debugger's run has found.
     pub run_problems: Problems,
+    /// The ranks on which that run departs from the unsharded one.
+    pub departed: Vec<usize>,
     /// Between the header and the footer.
     pub area: Rect,
     pub screen: Size,
@@ -68,7 +72,13 @@ impl Scene<'_> {
     /// The room for a tensor's details in `area`, leaving lines for the notations under the picture.
     pub fn tensor_frame(&self, area: Rect) -> tensor::Frame {
         let within = inner(area);
-        let picture_height = usize::from(within.height).saturating_sub(8).clamp(9, 24);
-        tensor::Frame { rank: Some(self.cursor().rank), width: within.width.into(), picture_height }
+        let beside = if self.selection.shows_all_notations { 20 } else { 7 };
+        tensor::Frame {
+            rank: Some(self.cursor().rank),
+            width: within.width.into(),
+            picture_height: usize::from(within.height).saturating_sub(beside).max(9),
+            fills_room: true,
+            shows_all_notations: self.selection.shows_all_notations,
+        }
     }
 }

@@ -30,6 +30,7 @@ pub fn act(app: &mut App, action: Action) {
         }
         Action::Back => navigate::go_back(app),
         Action::Zoom => app.selection.is_zoomed ^= true,
+        Action::Notations => app.selection.shows_all_notations ^= true,
         Action::HalfPages(by) => {
             let half_page = (app.size.height as isize / 2 - 3).max(1);
             navigate::send(app, pane, Event::Lines(by * half_page));
@@ -66,7 +67,11 @@ pub fn act(app: &mut App, action: Action) {
             app.overlay = Overlay::Menu(app.tour.as_ref().map_or(0, |tour| tour.at.scenario))
         }
         Action::TourHints => app.tour.iter_mut().for_each(|tour| tour.hides_hints ^= true),
-        Action::CancelAudit => app.answers.audit.take().iter().for_each(|audit| audit.cancel()),
+        Action::Cancel if app.answers.scoring_progress().is_some() => {
+            app.answers.scoring.stop();
+            app.notice = Some("scoring is cancelled; s goes on with it".to_owned());
+        }
+        Action::Cancel => app.answers.audit.take().iter().for_each(|audit| audit.cancel()),
         Action::Help => app.overlay = Overlay::Help(0),
         Action::Reload => {
             app.distrusts_caches = true;

@@ -65,7 +65,10 @@ fn press(app: &mut App, key: KeyEvent) {
                 act_in_menu(app, selected, action);
             }
         }
-        (Overlay::None, Some(action)) => act(app, action),
+        (Overlay::None, Some(action)) => {
+            tour::stay(app, &action);
+            act(app, action)
+        }
         _ => {}
     }
 }
@@ -103,7 +106,7 @@ fn act_in_menu(app: &mut App, selected: usize, action: Action) {
         Action::Pane(Event::Open) => act(app, Action::Scenario(selected)),
         Action::Back | Action::Menu => {}
         _ => {
-            tour::stay(app);
+            tour::stay(app, &action);
             act(app, action)
         }
     }

@@ -43,7 +43,7 @@ pub fn menu() -> [KeySection<Action>; 1] {
     let bindings = [
         Binding::new("Space", "take the tour from this scenario")
             .on([' '], Action::Pane(Event::Open))
-            .hint("Space", "take the tour"),
+            .hint("Space", "start here"),
         Binding::new("↑ ↓  Enter", "pick a scenario")
             .on(UP, Action::Pane(Event::Lines(-1)))
             .on(DOWN, Action::Pane(Event::Lines(1)))
@@ -56,13 +56,13 @@ pub fn menu() -> [KeySection<Action>; 1] {
 
 fn moving(app: &App) -> KeySection<Action> {
     let digits = ('1'..).zip(PaneId::ALL);
-    let tabs = digits.fold(Binding::new("1-5  Tab", "switch pane"), |tabs, (digit, id)| {
+    let tabs = digits.fold(Binding::new("1-7  Tab", "switch pane"), |tabs, (digit, id)| {
         tabs.on([digit], Action::Show(id))
     });
     let bindings = [
         tabs.on([Tab], Action::NextPane(1))
             .on([BackTab], Action::NextPane(-1))
-            .hint_if(app.in_view == PaneId::default(), "1-5", "pane")
+            .hint_if(app.in_view == PaneId::default(), "1-7", "pane")
             .placed(HintPlace::Early),
         Binding::new("PgUp PgDn  ^u ^d", "move by a page, or half of one")
             .on([PageUp], Action::HalfPages(-2))
@@ -116,14 +116,16 @@ fn tools() -> KeySection<Action> {
             .hint(":", "what-if, go to")
             .placed(HintPlace::Late),
         Binding::new(":step 5 rank 3", "go to; also row, epoch, task, module and tensor"),
+        Binding::new("i", "write layouts in all four notations, with Paddle's attribute")
+            .on(['i'], Action::Notations),
         Binding::new("y  Y", "copy the selection; copy the details")
             .on(['y'], Action::Copy(Copied::Selection))
             .on(['Y'], Action::Copy(Copied::Details)),
         Binding::new("M", "release the mouse to select text, or take it back")
             .on(['M'], Action::Mouse),
-        Binding::new("r  c", "reload now; cancel the check of the data")
+        Binding::new("r  c", "reload now; cancel scoring, or the check of the data")
             .on(['r'], Action::Reload)
-            .on(['c'], Action::CancelAudit),
+            .on(['c'], Action::Cancel),
         Binding::new("^z  ^l", "suspend; repaint")
             .on([Key::Control('z')], Action::Suspend)
             .on([Key::Control('l')], Action::Repaint),

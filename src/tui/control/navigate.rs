@@ -1,9 +1,13 @@
 //! Carries out what panes request, and goes from one pane to another.
 
-use crate::diagnostic::Subject;
+use std::ops::RangeInclusive;
+
+use crate::data::Cursor;
+use crate::diagnostic::{Code, Diagnostic, Result, Subject};
 use crate::tui::app::{App, Overlay};
 use crate::tui::base::event::{Event, PaneId, Request};
 use crate::tui::base::scene::Scene;
+use crate::tui::base::scoring::ScoreScope;
 use crate::tui::panes::Panes;
 use crate::tui::prompt::Prompt;
 use crate::workspace::Snapshot;
@@ -34,8 +38,31 @@ fn carry_out(app: &mut App, request: Request) {
         Request::Unzoom => app.selection.is_zoomed = false,
         Request::ListFaultyRows(code) => app.panes.data.list_faulty_rows(code),
         Request::Notice(text) => app.notice = Some(text),
-        Request::Ask(question) => app.overlay = Overlay::Prompt(Prompt::for_question(question)),
+        Request::OpenSteps(steps) => {
+            open_steps(app, steps).unwrap_or_else(|fault| app.notice = Some(fault.message))
+        }
+        Request::Score(scope) => app.answers.scoring.begin(scope),
+        Request::Ask(question) => carry_out(app, Request::Suggest(question, String::new())),
+        Request::Suggest(question, text) => {
+            app.overlay = Overlay::Prompt(Prompt::for_question(question, text))
+        }
     }
+}
+
+fn open_steps(app: &mut App, steps: RangeInclusive<usize>) -> Result<()> {
+    let no_data =
+        || Diagnostic::new(Code::BadArgument, "there is no data to look for the step's rows in");
+    let loader = app.answers.loader().ok_or_else(no_data)?;
+    let cursor = loader.at_log_step(*steps.end(), Cursor { micro: 0, ..app.scene().cursor() })?;
+    let task = loader.whole_step(cursor, false)?.first().map_or(0, |batch| batch.task);
+    let has_model = app.answers.snapshot().is_some_and(|snapshot| snapshot.plan.graph.has_model());
+    app.selection.cursor = cursor;
+    app.panes.data.list_steps(task, steps.clone(), has_model);
+    if has_model {
+        app.answers.scoring.begin(ScoreScope::Steps(steps));
+    }
+    jump_to(app, PaneId::Data);
+    Ok(())
 }
 
 /// Switches pane, and brings the shared selection into view there.

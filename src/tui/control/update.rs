@@ -29,10 +29,22 @@ pub fn update(app: &mut App, message: Message) {
         Message::Previewed(shown) if app.finished == Generation::default() => {
             app.answers.shown = Some(shown)
         }
-        Message::Picked(picked) => {
-            let (panes, scene) = app.panes_in_scene();
-            panes.data.receive_picked(picked, &scene);
+        Message::Listed(listing) => {
+            navigate::with_panes(app, |panes, scene| panes.data.receive(listing, scene))
         }
+        Message::Scored(report) if is_shown(report.query.generation) => {
+            if let Some(Err(fault)) = &report.ending {
+                let help = fault.help.as_ref().map(|help| format!("; {help}"));
+                app.notice =
+                    Some(format!("not scored: {}{}", fault.message, help.unwrap_or_default()));
+                app.answers.scoring.stop();
+            }
+            app.answers.scoring.receive(report)
+        }
+        Message::Saved(outcome) => (app.panes.data.saving, app.notice) = (None, Some(outcome)),
+        Message::LogChanged => app.panes.loss.changes += 1,
+        Message::Logged(logged, _) => app.panes.loss.receive(logged),
+        Message::StepRows(rows) => app.panes.mesh.rows = Some(rows),
         Message::Rows(page) if is_shown(page.query.generation) => {
             if let Some(rows) = app.panes.data.page.as_ref().and_then(|old| page.changed_since(old))
             {
@@ -54,11 +66,13 @@ pub fn update(app: &mut App, message: Message) {
         }
         Message::Loaded(..)
         | Message::Ran(_)
+        | Message::Scored(_)
         | Message::Previewed(_)
         | Message::Audited(..)
         | Message::Rows(_)
         | Message::Batch(..) => {}
     }
+    tour::press_keys(app);
     copy_if_ready(app);
 }
 
@@ -87,6 +101,7 @@ fn first_pane(snapshot: &Snapshot) -> Option<PaneId> {
         (PaneId::Layout, !snapshot.recorded.is_empty()),
         (PaneId::Graph, snapshot.plan.graph.has_model()),
         (PaneId::Layout, !snapshot.plan.annotations.tensors.is_empty()),
+        (PaneId::Loss, snapshot.log.is_some()),
         (PaneId::Problems, !snapshot.problems.is_empty()),
     ];
     let has_no_data = snapshot.loader.as_ref().is_ok_and(|loader| loader.tasks.is_empty());

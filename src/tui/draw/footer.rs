@@ -2,8 +2,9 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::diagnostic::{Problems, Severity, words};
+use crate::diagnostic::{Diagnostic, Problems, Severity, Subject, Urgency, words};
 use crate::tui::app::{App, Overlay};
+use crate::tui::base::event::PaneId;
 use crate::tui::base::keys::{self, Hint, HintPlace};
 use crate::tui::control::keymap;
 use crate::tui::prompt::Prompt;
@@ -24,9 +25,23 @@ fn width(app: &App) -> usize {
     usize::from(app.size.width).saturating_sub(2)
 }
 
-/// The worst problem, which stays in view until it is mended.
+/// Work under way, or else the problem that matters most, which stays in view until it is mended.
 fn status(app: &App, problems: &Problems) -> Line {
-    if let Some(worst) = problems.first().filter(|problem| problem.severity != Severity::Note) {
+    match app.answers.scoring_progress() {
+        Some((_, 0)) => return line("scoring: loading the model; c cancels", NOTICE),
+        Some((done, all)) => {
+            let (done, all) = (words::thousands(done), words::count(all, "row"));
+            return line(format!("scoring: {done} of {all}; c cancels"), NOTICE);
+        }
+        None => {}
+    }
+    let is_data_work = matches!(app.in_view, PaneId::Data | PaneId::Batch | PaneId::Loss);
+    let is_elsewhere =
+        |problem: &Diagnostic| matches!(problem.subject, Some(Subject::Row { .. })) != is_data_work;
+    let serious = problems.iter().filter(|problem| problem.severity != Severity::Note);
+    if let Some(worst) = serious
+        .min_by_key(|it| (it.severity, it.code.urgency() == Urgency::Background, is_elsewhere(it)))
+    {
         return problem::one_line(worst, width(app));
     }
     match app.answers.progress() {
@@ -43,7 +58,14 @@ fn status(app: &App, problems: &Problems) -> Line {
             vec![span("✓ no errors.  ", GOOD), span("Edit and save ", PLAIN), span(path, ACCENT)]
                 .into()
         }
-        None => [span("✓ ", GOOD)].into_iter().chain(problem::tally(problems)).collect(),
+        None => match problems.iter().find(|note| note.code.urgency() != Urgency::Background) {
+            Some(note) => [span("✓ no errors  ", GOOD)]
+                .into_iter()
+                .chain(problem::one_line(note, width(app) - 13))
+                .collect(),
+            None if problems.is_empty() => line("✓ no problems found", GOOD),
+            None => line("✓ no errors or warnings", GOOD),
+        },
     }
 }
 
@@ -57,7 +79,7 @@ fn prompt(prompt: &Prompt, width: usize) -> Line {
         (text.chars().take(cursor).collect(), text.chars().skip(cursor));
     vec![
         span(label, ACCENT),
-        span(clip_start(&before, width - label.len() - 2), STRONG),
+        span(clip_start(&before, width.saturating_sub(label.len() + 2)), STRONG),
         span(after.next().unwrap_or(' ').to_string(), STRONG.reversed()),
         span(after.collect::<String>(), STRONG),
         span(if text.is_empty() { hint } else { "" }, FAINT),

@@ -23,7 +23,7 @@ pub fn draw(app: &App, problems: &Problems, canvas: &mut Canvas, area: Rect) {
     canvas.render(title, first);
     let mut x = if area.height == 1 { used } else { 0 };
     for pane in PaneId::ALL {
-        let tab = tab(pane, pane == app.in_view, problems, area.width < 60);
+        let tab = tab(pane, pane == app.in_view, problems, area.width < 72);
         let place = Rect::new(x, area.bottom() - 1, tab.width() as u16, 1);
         canvas.render(tab, place);
         canvas.on_click(place, Action::Show(pane));

@@ -1,7 +1,7 @@
 //! The frame around the panes.
 //!
 //! ```text
-//!  run.toml   1 Data  2 Batch  3 Layout  4 Graph  5 Problems(1)     step 12  rank 3 (dp 1, tp 1)  cpu
+//!  run.toml   1 Data  2 Batch  3 Layout  4 Graph  5 Problems(1)  6 Mesh  7 Loss      step 12  rank 3
 //! ┌ list ──────────────────────────┐┌ details ──────────────────────────────────────────────────────┐
 //! └────────────────────────────────┘└───────────────────────────────────────────────────────────────┘
 //!  the demo's hint, and the what-ifs
@@ -16,9 +16,10 @@ mod overlay;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Margin;
 use ratatui::style::Color;
-use ratatui::widgets::{Paragraph, Wrap};
+use ratatui::widgets::{Clear, Paragraph, Wrap};
+use ratatui_image::Image;
 
-use super::app::App;
+use super::app::{App, Overlay};
 use super::base::boxes::placeholder;
 use super::base::canvas::{Canvas, Targets};
 use super::base::event::PaneId;
@@ -29,7 +30,7 @@ use crate::view::look::Look;
 const SMALLEST: (u16, u16) = (40, 10);
 
 pub fn draw(app: &App, buffer: &mut Buffer, look: Look) -> Targets {
-    let mut canvas = Canvas { buffer, targets: Targets::default() };
+    let mut canvas = Canvas { buffer, targets: Targets::default(), pictures: Vec::new() };
     let area = canvas.area().intersection(app.size.into());
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
         let notice = format!("Too small: needs {} x {}. q quits.", SMALLEST.0, SMALLEST.1);
@@ -43,6 +44,12 @@ pub fn draw(app: &App, buffer: &mut Buffer, look: Look) -> Targets {
         }
         if let std::borrow::Cow::Owned(stand_in) = look.text(cell.symbol()) {
             cell.set_symbol(&stand_in);
+        }
+    }
+    for (area, pixels) in std::mem::take(&mut canvas.pictures) {
+        if matches!(app.overlay, Overlay::None) {
+            canvas.render(Clear, area);
+            canvas.render(Image::new(&pixels), area);
         }
     }
     canvas.targets

@@ -79,7 +79,9 @@ fn menu(canvas: &mut Canvas, selected: usize) {
         list,
         |index| {
             let scenario = &SCENARIOS[index];
-            (vec![span(fit(scenario.title, 52), PLAIN), span(scenario.file, FAINT)].into(), false)
+            let file =
+                format!("{:14}{}", scenario.file, if scenario.is_on_tour { "tour" } else { "" });
+            (vec![span(fit(scenario.title, 52), PLAIN), span(file, FAINT)].into(), false)
         },
     );
 }

@@ -4,12 +4,16 @@ pub mod batch;
 pub mod data;
 pub mod graph;
 pub mod layout;
+pub mod loss;
+pub mod mesh;
 mod problems;
 
 use self::batch::BatchPane;
 use self::data::DataPane;
 use self::graph::GraphPane;
 use self::layout::LayoutPane;
+use self::loss::LossPane;
+use self::mesh::MeshPane;
 use self::problems::ProblemsPane;
 use super::base::event::PaneId;
 use super::base::pane::AnyPane;
@@ -21,6 +25,8 @@ pub struct Panes {
     pub layout: LayoutPane,
     pub graph: GraphPane,
     pub problems: ProblemsPane,
+    pub mesh: MeshPane,
+    pub loss: LossPane,
 }
 
 impl Panes {
@@ -31,6 +37,8 @@ impl Panes {
             PaneId::Layout => &self.layout,
             PaneId::Graph => &self.graph,
             PaneId::Problems => &self.problems,
+            PaneId::Mesh => &self.mesh,
+            PaneId::Loss => &self.loss,
         }
     }
 
@@ -41,6 +49,8 @@ impl Panes {
             PaneId::Layout => &mut self.layout,
             PaneId::Graph => &mut self.graph,
             PaneId::Problems => &mut self.problems,
+            PaneId::Mesh => &mut self.mesh,
+            PaneId::Loss => &mut self.loss,
         }
     }
 

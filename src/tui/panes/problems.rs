@@ -88,7 +88,7 @@ impl Pane for ProblemsPane {
         let problems = scene.problems();
         let (selected, area) = (self.selected(&problems)?, areas(scene, problems.len())[1]);
         let lines = problem::in_full(selected, inner(area).width.into());
-        Some(Detail { area, title: selected.code().to_owned(), lines, can_zoom: false })
+        Some(Detail { can_zoom: false, ..Detail::new(area, selected.code().to_owned(), lines) })
     }
 
     fn source(&self, scene: &Scene) -> Option<Location> {

@@ -8,7 +8,7 @@ mod traffic;
 pub use experts::{balance, expert_ranks, experts_summary, routing};
 pub use memory::{Chart, memory, memory_method};
 pub use schedule::{schedule, stage_layers};
-pub use traffic::traffic;
+pub use traffic::{phases, traffic};
 
 use super::style::{GOOD, NOTICE, PLAIN};
 use super::text::{Line, Span, span, table};

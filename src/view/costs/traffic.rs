@@ -6,7 +6,7 @@ use crate::diagnostic::words;
 use crate::view::style::{self, FAINT, PLAIN, STRONG};
 use crate::view::text::{Line, Span, clip_start, line, paragraph, span};
 
-fn phases(costs: &Costs) -> [(&'static str, &Traffic); 3] {
+pub fn phases(costs: &Costs) -> [(&'static str, &Traffic); 3] {
     [
         ("forward", &costs.forward),
         ("backward", &costs.backward),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::texts_of;
 use crate::data::builders::{Inputs, Recipe};
+use crate::data::images;
 use crate::diagnostic::{Code, Diagnostic, words};
 use crate::formats::Datum;
 
@@ -47,14 +48,12 @@ fn source_of<'a>(part: &'a Datum, kind: &str) -> Option<&'a Datum> {
     [kind, "path", "url"].into_iter().map(|key| &part[key]).find(|source| !source.is_null())
 }
 
-/// Trainers look for a relative path from different folders, so any of those will do.
 fn missing(file: &Datum, data_file: &Path, recipe: &Recipe) -> Option<Diagnostic> {
     // `datasets` keeps a file's name beside its bytes.
     let has_no_bytes = file.get("bytes").is_some_and(Datum::is_null);
     let name = if has_no_bytes { file["path"].as_str() } else { file.as_str() }?;
     let is_path = !name.contains("://") && !name.starts_with("data:") && name.len() < 1024;
-    let mut folders = data_file.ancestors().skip(1).take(2).chain([&recipe.folder, Path::new("")]);
-    (is_path && !folders.any(|folder| folder.join(name).exists())).then(|| {
+    (is_path && images::locate(name, data_file, &recipe.folder).is_none()).then(|| {
         Diagnostic::new(Code::MediaMissing, format!("there is no file `{name}`")).help(
             "it is looked for from the data's folder, the one above, the config's and this one",
         )

@@ -60,15 +60,45 @@ pub struct Options {
     choices: Choices,
 }
 
-/// What it takes to draw one sample's positions and attention.
+/// A row with one of its choices filled in, before padding.
 #[derive(Clone, Debug)]
 pub struct Cloze {
+    pub ids: Vec<u32>,
+    /// The row's label names this choice.
+    pub is_right: bool,
     /// One row, or two with the block positions.
     pub positions: Vec<Vec<u32>>,
     /// The tokens before this see each other. Those from it on see only backwards.
     pub sep: usize,
     /// What each place is trained to give.
     pub targets: Vec<Option<u32>>,
+}
+
+impl Cloze {
+    /// The decoder's piece follows its context, as the encoder's own piece does.
+    fn of(parts: &[&Laid], is_right: bool) -> Self {
+        let joined = |line: &dyn Fn(&Laid) -> &[u32]| {
+            parts.iter().flat_map(|it| line(it)).copied().collect()
+        };
+        let targets = parts.iter().flat_map(|part| {
+            let is_trained = |place| part.loss.get(place) == Some(&1);
+            (0..part.ids.len()).map(move |place| is_trained(place).then(|| part.target[place]))
+        });
+        Self {
+            ids: joined(&|part| &part.ids),
+            is_right,
+            positions: (0..parts[0].positions.len())
+                .map(|row| joined(&|part| &part.positions[row]))
+                .collect(),
+            sep: parts[0].sep,
+            targets: targets.collect(),
+        }
+    }
+
+    /// The tokens that it is trained to give.
+    pub fn answer(&self) -> Vec<u32> {
+        self.targets.iter().flatten().copied().collect()
+    }
 }
 
 impl Options {
@@ -200,16 +230,11 @@ pub fn build(inputs: &Inputs, options: &Options, recipe: &Recipe) -> Result<Buil
             .push(Diagnostic::new(Code::Truncated, message).help("raise max_length to keep them"));
     }
     let shown_choice = laid.get(shown).unwrap_or(&laid[0]);
-    let targets = shown_choice
-        .target
-        .iter()
-        .zip(&shown_choice.loss)
-        .map(|(&target, &loss)| (loss == 1).then_some(target));
-    built.cloze = Some(Cloze {
-        positions: shown_choice.positions.clone(),
-        sep: shown_choice.sep,
-        targets: targets.collect(),
-    });
+    let cloze = |index: usize| match decoded.get(index) {
+        Some(piece) => Cloze::of(&[&laid[0], piece], index == shown),
+        None => Cloze::of(&[&laid[index]], index == shown),
+    };
+    built.choices = (0..answers.len()).map(cloze).collect();
     (built.sequence, built.length, built.class) =
         (sequence(shown_choice), shown_choice.ids.len(), Some(class));
     built.labels =

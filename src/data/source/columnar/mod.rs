@@ -79,6 +79,16 @@ impl Columnar {
         Ok(Self { file, starts, chunks: Box::new(chunks), cache: Mutex::default() })
     }
 
+    pub fn schema(&self) -> &Schema {
+        self.chunks.schema()
+    }
+
+    /// The chunk that holds `row`, with all its columns, and the rows that it holds.
+    pub fn chunk_around(&self, row: usize) -> Result<(Arc<RecordBatch>, Range<usize>)> {
+        let chunk = self.chunk_of(row);
+        Ok((self.chunk(chunk, &Wanted::All)?, self.starts[chunk]..self.starts[chunk + 1]))
+    }
+
     fn chunk_of(&self, row: usize) -> usize {
         self.starts.partition_point(|&start| start <= row) - 1
     }
@@ -141,6 +151,10 @@ impl Table for Columnar {
 
     fn column_names(&self) -> Option<Vec<String>> {
         Some(self.chunks.schema().fields().iter().map(|field| field.name().clone()).collect())
+    }
+
+    fn as_columnar(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn has_one_schema(&self) -> bool {

@@ -235,7 +235,8 @@ fn pickled_examples_are_pythons_and_survive_saving() {
         let folder = folder(&[]);
         assert_eq!(rows(&data), want);
         for target in ["out.pkl", "out.jsonl"].map(|name| folder.path().join(name)) {
-            let save = || save((0..data.len()).map(|row| data.row(row)), &target);
+            let save =
+                || data.save(&(0..data.len() as u32).collect(), &target, &Default::default());
             assert!(save().is_ok() && save().is_err(), "the second must not overwrite the first");
             assert_eq!(rows(&open(&target, WHOLE).unwrap()), want);
         }
@@ -244,9 +245,10 @@ fn pickled_examples_are_pythons_and_survive_saving() {
 
 #[test]
 fn columns_are_not_lost_for_want_of_a_meta_to_put_them_in() {
-    let row = crate::testing::row(&json!({"text_a": "a", "meta": "b", "other": 1}));
-    let folder = folder(&[]);
-    let refused = save([Ok(row)].into_iter(), &folder.path().join("t.pkl")).unwrap_err();
+    let folder = folder(&[("t.jsonl", r#"{"text_a": "a", "meta": "b", "other": 1}"#)]);
+    let data = open(&folder.path().join("t.jsonl"), WHOLE).unwrap();
+    let refused =
+        data.save(&[0].into(), &folder.path().join("t.pkl"), &Default::default()).unwrap_err();
     assert!(refused.message.contains("`meta`") && !folder.path().join("t.pkl").exists());
 }
 

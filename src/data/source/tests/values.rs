@@ -21,7 +21,7 @@ fn pythons_json_is_read_and_saved_unchanged() {
     let data = data.unwrap();
     assert_eq!(written(&data), [line]);
     for target in ["out.jsonl", "out.pkl"].map(|name| folder.path().join(name)) {
-        save([data.row(0)].into_iter(), &target).unwrap();
+        data.save(&[0].into(), &target, &Default::default()).unwrap();
         let saved = written(&open(&target, WHOLE).unwrap()).concat();
         assert!(saved.contains(&line[line.find("\"a\"").unwrap()..line.len() - 1]), "{saved}");
     }

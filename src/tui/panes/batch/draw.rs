@@ -1,12 +1,13 @@
-//! The fields, the selected one's values, and the slots as text.
+//! What the model sees, over the fields and the selected one's values.
 
 use ratatui::layout::{Constraint, Layout, Rect};
 
+use super::state::BatchPane;
 use super::work::field_index;
 use crate::data::{Batch, Task};
 use crate::diagnostic::words;
 use crate::tui::base::action::Action;
-use crate::tui::base::boxes::{boxed, inner, placeholder};
+use crate::tui::base::boxes::{Detail, boxed, inner, placeholder};
 use crate::tui::base::canvas::Canvas;
 use crate::tui::base::event::Event;
 use crate::tui::base::list::{List, moved};
@@ -19,6 +20,9 @@ use crate::view::{self, problem, tensor};
 /// The two lists, as a click names them.
 pub const FIELDS: usize = 0;
 pub const SLOTS: usize = 1;
+
+/// From this height on, the values are shown before they are asked for.
+const TALL: u16 = 32;
 
 /// Wide enough for a row's number with its `+`, or for its line's.
 fn digits(scene: &Scene) -> usize {
@@ -38,7 +42,46 @@ pub fn values_width(scene: &Scene) -> usize {
     List::width(scene.area).saturating_sub(slot_label(scene, [&""; 3]).width())
 }
 
-pub fn draw(scene: &Scene, field: &str, by_position: bool, canvas: &mut Canvas) {
+/// The boxes for what the model sees, for the fields and for the values, and a line under them.
+pub fn areas(pane: &BatchPane, has_sight: bool, scene: &Scene) -> [Rect; 4] {
+    let body = scene.area;
+    let (fields, slots) =
+        scene.answers.batch().map_or((0, 0), |batch| (batch.fields.len(), batch.slots.len()));
+    let fields = fields.min(usize::from(body.height) / 4 + 1) as u16 + 3;
+    let is_asked_for = !pane.field.is_empty() || scene.selection.slot.is_some();
+    let values = match body.height {
+        TALL.. => slots.min(8) as u16 + 3,
+        _ if is_asked_for => slots.min(4) as u16 + 3,
+        _ => 0,
+    };
+    let heights = match has_sight {
+        true if scene.selection.is_zoomed => {
+            [Constraint::Fill(1), Constraint::Length(0), Constraint::Length(0)]
+        }
+        true => [Constraint::Fill(1), Constraint::Length(fields), Constraint::Length(values)],
+        false => [Constraint::Length(0), Constraint::Length(fields), Constraint::Fill(1)],
+    };
+    Layout::vertical(heights.into_iter().chain([Constraint::Length(1)])).areas(body)
+}
+
+fn has_sight(page: &BatchPage) -> bool {
+    !page.text.is_empty() || !page.gallery.lines.is_empty()
+}
+
+/// The tokens as text, or the pictures.
+pub fn sight(pane: &BatchPane, scene: &Scene) -> Option<Detail> {
+    let (page, batch) = (scene.answers.batch_page.as_ref()?, scene.answers.batch()?);
+    let area = areas(pane, has_sight(page), scene)[0];
+    let is_shown = !area.is_empty()
+        && !batch.fields.is_empty()
+        && (!pane.by_position || batch.inputs.is_empty());
+    is_shown.then(|| Detail {
+        gallery: page.gallery.clone(),
+        ..Detail::new(area, title(scene, batch), page.text.clone())
+    })
+}
+
+pub fn draw(pane: &BatchPane, scene: &Scene, canvas: &mut Canvas) {
     let body = scene.area;
     let Some(page) = &scene.answers.batch_page else {
         return placeholder(canvas, body, "Batch", "Building the batch.");
@@ -64,23 +107,7 @@ pub fn draw(scene: &Scene, field: &str, by_position: bool, canvas: &mut Canvas) 
         }
         Err(error) => return boxed(canvas, body, "No batch", problem::in_full(error, width)),
     };
-    let listed = batch.fields.len().min(usize::from(body.height) / 3);
-    let spare = usize::from(body.height).saturating_sub(listed + batch.slots.len().min(8) + 7);
-    let text_height =
-        if page.text.is_empty() || spare < 4 { 0 } else { spare.min(page.text.len() + 1) };
-    let values_height = usize::from(body.height).saturating_sub(listed + text_height + 4);
-    // What neither needs goes under the text, so that the two stay together.
-    let values_height =
-        if text_height > 0 { values_height.min(batch.slots.len() + 3) } else { values_height };
-    let [fields_height, values_height] =
-        [listed + 3, values_height].map(|height| Constraint::Length(height as u16));
-    let [top, middle, text, times] = Layout::vertical([
-        fields_height,
-        values_height,
-        Constraint::Fill(1),
-        Constraint::Length(1),
-    ])
-    .areas(body);
+    let [seen, top, middle, times] = areas(pane, has_sight(page), scene);
     let kept = scene.answers.snapshot().and_then(|snapshot| snapshot.kept_positions(batch));
     let kept = kept.map(|kept| view::batch::kept_positions(&kept));
     let status = kept.into_iter().chain([line(view::batch::times(batch), FAINT)]);
@@ -89,23 +116,22 @@ pub fn draw(scene: &Scene, field: &str, by_position: bool, canvas: &mut Canvas) 
         times,
     );
     let title = title(scene, batch);
-    if by_position && !batch.inputs.is_empty() {
+    if pane.by_position && !batch.inputs.is_empty() {
         let area = Rect { height: body.height - 1, ..body };
-        return boxed(canvas, area, &title, view::batch::inputs(batch));
+        return boxed(canvas, area, &title, view::batch::inputs(batch, width));
     }
     let lines = view::batch::fields(batch, List::width(top));
     let fields = List {
-        title: &title,
+        title: if seen.is_empty() { &title } else { "fields" },
         heading: lines.first().cloned(),
         count: batch.fields.len(),
-        selected: Some(field_index(batch, field)),
+        selected: Some(field_index(batch, &pane.field)),
         click: Some(|index| Action::Pane(Event::Click { list: FIELDS, index })),
     };
     fields.draw(canvas, top, |index| {
         (lines[index + 1].clone(), scene.answers.changes.fields.contains(&batch.fields[index].name))
     });
     draw_values(scene, page, batch, canvas, middle);
-    boxed(canvas, text, "As text", page.text.clone());
 }
 
 pub fn task<'a>(scene: &Scene<'a>, batch: &Batch) -> Option<&'a Task> {
@@ -125,6 +151,9 @@ fn title(scene: &Scene, batch: &Batch) -> String {
 }
 
 fn draw_values(scene: &Scene, page: &BatchPage, batch: &Batch, canvas: &mut Canvas, area: Rect) {
+    if area.is_empty() {
+        return;
+    }
     let (field, width) = (&batch.fields[page.field], inner(area).width.into());
     let values = match &page.values {
         Ok(values) => values,

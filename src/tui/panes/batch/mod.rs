@@ -1,22 +1,25 @@
-//! Batch: the fields of the selected rank's batch, and the values of one of them.
+//! Batch: what the model sees on the selected rank, its fields, and the values of one of them.
 
 mod draw;
+mod state;
 mod step;
 mod work;
 
+pub use state::BatchPane;
 pub use work::{BatchBuilder, BatchQuery};
 
 use self::draw::{FIELDS, SLOTS};
 use self::work::field_index;
 use crate::data::{Batch, BatchField};
 use crate::diagnostic::{Location, Subject, words};
-use crate::tui::base::boxes::Detail;
+use crate::tui::base::boxes::{Detail, inner};
 use crate::tui::base::canvas::Canvas;
 use crate::tui::base::event::{Event, Request};
 use crate::tui::base::keys::{ESC, KeySection, LEFT, RIGHT};
 use crate::tui::base::list::moved;
 use crate::tui::base::pane::{Pane, PaneBinding, PaneKeys};
 use crate::tui::base::scene::Scene;
+use crate::tui::base::scoring::ScoreScope;
 use crate::tui::base::source::{field_source, row_source};
 use crate::view;
 use crate::view::text::Line;
@@ -24,16 +27,6 @@ use crate::view::text::Line;
 type Binding = PaneBinding<BatchPane>;
 
 const COLUMNS_AT_A_TIME: isize = 8;
-
-#[derive(Default)]
-pub struct BatchPane {
-    field: String,
-    column: usize,
-    by_position: bool,
-    shows_step: bool,
-    /// The query behind the scene's batch page, which other panes read too.
-    pub answered: Option<BatchQuery>,
-}
 
 impl BatchPane {
     pub fn query(&self, scene: &Scene) -> Option<BatchQuery> {
@@ -45,7 +38,9 @@ impl BatchPane {
             column: self.column,
             width: draw::values_width(scene),
             height: scene.screen.height.into(),
+            seen: inner(draw::areas(self, true, scene)[0]).as_size(),
             shows_step: self.shows_step,
+            scored: scene.answers.scoring.version,
         })
     }
 
@@ -96,6 +91,11 @@ impl BatchPane {
     }
 }
 
+fn score_step(scene: &Scene) -> Vec<Request> {
+    let step = scene.answers.loader().map(|loader| loader.log_step(scene.cursor()));
+    Vec::from_iter(step.map(|step| Request::Score(ScoreScope::Steps(step..=step))))
+}
+
 fn first_row(batch: &Batch, slot: usize) -> Option<usize> {
     batch.slots.get(moved(slot, 0, batch.slots.len())).map(|slot| slot.rows[0])
 }
@@ -135,6 +135,16 @@ impl Pane for BatchPane {
             Binding::new("w", "the whole step on all ranks, or one batch")
                 .on(['w'], Self::toggle_step)
                 .hint_if(!in_slots, "w", if self.shows_step { "one batch" } else { "whole step" }),
+            Binding::new(
+                "s",
+                "run the step's rows through the model, and shade their tokens by loss",
+            )
+            .on(['s'], |_, scene| score_step(scene))
+            .hint_if(
+                !in_slots && scene.answers.snapshot().is_some_and(|it| it.plan.graph.has_model()),
+                "s",
+                "score",
+            ),
             Binding::new("Esc", "back to the fields")
                 .on(ESC, |_, _| vec![Request::SelectSlot(None)])
                 .when(in_slots)
@@ -159,12 +169,12 @@ impl Pane for BatchPane {
     fn draw(&self, scene: &Scene, canvas: &mut Canvas) {
         match self.shows_step {
             true => step::draw(scene, canvas),
-            false => draw::draw(scene, &self.field, self.by_position, canvas),
+            false => draw::draw(self, scene, canvas),
         }
     }
 
-    fn detail(&self, _scene: &Scene) -> Option<Detail> {
-        None
+    fn detail(&self, scene: &Scene) -> Option<Detail> {
+        draw::sight(self, scene).filter(|_| !self.shows_step)
     }
 
     fn source(&self, scene: &Scene) -> Option<Location> {

@@ -67,7 +67,7 @@ pub fn draw(scene: &Scene, canvas: &mut Canvas) {
     };
     list.draw(canvas, top, |index| (lines[index + 1].clone(), false));
     let lines = match &page.batch {
-        Ok(_) => page.text.clone(),
+        Ok(_) => [page.gallery.lines.clone(), page.text.clone()].concat(),
         Err(error) => problem::in_full(error, inner(text).width.into()),
     };
     boxed(canvas, text, "As text", lines);

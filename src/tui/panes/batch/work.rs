@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use ratatui::layout::Size;
+
 use crate::data::{Batch, Cursor, StepBatch};
 use crate::device::DeviceChoice;
 use crate::diagnostic::Result;
 use crate::tui::base::loaded::{BatchPage, Generation};
 use crate::view;
+use crate::view::gallery::{Gallery, Graphics};
 use crate::view::text::window;
 use crate::workspace::Snapshot;
+
+/// How far J scrolls before the next slot has to be selected.
+const SCREENS_OF_TEXT: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BatchQuery {
@@ -19,7 +25,11 @@ pub struct BatchQuery {
     pub column: usize,
     pub width: usize,
     pub height: usize,
+    /// The room for pictures.
+    pub seen: Size,
     pub shows_step: bool,
+    /// The version of the losses.
+    pub scored: usize,
 }
 
 pub fn field_index(batch: &Batch, name: &str) -> usize {
@@ -34,7 +44,12 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
-    pub fn answer(&mut self, query: &BatchQuery, snapshot: &Snapshot) -> BatchPage {
+    pub fn answer(
+        &mut self,
+        query: &BatchQuery,
+        snapshot: &Snapshot,
+        graphics: &Graphics,
+    ) -> BatchPage {
         let wanted =
             |batch: &Batch| [query.cursor, next_step(query.cursor)].contains(&batch.cursor);
         self.batches.retain(|(generation, batch)| *generation == query.generation && wanted(batch));
@@ -51,6 +66,7 @@ impl BatchBuilder {
             slots: 0..0,
             values: Ok(Vec::new()),
             text: Vec::new(),
+            gallery: Gallery::default(),
             step: query.shows_step.then(|| self.step(query, snapshot)),
         };
         if let Ok(batch) = &page.batch {
@@ -64,10 +80,15 @@ impl BatchBuilder {
             } else {
                 first..batch.slots.len()
             };
-            let texts =
-                slots.flat_map(|slot| view::batch::slot_text(batch, slot, tokenizer, query.width));
-            page.text = texts.take(query.height).collect();
+            let (loss_of, width) =
+                (|row| snapshot.scores.get(batch.task)?.in_full(row), query.seen.width.into());
+            let texts = slots
+                .flat_map(|slot| view::batch::slot_text(batch, slot, &loss_of, tokenizer, width));
+            page.text = texts.take(SCREENS_OF_TEXT * query.height).collect();
             page.field = field_index(batch, &query.field);
+            let room =
+                (width, usize::from(query.seen.height) / if page.text.is_empty() { 1 } else { 2 });
+            page.gallery = view::batch::pictures(batch, task, (page.field, first), graphics, room);
             page.slots = window(query.slot, query.height, batch.slots.len());
             if let Some(field) = batch.fields.get(page.field) {
                 let column = query.column.min(view::batch::slot_len(field).saturating_sub(1));

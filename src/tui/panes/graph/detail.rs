@@ -183,7 +183,8 @@ fn layout(
             expr.rule().iter().flat_map(|rule| pair("factors", rule.to_string(), PLAIN, width)),
         );
     }
-    lines.extend(tensor.iter().flat_map(|tensor| tensor::tensor(tensor, frame)));
+    let above = lines.len() + 2;
+    lines.extend(tensor.iter().flat_map(|tensor| tensor::tensor(tensor, frame.less(above))));
     if let Some(op) = plan.op(id).filter(|_| entry.point.step.is_none()) {
         lines.push(Line::default());
         lines.extend(tensor::op(&op, width));

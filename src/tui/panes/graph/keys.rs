@@ -89,8 +89,9 @@ fn debugging(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
         Binding::new("Esc", "interrupt the run")
             .on(ESC, |pane, scene| pane.debug(scene, |debugger, _| debugger.cancel()))
             .when(is_running),
-        Binding::new("v", "view: layout, whole, shard, difference, loss, ranks, grads")
-            .on(['v'], |pane, scene| pane.next_view(scene))
+        Binding::new("v  V", "view: layout, whole, shard, difference, loss, ranks, grads")
+            .on(['v'], |pane, scene| pane.change_view(1, scene))
+            .on(['V'], |pane, scene| pane.change_view(-1, scene))
             .hint_if(has_run, "v", "view"),
         Binding::new(":slice 0, 4:8", "pick the values to show"),
         Binding::new(":minus 3", "show the difference from rank 3; alone, from the whole"),

@@ -9,7 +9,6 @@ mod run;
 mod state;
 mod tree;
 
-pub use run::Travel;
 pub use state::GraphPane;
 
 use crate::diagnostic::{Location, Subject};
@@ -35,7 +34,12 @@ impl Pane for GraphPane {
             }
             (
                 Event::Shown,
-                Some(Subject::Field(name) | Subject::Tensor(name) | Subject::Op(name)),
+                Some(
+                    Subject::Field(name)
+                    | Subject::Tensor(name)
+                    | Subject::Op(name)
+                    | Subject::Layer(name),
+                ),
             ) if name != self.rows.expr.name => self.reveal(Mark::of_expr(name), scene),
             _ => Vec::new(),
         }

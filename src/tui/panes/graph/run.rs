@@ -71,9 +71,9 @@ impl GraphPane {
         Vec::new()
     }
 
-    pub(super) fn next_view(&mut self, scene: &Scene) -> Vec<Request> {
+    pub(super) fn change_view(&mut self, by: isize, scene: &Scene) -> Vec<Request> {
         let has_experts = self.selected(scene).is_some_and(|(plan, _)| plan.has_experts());
-        self.debug(scene, |debugger, mark| debugger.next_view(mark, has_experts))
+        self.debug(scene, |debugger, mark| debugger.change_view(by, mark, has_experts))
     }
 
     fn reveal_target(&mut self, target: &Target, scene: &Scene) -> Vec<Request> {

@@ -6,8 +6,11 @@ use super::item::Item;
 use crate::diagnostic::{Subject, words};
 use crate::layout::AxisRole;
 use crate::tui::base::boxes::Detail;
+use crate::tui::base::loaded::Shown;
 use crate::tui::base::scene::Scene;
-use crate::view::text::{Line, abridge};
+use crate::view::catalog::{Layer, Leaf};
+use crate::view::style::PLAIN;
+use crate::view::text::{Line, abridge, paragraph, span, table};
 use crate::view::{batch, costs, recorded, tensor};
 use crate::workspace::Snapshot;
 
@@ -39,7 +42,7 @@ pub fn detail(item: &Item, moment: Option<usize>, scene: &Scene, area: Rect) -> 
             let chart = chart(snapshot, scene, area);
             let picked =
                 moment.map_or(chart.peak_column(), |column| column.min(chart.columns() - 1));
-            let chart = chart.draw(picked, width, (usize::from(area.height) / 4).clamp(5, 12));
+            let chart = chart.draw(picked, width, (usize::from(area.height) / 3).max(5));
             let memory = costs::memory(
                 plan,
                 costs,
@@ -91,6 +94,9 @@ pub fn detail(item: &Item, moment: Option<usize>, scene: &Scene, area: Rect) -> 
             )
         }
         Item::Tensor(tensor) => (tensor.type_text(), tensor::tensor(tensor, frame)),
+        Item::Layer(layer) => {
+            (words::count(layer.leaves.len(), "tensor"), layer_table(layer, scene, width))
+        }
         Item::Recorded(recorded) => {
             (recorded::type_text(recorded), recorded::detail(recorded, frame, VALUES_READ))
         }
@@ -105,4 +111,37 @@ pub fn detail(item: &Item, moment: Option<usize>, scene: &Scene, area: Rect) -> 
         None => abridge(item.name(), room),
     };
     Detail::new(area, format!("{name}  {about}"), lines)
+}
+
+fn layer_table(layer: &Layer, scene: &Scene, width: usize) -> Vec<Line> {
+    let Some(Shown { snapshot, catalog, .. }) = &scene.answers.shown else { return Vec::new() };
+    let row = |&leaf: &Leaf| {
+        let item = Item::of(leaf, snapshot);
+        let [layout, mark] = item.badge();
+        let size = item.bytes().map(words::bytes).unwrap_or_default();
+        let shape = leaf.sharding(snapshot).filter(|_| width >= 70).map(|it| words::dims(it.shape));
+        let name = item.label(Some(layer), width.saturating_sub(26).max(12)).1;
+        [span(name, PLAIN)]
+            .into_iter()
+            .chain(shape.map(|it| span(it, PLAIN)))
+            .chain([layout, span(size, PLAIN), mark])
+            .collect()
+    };
+    let alike = &catalog.layers[layer.first_alike].alike;
+    let number = |layer: &usize| catalog.layers[*layer].name.rsplit('.').next().unwrap_or_default();
+    let numbers = match alike.len() {
+        ..=6 => words::join(alike.iter().map(number), ", "),
+        count => format!(
+            "{}, …, {}",
+            words::join(alike[..3].iter().map(number), ", "),
+            number(&alike[count - 1])
+        ),
+    };
+    let held = (!layer.is_recorded)
+        .then(|| format!("A rank holds {} of this layer. ", words::bytes(layer.bytes)));
+    let others = (alike.len() > 1)
+        .then(|| format!("Layers {numbers} are laid out alike; a lists them all."));
+    let summary =
+        paragraph(&(held.unwrap_or_default() + &others.unwrap_or_default()), PLAIN, width);
+    [summary, vec![Line::default()], table(layer.leaves.iter().map(row).collect())].concat()
 }

@@ -1,4 +1,4 @@
-//! What the Layout pane lists.
+//! One line of the Layout pane.
 
 use std::sync::Arc;
 
@@ -7,28 +7,44 @@ use crate::diagnostic::{Location, Subject, words};
 use crate::plan::{ExpertLayout, Plan, PlannedOp, PlannedTensor, TensorKind};
 use crate::record::{Recorded, Values};
 use crate::tui::base::event::PaneId;
-use crate::tui::base::scene::Scene;
 use crate::tui::base::source::field_source;
+use crate::view::catalog::{Layer, Leaf, local_bytes};
 use crate::view::style::{ACCENT, PLAIN};
 use crate::view::text::{Span, abridge, span};
 use crate::view::{batch, recorded, tensor};
 use crate::workspace::Snapshot;
 
-const ROOMY_NAME: usize = 32;
-
 pub enum Item<'a> {
     Memory(&'a Snapshot),
     Collectives(&'a Snapshot),
     Schedule(&'a Snapshot),
-    Experts(&'a Plan, ExpertLayout),
+    Experts(&'a Plan, &'a ExpertLayout),
     Field(&'a Batch, &'a BatchField),
     Tensor(Arc<PlannedTensor>),
     /// An op that only the config has, and so the Graph pane cannot show.
     Op(&'a PlannedOp),
     Recorded(&'a Recorded),
+    Layer(&'a Layer),
 }
 
-impl Item<'_> {
+impl<'a> Item<'a> {
+    pub fn of(leaf: Leaf, snapshot: &'a Snapshot) -> Self {
+        match leaf {
+            Leaf::Planned(index) => Self::Tensor(snapshot.plan.annotations.tensors[index].clone()),
+            Leaf::Recorded(index) => Self::Recorded(&snapshot.recorded[index]),
+        }
+    }
+
+    /// What the fullest rank holds of it.
+    pub fn bytes(&self) -> Option<usize> {
+        match self {
+            Self::Tensor(tensor) => local_bytes(tensor),
+            Self::Field(_, field) => Some(field.tensor.len() * field.tensor.dtype().size()),
+            Self::Layer(layer) => Some(layer.bytes).filter(|_| !layer.is_recorded),
+            _ => None,
+        }
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Memory(_) => "memory",
@@ -39,6 +55,7 @@ impl Item<'_> {
             Self::Tensor(tensor) => &tensor.name,
             Self::Op(op) => &op.name,
             Self::Recorded(tensor) => &tensor.name,
+            Self::Layer(layer) => &layer.name,
         }
     }
 
@@ -53,6 +70,7 @@ impl Item<'_> {
             Self::Tensor(_) => Subject::Tensor(name),
             Self::Op(_) => Subject::Op(name),
             Self::Recorded(_) => Subject::Recorded(name),
+            Self::Layer(layer) => layer.subject(),
         }
     }
 
@@ -63,6 +81,8 @@ impl Item<'_> {
             }
             Self::Field(..) => "field",
             Self::Op(_) => "op",
+            Self::Layer(Layer { is_recorded: true, .. }) => "job",
+            Self::Layer(_) => "layer",
             Self::Recorded(Recorded { values: Values::Saved(_), .. }) => "saved",
             Self::Recorded(_) => "job",
             Self::Tensor(tensor) => match tensor.kind {
@@ -102,20 +122,25 @@ impl Item<'_> {
             }
             Self::Tensor(tensor) => snapshot.plan.line_of(&tensor.name).or(first_of(&["plan"])),
             Self::Op(op) => first_of(&[&format!("ops.{}", crate::config::key_part(&op.name))]),
-            Self::Recorded(_) => first_of(&["job"]),
+            Self::Recorded(_) | Self::Layer(Layer { is_recorded: true, .. }) => first_of(&["job"]),
+            Self::Layer(_) => first_of(&["plan", "parallel"]),
         }
         .cloned()
     }
 
-    /// Its kind and its name. In a narrow list, most items are weights, and that goes without saying.
-    pub fn label(&self, width: usize) -> (String, String) {
-        let (kind, name) = match self.kind() {
-            kind if width >= ROOMY_NAME => (format!("{kind:7}"), self.name()),
-            "weight" | "cost" | "saved" => (String::new(), self.name().trim_end_matches(".weight")),
-            kind => (format!("{kind} "), self.name()),
+    /// Its kind and its name, less that of the `layer` that it is listed under. Most are weights,
+    /// which goes without saying.
+    pub fn label(&self, layer: Option<&Layer>, width: usize) -> (String, String) {
+        let name = &self.name()[layer.map_or(0, |layer| layer.name.len() + 1)..];
+        let kind = match self.kind() {
+            "weight" | "cost" | "saved" | "layer" => String::new(),
+            kind => format!("{kind} "),
         };
-        let name = abridge(name, width.saturating_sub(kind.len()));
-        (kind, name)
+        let room = width.saturating_sub(kind.len());
+        (
+            kind,
+            abridge(if name.len() > room { name.trim_end_matches(".weight") } else { name }, room),
+        )
     }
 
     pub fn badge(&self) -> [Span; 2] {
@@ -147,50 +172,8 @@ impl Item<'_> {
             }
             Self::Tensor(tensor) => tensor::badge(tensor),
             Self::Recorded(tensor) => recorded::badge(tensor),
+            Self::Layer(layer) => [Span::default(), tensor::mark(layer.worst.as_slice(), true)],
             Self::Op(op) => [Span::default(), tensor::mark(&op.findings, true)],
         }
     }
-}
-
-/// The list, and which item is selected. A tensor picked in the Graph pane joins it at the top.
-pub fn items<'a>(scene: &Scene<'a>) -> Option<(Vec<Item<'a>>, usize)> {
-    let snapshot = scene.answers.snapshot()?;
-    let plan = &snapshot.plan;
-    let fields = scene
-        .answers
-        .batch()
-        .into_iter()
-        .flat_map(|batch| batch.fields.iter().map(move |field| Item::Field(batch, field)));
-    let declared_ops =
-        plan.annotations.ops.iter().filter(|op| op.expr.is_none()).map(|op| Item::Op(op));
-    let costs = [Item::Memory(snapshot), Item::Collectives(snapshot)]
-        .into_iter()
-        .chain((snapshot.costs.pipeline.stages() > 1).then_some(Item::Schedule(snapshot)))
-        .chain(plan.expert_layout().map(|layout| Item::Experts(plan, layout)))
-        .filter(|_| plan.graph.has_model());
-    let mut items: Vec<_> = costs
-        .chain(fields)
-        .chain(plan.annotations.tensors.iter().cloned().map(Item::Tensor))
-        .chain(declared_ops)
-        .chain(snapshot.recorded.iter().map(Item::Recorded))
-        .collect();
-    let mut selected = items
-        .iter()
-        .position(|item| item.is_cost() && Some(item.subject()) == scene.selection.subject);
-    if let Some(
-        subject @ (Subject::Field(name)
-        | Subject::Tensor(name)
-        | Subject::Op(name)
-        | Subject::Recorded(name)),
-    ) = &scene.selection.subject
-    {
-        selected = items.iter().position(|item| item.name() == name && item.subject() == *subject);
-        if let Some(tensor) = selected.is_none().then(|| plan.tensor_named(name)).flatten() {
-            selected = items.iter().position(
-                |item| matches!(item, Item::Tensor(shown) if Arc::ptr_eq(shown, &tensor)),
-            );
-            items.splice(0..0, selected.is_none().then_some(Item::Tensor(tensor)));
-        }
-    }
-    (!items.is_empty()).then_some((items, selected.unwrap_or(0)))
 }

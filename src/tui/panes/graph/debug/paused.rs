@@ -132,16 +132,14 @@ impl PausedRun<'_> {
             None => "There is no loss: it needs a model with logits, and a batch with labels.",
             Some(Err(error)) => return paragraph(&error.message, BAD, width),
             Some(Ok(losses)) => {
-                let row = losses.row_in_slot(
-                    self.plan.topology.mesh.coord_on(rank, AxisRole::Data),
-                    self.query.slot,
-                );
+                let slot =
+                    (self.plan.topology.mesh.coord_on(rank, AxisRole::Data), self.query.slot);
                 let title = paragraph(
                     &format!("Loss {}", view::run::losses(self.run, losses.mean(), rank)),
                     STRONG,
                     width,
                 );
-                return [title, values::token_losses(&losses, row, snapshot.tokenizer(), width)]
+                return [title, values::token_losses(&losses, slot, snapshot.tokenizer(), width)]
                     .concat();
             }
         };
@@ -168,7 +166,17 @@ impl PausedRun<'_> {
                 FAINT,
                 self.query.width,
             ),
-            false => view::run::gradients(self.run, &gradients, self.query.width),
+            false => {
+                let (rank, width) = (self.query.cursor.rank, self.query.width);
+                let losses = self
+                    .run
+                    .losses()
+                    .and_then(Result::ok)
+                    .map(|it| view::run::losses(self.run, it.mean(), rank));
+                let losses = losses.map(|both| paragraph(&format!("Loss {both}"), STRONG, width));
+                [losses.unwrap_or_default(), view::run::gradients(self.run, &gradients, width)]
+                    .concat()
+            }
         }
     }
 }

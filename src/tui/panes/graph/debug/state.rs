@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::view::View;
 use super::work::{Goal, Page, Query, Ran};
@@ -72,8 +71,8 @@ impl Debugger {
         self.reason = None;
     }
 
-    pub fn next_view(&mut self, mark: Mark, has_experts: bool) {
-        self.view = self.view.next(has_experts);
+    pub fn change_view(&mut self, by: isize, mark: Mark, has_experts: bool) {
+        self.view = self.view.moved(by, has_experts);
         // Values need a run, so the first look at them runs up to here.
         self.goal.get_or_insert(Goal { from: Target::At(mark.clone()), until: Target::At(mark) });
     }
@@ -84,7 +83,7 @@ impl Debugger {
     }
 
     pub fn cancel(&self) {
-        self.progress.cancelled.store(true, Relaxed);
+        self.progress.cancel();
     }
 
     pub fn close(&mut self) {
@@ -94,8 +93,8 @@ impl Debugger {
     /// Looking at another tensor lets the run go on. Only another goal interrupts it.
     pub fn interrupt_if_outdated(&mut self, asked: Option<&Query>, wanted: Option<&Query>) {
         let aim = |query: &Query| (query.generation, query.cursor.step, query.goal.clone());
-        let has_stopped = self.progress.cancelled.load(Relaxed)
-            && !wanted.is_some_and(|query| self.awaits(query));
+        let has_stopped =
+            self.progress.is_cancelled() && !wanted.is_some_and(|query| self.awaits(query));
         if wanted.map(aim) != asked.map(aim) || has_stopped {
             self.cancel();
             self.progress = Arc::default();

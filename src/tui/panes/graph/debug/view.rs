@@ -20,7 +20,9 @@ impl View {
             [..7 + usize::from(has_experts)]
     }
 
-    pub fn next(self, has_experts: bool) -> Self {
-        Self::all(has_experts).get(self as usize + 1).copied().unwrap_or_default()
+    /// Going round at the ends.
+    pub fn moved(self, by: isize, has_experts: bool) -> Self {
+        let all = Self::all(has_experts);
+        all[(self as isize + by).rem_euclid(all.len() as isize) as usize]
     }
 }
