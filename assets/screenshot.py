@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Draw the README's picture from the real program, or any other screen to look at it.
+"""Draw the README's animation from the real program, or any other screen to look at it.
 
-    screenshot.py [--size 118x30] [--keys "Space 3 j"] [--light] [--out FILE] [ARGUMENT]...
+    screenshot.py [--size 100x28] [--keys "Space 3 j"] [--light] [--out FILE] [ARGUMENT]...
 
+A .gif file gets a frame for each key, and any other file the last screen.
 Needs tmux, DejaVu Sans Mono, and `pip install pillow rich`. Keys go by tmux's names.
 """
 
@@ -23,12 +24,13 @@ from rich.text import Text
 HERE = Path(__file__).resolve().parent
 CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 18, 15, 12
 DARK, LIGHT = ((222, 222, 222), (18, 18, 22)), ((20, 20, 20), (255, 255, 255))
+FRAME_MS, GIF_COLOURS = 3500, 48
 
 Rgb = tuple[int, int, int]
 
 
-def capture(command: list[str], size: str, keys: list[str]) -> str:
-    """The screen after the keys, with its escape sequences."""
+def capture(command: list[str], size: str, keys: list[str]) -> list[str]:
+    """The first screen and the one after each key, with their escape sequences."""
     with tempfile.TemporaryDirectory() as folder:
 
         def tmux(*words: str) -> str:
@@ -39,17 +41,17 @@ def capture(command: list[str], size: str, keys: list[str]) -> str:
             screens = [""]
             while not screens[-1].strip() or screens[-3:] != screens[-1:] * 3:
                 time.sleep(0.25)
-                screens.append(tmux("capture-pane", "-p", "-e"))
+                screens.append(tmux("capture-pane", "-p", "-e", "-N"))
             return screens[-1]
 
         width, height = size.split("x")
         tmux("new-session", "-d", "-x", width, "-y", height, shlex.join(command))
         try:
-            screen = settled()
+            screens = [settled()]
             for key in keys:
                 tmux("send-keys", key)
-                screen = settled()
-            return screen
+                screens.append(settled())
+            return screens
         finally:
             tmux("kill-server")
 
@@ -90,16 +92,19 @@ def draw(screen: str, theme: tuple[Rgb, Rgb]) -> Image.Image:
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--bin", type=Path, default=HERE.parent / "target/release/shardscope")
-    parser.add_argument("--size", default="132x27")
-    parser.add_argument("--keys", default="5 Enter Up Up")
+    parser.add_argument("--size", default="100x28")
+    parser.add_argument("--keys", default=" ".join(["Space"] * 10))
     parser.add_argument("--light", action="store_true")
-    parser.add_argument("--out", type=Path, default=HERE / "screenshot.png")
-    parser.add_argument(
-        "arguments", nargs="*", default=[str(HERE.parent / "demo_data/silent.toml")]
-    )
+    parser.add_argument("--out", type=Path, default=HERE / "tour.gif")
+    parser.add_argument("arguments", nargs="*")
     args = parser.parse_args()
-    screen = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
-    draw(screen, LIGHT if args.light else DARK).save(args.out, optimize=True)
+    screens = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
+    frames = [draw(screen, LIGHT if args.light else DARK) for screen in screens]
+    if args.out.suffix == ".gif":
+        first, *later = (frame.quantize(GIF_COLOURS) for frame in frames)
+        first.save(args.out, save_all=True, append_images=later, duration=FRAME_MS, loop=0)
+    else:
+        frames[-1].save(args.out, optimize=True)
 
 
 if __name__ == "__main__":

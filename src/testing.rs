@@ -69,3 +69,10 @@ pub fn single_op(
         .collect();
     Graph::trace(&Single(op, &args), &inputs)
 }
+
+/// The first `count` seeds, or as many as `SHARDSCOPE_FUZZ_SECONDS` gives time for.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    let seconds = std::env::var("SHARDSCOPE_FUZZ_SECONDS").map_or(0, |it| it.parse().unwrap());
+    let started = std::time::Instant::now();
+    (0..).take_while(move |&seed| seed < count || started.elapsed().as_secs() < seconds)
+}

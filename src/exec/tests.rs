@@ -84,6 +84,17 @@ const CASES: &[(&str, &str)] = &[
     ("index(%a, [%b], 1)", "f32[5,4,2] i64[5]"),
     ("slice_scatter(%a, %b, 1, 1, 3)", "f32[4,7] f32[4,2]"),
 ];
+/// Longer than one block of queries.
+const LONG_ATTENTION: [(&str, &str); 2] = [
+    (
+        "scaled_dot_product_attention(%a, %b, %c, is_causal=True, enable_gqa=True)",
+        "f32[1,2,150,2] f32[1,1,150,2] f32[1,1,150,2]",
+    ),
+    (
+        "scaled_dot_product_attention(%a, %b, %b, attn_mask=%c)",
+        "f32[1,1,150,2] f32[1,1,140,2] bool[1,1,150,140]",
+    ),
+];
 const UNARY: &str =
     "silu tanh sigmoid exp log sin cos sqrt rsqrt gelu relu neg abs logical_not detach";
 const BINARY: &str = "sub mul div minimum maximum eq ne lt le gt ge logical_and logical_or";
@@ -272,7 +283,8 @@ fn every_op_and_its_gradient_agree_with_the_whole_under_random_layouts_on_two_ax
 #[test]
 fn every_gradient_is_the_slope_that_finite_differences_give() {
     const STEP: f64 = 4e-3;
-    for (call, types) in cases() {
+    let over_blocks = LONG_ATTENTION.map(|(call, types)| (call.to_owned(), types));
+    for (call, types) in cases().into_iter().chain(over_blocks) {
         let graph = graph(&call, types);
         let (_, expr) = graph.exprs().last().unwrap();
         let (op, fact) = (expr.op().unwrap(), |node| graph.fact(node).unwrap());
@@ -354,5 +366,33 @@ fn the_usual_traps_diverge_on_plain_tensors() {
             "{call}"
         );
         assert!(diverges(&graph, "tp=2", Framework::Paddle, &placements, "").is_none(), "{call}");
+    }
+}
+
+#[test]
+fn causal_attention_over_several_blocks_is_the_textbook_formula() {
+    let graph = graph(LONG_ATTENTION[0].0, LONG_ATTENTION[0].1);
+    let op = graph.exprs().last().unwrap().1.op().unwrap();
+    let operands: Vec<_> =
+        op.rule.operands.iter().map(|it| random(&it.name, graph.fact(it.node).unwrap())).collect();
+    let site = Site {
+        device: &Device::Cpu,
+        operands: &operands,
+        ranges: None,
+        shapes: vec![vec![1, 2, 150, 2]],
+    };
+    let values = |tensor: &Tensor| tensor.get(0).unwrap().to_vec3::<f32>().unwrap();
+    let ([queries, keys, items], got) =
+        ([0, 1, 2].map(|at| values(&operands[at])), values(&site.run(&graph, op).unwrap()[0]));
+    for (head, place) in [(0, 0), (0, 127), (1, 128), (1, 149)] {
+        let weight = |key: &Vec<f32>| {
+            (key.iter().zip(&queries[head][place]).map(|(a, b)| a * b).sum::<f32>() / 2f32.sqrt())
+                .exp()
+        };
+        let weights: Vec<_> = keys[0][..=place].iter().map(weight).collect();
+        let want =
+            weights.iter().zip(&items[0]).map(|(weight, item)| weight * item[1]).sum::<f32>()
+                / weights.iter().sum::<f32>();
+        assert!((got[head][place][1] - want).abs() < 1e-4, "{head} {place}");
     }
 }

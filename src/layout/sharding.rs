@@ -179,7 +179,7 @@ impl Sharding {
                     let piece =
                         if len == size { String::new() } else { format!("a piece of {len} of ") };
                     let message = format!(
-                        "{piece}dim {dim} (size {size}) cannot be cut {parts} ways on `{name}`: {reason}"
+                        "{piece}dim {dim} (size {size}) cannot be sharded {parts} ways on `{name}`: {reason}"
                     );
                     return Some(Diagnostic::new(Code::CannotSplit, message).help(help()));
                 }

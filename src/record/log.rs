@@ -14,14 +14,14 @@ const MAX_STATE_MIB: u64 = 256;
 const STEP_NAMES: [&str; 7] =
     ["global_step", "train/global_step", "step", "current_steps", "iteration", "iter", "_step"];
 const LOSS_NAMES: [&str; 5] = ["loss", "train/loss", "train_loss", "train/train_loss", "lm loss"];
-/// A point is held against this many before it, once there are a few.
+/// A point is compared with this many before it, once there are a few.
 const WINDOW: usize = 32;
 const FEWEST_BEFORE: usize = 4;
 /// A spike rises over their median by this many of their deviations, and by this share of it.
 const DEVIATIONS: f64 = 5.0;
 const LEAST_RISE: f64 = 0.1;
-/// Makes a median absolute deviation comparable to a standard one.
-const MAD_TO_DEVIATION: f64 = 1.4826;
+/// For normal noise, the standard deviation over the median change from one point to the next.
+const CHANGE_TO_DEVIATION: f64 = 1.048;
 
 #[derive(Debug, Default)]
 pub struct LossLog {
@@ -170,11 +170,12 @@ impl LossLog {
             before.extend(earlier.iter().map(|point| point.loss).filter(|loss| loss.is_finite()));
             let follows_spike = earlier.last().is_some_and(|last| last.spike_over.is_some());
             let point = &mut self.points[index];
+            // A curve that falls steadily has a wide spread, but small changes.
+            let mut changes = Vec::from_iter(before.windows(2).map(|it| (it[1] - it[0]).abs()));
             let usual = if before.is_empty() { f64::NAN } else { median(&mut before) };
-            before.iter_mut().for_each(|loss| *loss = (*loss - usual).abs());
             let is_high = before.len() >= FEWEST_BEFORE
                 && point.loss - usual
-                    > (DEVIATIONS * MAD_TO_DEVIATION * median(&mut before))
+                    > (DEVIATIONS * CHANGE_TO_DEVIATION * median(&mut changes))
                         .max(LEAST_RISE * usual.abs());
             if is_high || !point.loss.is_finite() {
                 point.spike_over = Some(usual);

@@ -52,7 +52,7 @@ fn hint(place: Place, width: usize) -> Vec<Line> {
 fn advice(tour: &Tour, snapshot: &Snapshot) -> Option<String> {
     let at = tour.line_to_change(snapshot)?.short();
     Some(match tour.is_changed(snapshot) {
-        true => format!("You have changed {at}. The hints go by what it was."),
+        true => format!("You have changed {at}. The hints describe it as it was."),
         false => format!("E opens {at}: {}.", tour.at.scenario().change.advice),
     })
 }

@@ -45,9 +45,7 @@ pub fn fields(batch: &Batch, width: usize) -> Vec<Line> {
         false => ["schema", "device", "global", "dtype", "shape"],
     };
     let without = |count: usize| {
-        let is_kept = |(title, _): &(&str, &Span)| {
-            !first_to_go[..count].contains(title)
-        };
+        let is_kept = |(title, _): &(&str, &Span)| !first_to_go[..count].contains(title);
         let kept = |row: &Vec<Span>| {
             heading.into_iter().zip(row).filter(is_kept).map(|(_, cell)| cell.clone()).collect()
         };
@@ -264,7 +262,7 @@ pub fn slot_text(
     }
     let losses: Vec<_> = rows.iter().map(|&row| loss_of(row)).collect();
     let only = losses[0].as_deref().filter(|_| rows.len() == 1);
-    let row = (rows.len() == 1).then(|| format!(", row {}", rows[0])).unwrap_or_default();
+    let row = if rows.len() == 1 { format!(", row {}", rows[0]) } else { String::new() };
     let mean = only.map(|it| {
         span(format!("  loss {}", words::number(it.loss.into())), style::loss(it.loss).bold())
     });

@@ -39,6 +39,9 @@ pub fn badge(tensor: &Recorded) -> [Span; 2] {
 /// Values are read if there are no more than `most` of them.
 pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
     let mut lines = tensor::findings(&tensor.findings, frame.width);
+    if let Values::Captured { norms, .. } = &tensor.values {
+        lines.extend(gradient_norms(norms, frame.rank.unwrap_or(0)));
+    }
     if let Some(sharding) = &tensor.sharding {
         let rank = frame.rank.filter(|_| matches!(tensor.values, Values::Captured { .. }));
         lines.extend(tensor::sharding(sharding, Frame { rank, ..frame }));
@@ -60,7 +63,6 @@ pub fn detail(tensor: &Recorded, frame: Frame, most: usize) -> Vec<Line> {
                 None => format!("nothing from rank {rank}"),
             };
             lines.extend(pair(&format!("step {step}"), held, PLAIN, frame.width));
-            lines.extend(gradient_norms(norms, rank));
             ranks.get(&rank)
         }
     };
@@ -96,7 +98,7 @@ fn gradient_norms(norms: &BTreeMap<usize, f64>, selected: usize) -> Vec<Line> {
         };
         vec![span(rank.to_string(), if rank == selected { ACCENT } else { PLAIN }), norm]
     });
-    table([heading].into_iter().chain(rows).collect())
+    [table([heading].into_iter().chain(rows).collect()), vec![Line::default()]].concat()
 }
 
 fn chunks(stored: &StoredTensor) -> Vec<Line> {

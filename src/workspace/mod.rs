@@ -399,3 +399,5 @@ impl Snapshot {
 
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod tests;

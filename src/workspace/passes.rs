@@ -288,7 +288,7 @@ impl Snapshot {
                 }
                 _ => {
                     let message = format!(
-                        "each batch is cut to {} of {}",
+                        "each batch is reduced to {} of {}",
                         words::count(limits.rows, "row"),
                         words::count(limits.length, "token")
                     );

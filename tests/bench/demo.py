@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the demo's first screen, and a keystroke in each scenario, against VisiData on a small file.
+"""Time the demo's first screen, and a keystroke in each view on 8 and on 16,384 ranks.
 
     demo.py [--runs 9]
 
@@ -16,14 +16,25 @@ from timing import HERE, PROGRAM, Panes, first_screen
 DEMO = HERE.parents[1] / "demo_data"
 VISIDATA = [Path(sys.executable).with_name("vd"), DEMO / "harbour.jsonl"]
 # The keys that lead there, and then a key and the one that undoes it.
-MOVES = {"Layout, down": ("3G", "kj"), "Layout, rank": ("3G", "}{"), "Graph, down": ("4jjj", "jk")}
+MOVES = {
+    "Mesh, slice": ("6", "lh"),
+    "Mesh, memory": ("6v", "lh"),
+    "Mesh, rows": ("6vv", "lh"),
+    "Mesh, verdict": ("6vvv", "lh"),
+    "Mesh, collective": ("6V", "lh"),
+    "Layout, tensor": ("3G", "kj"),
+    "Layout, rank": ("3G", "}{"),
+    "Layout, memory": ("3", "hl"),
+    "Layout, schedule": (":tensor schedule\r", "}{"),
+    "Graph": ("4jjj", "jk"),
+}
 
 
 def keystroke(command, leading, keys):
     panes = Panes(*command)
-    panes.seconds_to_redraw("", quiet=1.5)
-    panes.seconds_to_redraw(leading, quiet=0.5)
-    seconds = [panes.seconds_to_redraw(key) for key in keys * 20]
+    panes.seconds_to_redraw("", quiet=0.6)
+    panes.seconds_to_redraw(leading, quiet=0.3)
+    seconds = [panes.seconds_to_redraw(key) for key in keys * 15]
     panes.close()
     return statistics.median(seconds)
 
@@ -41,14 +52,9 @@ def main():
     peer = keystroke(VISIDATA, "j", "jk")
     print(f"VisiData, down {peer * 1e3:.2f} ms")
     for name, move in MOVES.items():
-        # GLM's scenario has no model, and so nothing to draw in the Graph pane.
-        paths = [own for own in DEMO.glob("*.toml") if "Graph" not in name or own.stem != "glm"]
-        times = {path.name: keystroke([args.bin, path], *move) for path in paths}
-        large = times.pop("405b.toml")
-        small, file = min((seconds, file) for file, seconds in times.items())
+        small, large = (keystroke([args.bin, DEMO / it], *move) for it in ("run.toml", "405b.toml"))
         print(
-            f"{name}: 405B {large * 1e3:.2f} ms, {peer / large:.1f} times sooner than VisiData; "
-            f"{large / small:.2f} times the quickest other, {file}'s {small * 1e3:.2f} ms"
+            f"{name:18} {small * 1e3:.2f} ms, 405B {large * 1e3:.2f} ms: {large / small:.2f} times"
         )
 
 

@@ -58,6 +58,14 @@ class Panes:
             last = time.perf_counter() - started
         return last
 
+    def seconds_to_first_byte(self, keys):
+        """For a screen that goes on changing by itself."""
+        self.seconds_to_redraw("", quiet=0.005)
+        started = time.perf_counter()
+        os.write(self.terminal, keys.encode())
+        select.select([self.terminal], [], [], 5)
+        return time.perf_counter() - started
+
     def close(self):
         self.process.terminate()
         self.process.wait()

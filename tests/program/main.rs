@@ -4,6 +4,7 @@
 mod batch;
 mod builders;
 mod check;
+mod curate;
 mod experts;
 mod exported;
 mod gpu;
@@ -24,6 +25,7 @@ mod tasks;
 mod terminal;
 mod trace;
 mod training;
+mod walk_throughs;
 mod zoo;
 
 use std::path::{Path, PathBuf};

@@ -302,14 +302,14 @@ fn reported_faults_are_each_one_finding_that_names_its_cause() {
         "tp=4",
         standard,
         "heads-split run.toml:4",
-        "2 KV heads cannot be cut 4 ways; tp may be 1 or 2 (in 2 layers)",
+        "2 KV heads cannot be sharded 4 ways; tp may be 1 or 2 (in 2 layers)",
     );
     check(
         json!({"num_key_value_heads": 1}),
         "tp=2",
         standard,
         "heads-split run.toml:4",
-        "1 KV head cannot be cut 2 ways",
+        "1 KV head cannot be sharded 2 ways",
     );
     check(
         gpt2,

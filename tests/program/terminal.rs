@@ -145,9 +145,12 @@ fn an_edit_to_the_demo_is_followed_and_kept() {
     session.wait_for("Edit and save");
     let config =
         project.path("").read_dir().unwrap().next().unwrap().unwrap().path().join("run.toml");
-    std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("[1, -1]", "[1, 1]"))
-        .unwrap();
-    session.wait_for("dims-mapping-reuse");
+    std::fs::write(
+        &config,
+        std::fs::read_to_string(&config).unwrap().replace("[2, 2, 2]", "[2, 2, 8]"),
+    )
+    .unwrap();
+    session.wait_for("heads-split");
     session.press("\x03");
     assert_eq!((session.finish(), config.exists()), (0, true));
 }
@@ -218,7 +221,7 @@ fn the_mouse_is_really_released_and_a_copy_goes_to_the_terminal() {
     let project = Project::new(&[ROWS]);
     let mut session = open_rows(&project, &[]);
     session.wait_until(has_mouse);
-    session.press("\x1b[<0;12;4My");
+    session.press("\x1b[<0;12;5My");
     session.wait_for("copied");
     // base64 of {"a":"second"}.
     assert!(session.written.contains("\x1b]52;c;eyJhIjoic2Vjb25kIn0="), "{:?}", session.written);
@@ -233,12 +236,12 @@ fn no_color_and_ascii_reach_the_bytes_and_the_selection_still_shows() {
     let project = Project::new(&[ROWS]);
     let mut session =
         open_rows(&project, &[("NO_COLOR", "1".into()), ("SHARDSCOPE_ASCII", "1".into())]);
-    session.wait_for("> 0  a: first");
+    session.wait_for("> 0   a: first");
     let colour = regex::Regex::new(r"\x1b\[([0-9;]*;)?([349][0-8]|10[0-7])(;[0-9;]*)?m").unwrap();
     assert!(session.written.is_ascii() && !colour.is_match(&session.written));
     assert!(colour.is_match(&open_rows(&project, &[]).written));
     let screen = session.terminal.screen();
-    assert!((0..SIZE.cols).any(|column| screen.cell(0, column).unwrap().inverse()));
+    assert!((0..SIZE.cols).any(|column| screen.cell(1, column).unwrap().inverse()));
 }
 
 #[test]
@@ -302,11 +305,12 @@ fn a_paste_is_text_for_the_prompt_and_never_keys() {
 fn every_pane_opens_on_a_data_file_alone() {
     let project = Project::new(&[ROWS]);
     let mut session = open_rows(&project, &[]);
-    for tab in ["2 Batch", "3 Layout", "4 Graph", "5 Problems"] {
+    for tab in ["2 Batch", "3 Layout", "4 Graph", "5 Problems", "6 Mesh", "7 Loss"] {
         session.press(&format!("{}jcn", &tab[..1]));
         session.wait_until(|screen| {
-            let column = screen.contents().find(tab).and_then(|at| at.try_into().ok());
-            column.and_then(|column| screen.cell(0, column)).is_some_and(|cell| cell.inverse())
+            let tabs = screen.rows(0, SIZE.cols).nth(1).unwrap();
+            let column = tabs.find(tab).and_then(|at| at.try_into().ok());
+            column.and_then(|column| screen.cell(1, column)).is_some_and(|cell| cell.inverse())
         });
     }
     session.press("q");

@@ -31,7 +31,7 @@ impl DimsMapping {
             let (entries, dims) = (words::count(self.0.len(), "entry"), words::count(ndim, "dim"));
             let message = format!("dims_mapping {self} has {entries}, but the tensor has {dims}");
             return Err(Diagnostic::new(Code::DimsMappingRank, message)
-                .help("give one entry for each tensor dim; -1 leaves a dim whole"));
+                .help("give one entry for each tensor dim; -1 leaves a dim unsharded"));
         }
         let uses =
             self.0.iter().enumerate().flat_map(|(dim, axes)| axes.iter().map(move |&a| (dim, a)));
@@ -43,7 +43,7 @@ impl DimsMapping {
             );
             let legal = grid.axes().map(|axis| format!(", {} ({})", axis.0, grid.name(axis)));
             return Err(Diagnostic::new(Code::DimsMappingRange, message)
-                .help(format!("use one of -1 (whole){}", legal.collect::<String>())));
+                .help(format!("use one of -1 (unsharded){}", legal.collect::<String>())));
         }
         let mut layout = Layout::replicated(ndim);
         for (dim, number) in uses {
@@ -55,7 +55,7 @@ impl DimsMapping {
                      for dim {first} and again for dim {dim}"
                 );
                 return Err(Diagnostic::new(Code::DimsMappingReuse, message)
-                    .help("a mesh axis can cut only one dim: set one of the two to -1"));
+                    .help("a mesh axis can shard only one dim: set one of the two to -1"));
             }
             layout.dims[dim].axes.push(axis);
         }

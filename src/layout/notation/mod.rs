@@ -33,11 +33,11 @@ pub enum Syntax {
 /// use shardscope::{Framework, Notation, Sharding};
 ///
 /// let mesh = "dp=2,tp=2".parse()?;
-/// let cut = |notation| Sharding::new(&[8, 6], &mesh, &notation, Framework::Torch);
-/// let rows_by_dp = cut(Notation::placements("S(0), R")?)?;
-/// assert_eq!(cut(Notation::sbp("split_0, broadcast")?)?, rows_by_dp);
-/// assert_eq!(cut(Notation::dims_mapping("0, -1")?)?, rows_by_dp);
-/// assert_eq!(cut(Notation::spec("P('dp', None)")?)?, rows_by_dp);
+/// let shard = |notation| Sharding::new(&[8, 6], &mesh, &notation, Framework::Torch);
+/// let rows_by_dp = shard(Notation::placements("S(0), R")?)?;
+/// assert_eq!(shard(Notation::sbp("split_0, broadcast")?)?, rows_by_dp);
+/// assert_eq!(shard(Notation::dims_mapping("0, -1")?)?, rows_by_dp);
+/// assert_eq!(shard(Notation::spec("P('dp', None)")?)?, rows_by_dp);
 /// # Ok::<(), shardscope::Diagnostic>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]

@@ -81,10 +81,11 @@ fn add_axis(
         }
         _ => {
             let name = grid.name(axis);
-            let message = format!("the shard on `{name}` does not fit the dim's other cuts");
+            let message =
+                format!("the shard on `{name}` does not fit how other axes shard the dim");
             return Err(bad_layout(message).help(format!(
                 "a split factor must equal the size of later axes on its dim, \
-                 or be the dim's only cut (up to {MAX_SEGMENTS})"
+                 or be the dim's only shard (up to {MAX_SEGMENTS})"
             )));
         }
     }

@@ -36,7 +36,7 @@ pub fn resolve(dims: &[Vec<String>], ndim: usize, grid: &Mesh) -> Result<Layout>
             })?;
             if layout.placement(axis) != Placement::Replicate {
                 return Err(bad_layout(format!("the spec uses axis `{name}` twice"))
-                    .help("a mesh axis can cut only once: remove one of the two"));
+                    .help("a mesh axis can shard only one dim: remove one of the two"));
             }
             layout.dims[dim].axes.push(axis);
         }

@@ -241,7 +241,7 @@ impl Placer<'_> {
             });
         let other_shape = entry.shape.as_ref().filter(|shape| shape.value != tensor.shape).map(|shape| {
             let (given, actual) = (words::dims(&shape.value), words::dims(&tensor.shape));
-            let message = format!("its attribute has shape {given}, but validity and slices go by its own, {actual}");
+            let message = format!("its attribute has shape {given}, but validity and slices are judged on its own, {actual}");
             Diagnostic::new(Code::ShapeIgnored, message).at(&shape.at).help("remove `shape`")
         });
         tensor.findings.extend([bad_mask, bad_device, other_shape].into_iter().flatten());

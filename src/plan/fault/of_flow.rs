@@ -49,7 +49,7 @@ impl Wording<'_> {
                     "the tensor is {from}, and PyTorch makes no replicated tensor a partial one, \
                      such as {to}"
                 );
-                Diagnostic::new(Code::BadLayout, message).help("write R or a cut in place of P")
+                Diagnostic::new(Code::BadLayout, message).help("write R or S(dim) in place of P")
             }
             FlowFault::Impossible(diagnostic) => diagnostic.clone(),
             FlowFault::CostlyReshard { steps, costly, heads } => self.costly_reshard(steps.clone(), *costly, *heads),
@@ -111,7 +111,7 @@ impl Wording<'_> {
             }
         };
         let sizes = (1..=shared.min(MAX_OFFERED)).filter(|&size| shared.is_multiple_of(size));
-        format!("{heads} cannot be cut {ways} ways; {name} may be {}", words::either(sizes))
+        format!("{heads} cannot be sharded {ways} ways; {name} may be {}", words::either(sizes))
     }
 
     fn false_belief(&self, belief: &Belief, is_input: bool) -> Diagnostic {
@@ -120,7 +120,7 @@ impl Wording<'_> {
             Belief::Placement { believed, truth, style, is_lookup, is_last_dim } => {
                 let help = match style {
                     _ if is_lookup && is_input => {
-                        "use embedding_rowwise, which takes the ids whole".to_owned()
+                        "use embedding_rowwise, which takes the ids unsharded".to_owned()
                     }
                     StyleKind::SequenceParallel => {
                         "give the module before it output = \"S(1)\" and local_output = false"
@@ -148,7 +148,7 @@ impl Wording<'_> {
             Belief::EvenShards { dim, size, pieces, lengths: [first, last] } => mismatch(
                 format!(
                     "dim {dim} of its {side} ({size}) is sharded unevenly, into {first} down to \
-                     {last}, and a local tensor forgets its whole size: ranks take it for {} and {}",
+                     {last}, and a local tensor forgets its global size: ranks take it for {} and {}",
                     first * pieces,
                     last * pieces
                 ),

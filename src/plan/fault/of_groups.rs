@@ -51,7 +51,7 @@ impl Wording<'_> {
     ) -> Diagnostic {
         let how = if is_balanced { ", with head-tail balancing" } else { "" };
         let message = format!(
-            "a sequence of {length} tokens cannot be cut into the {pieces} equal pieces that cp = {} needs{how}",
+            "a sequence of {length} tokens cannot be split into the {pieces} equal pieces that cp = {} needs{how}",
             self.cp()
         );
         let (below, above) = (length / pieces * pieces, length.next_multiple_of(pieces));

@@ -45,7 +45,7 @@ impl Wording<'_> {
             OperandFault::OffsetLost(held) => mismatch(
                 format!(
                     "{}, but on a local tensor {op} does not know where its shard lies in the \
-                     whole",
+                     full tensor",
                     state(held)
                 ),
                 "give the module a style, which keeps the offset",
@@ -53,7 +53,7 @@ impl Wording<'_> {
             OperandFault::Nonlinear(held) => mismatch(
                 format!(
                     "{}, and {op} is not linear in it, so the ranks' results do not add up to the \
-                     whole",
+                     right one",
                     state(held)
                 ),
                 REDUCE_FIRST,

@@ -116,7 +116,7 @@ fn tools() -> KeySection<Action> {
             .hint(":", "what-if, go to")
             .placed(HintPlace::Late),
         Binding::new(":step 5 rank 3", "go to; also row, epoch, task, module and tensor"),
-        Binding::new("i", "write layouts in all four notations, with Paddle's attribute")
+        Binding::new("i", "all four notations of a layout, and Paddle's attribute")
             .on(['i'], Action::Notations),
         Binding::new("y  Y", "copy the selection; copy the details")
             .on(['y'], Action::Copy(Copied::Selection))

@@ -58,15 +58,26 @@ fn status(app: &App, problems: &Problems) -> Line {
             vec![span("✓ no errors.  ", GOOD), span("Edit and save ", PLAIN), span(path, ACCENT)]
                 .into()
         }
-        None => match problems.iter().find(|note| note.code.urgency() != Urgency::Background) {
-            Some(note) => [span("✓ no errors  ", GOOD)]
-                .into_iter()
-                .chain(problem::one_line(note, width(app) - 13))
-                .collect(),
-            None if problems.is_empty() => line("✓ no problems found", GOOD),
-            None => line("✓ no errors or warnings", GOOD),
-        },
+        None => notes(problems, width(app)),
     }
+}
+
+/// Those that most jobs have are left to the Problems pane.
+fn notes(problems: &Problems, width: usize) -> Line {
+    let notes: Vec<_> = problems
+        .iter()
+        .filter(|note| note.code.urgency() != Urgency::Background)
+        .cloned()
+        .collect();
+    let said = match notes.first() {
+        Some(note) if note.code.urgency() == Urgency::SpoilsTraining => [span("no errors  ", GOOD)]
+            .into_iter()
+            .chain(problem::one_line(note, width - 13))
+            .collect(),
+        None if !problems.is_empty() => line("no errors or warnings", GOOD),
+        _ => problem::tally(&notes),
+    };
+    [span("✓ ", GOOD)].into_iter().chain(said).collect()
 }
 
 fn prompt(prompt: &Prompt, width: usize) -> Line {

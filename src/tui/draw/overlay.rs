@@ -54,7 +54,7 @@ fn help(app: &App, canvas: &mut Canvas, page: usize) {
         "S(d) sharded on dim d   R replicated   P partial, one for each mesh axis",
         FAINT,
     ));
-    lines.push(line("_S(d,n) sharded on dim d after another axis has cut it n ways", FAINT));
+    lines.push(line("_S(d,n) sharded on dim d after another axis has sharded it n ways", FAINT));
     let width = lines.iter().map(Line::width).max().unwrap_or(0) + 4;
     let area = centre(canvas, width, lines.len() + 2);
     boxed(canvas, area, title, lines);

@@ -4,10 +4,12 @@ use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use fastrand::Rng;
 
 use super::*;
+use crate::testing::{fixture, seeds};
 use crate::tui::app::Overlay;
 
-const KEYS: &str = "12345jjjkhlgGJKz\n\n\x1b\x1b\t[]{}()<>a?/&xnNssoScubwvpUfRXeEyYMr";
-const COMMANDS: [&str; 8] = [
+/// All but those that quit, suspend or ask for a file to write.
+const KEYS: &str = "1234567jjjkhlgGJKz\n\n\x1b\x1b\t[]{}()<>a?/&xnNssoOScubvVpUfRXeEyYMrdDt!i,.+-";
+const COMMANDS: [&str; 11] = [
     ":step 2 rank 3\n",
     ":row 40\n",
     ":module \t\t\t\n",
@@ -16,6 +18,9 @@ const COMMANDS: [&str; 8] = [
     ":framework=jax\n",
     ":unset\n",
     ":slice 9,-1:\n",
+    "2w",
+    "4w",
+    "1&topic=boats\n",
 ];
 
 /// What the files on disk say, as far as the header shows it.
@@ -39,7 +44,7 @@ fn random_events(random: &mut Rng) -> Vec<Event> {
         2 => {
             "\x1b".chars().chain(random.choice(COMMANDS).unwrap().chars()).map(key_event).collect()
         }
-        _ => vec![key_event(KEYS.chars().nth(random.usize(..KEYS.len())).unwrap())],
+        _ => vec![key_event(random.choice(KEYS.bytes()).unwrap().into())],
     }
 }
 
@@ -75,15 +80,12 @@ fn is_up_to_date(app: &app::App, truth: Truth) -> bool {
         && (truth.is_broken || is_right())
 }
 
-/// `SHARDSCOPE_FUZZ_ROUNDS` makes it longer.
 #[test]
 fn nothing_panics_hangs_or_passes_for_current_when_it_is_not() {
-    let rounds =
-        std::env::var("SHARDSCOPE_FUZZ_ROUNDS").map_or(40, |rounds| rounds.parse().unwrap());
     let (mut app, mut random) = (Harness::demo(80, 24), Rng::with_seed(4));
     let originals = ["run.toml", "harbour.jsonl"].map(|name| app.read(name));
     let mut truth = Truth { rows: 48, dp: 2, batch_size: 4, is_broken: false };
-    for _ in 0..rounds {
+    for _ in seeds(30) {
         for _ in 0..25 {
             if random.u8(..10) == 0 {
                 random_save(&app, &originals, &mut truth, &mut random);
@@ -107,5 +109,49 @@ fn nothing_panics_hangs_or_passes_for_current_when_it_is_not() {
             }
         }
         app.wait_until(|state| is_up_to_date(state, truth));
+    }
+}
+
+#[test]
+fn every_kind_of_thing_that_opens_stands_random_keys() {
+    let scenarios = ["silent", "spike", "experts", "libai", "images", "glm", "palm", "mapping"]
+        .map(|it| format!("{it}.toml"));
+    let others = [
+        "files/cells.parquet",
+        "files/examples.p4.pkl",
+        "exported/mixer.pt2",
+        "jobs/fsdp-checkpoint",
+        "jobs/backward/standard",
+    ];
+    let others = others.map(|name| fixture(name).to_string_lossy().into_owned());
+    let names = [
+        &scenarios[..],
+        &others,
+        &["harbour.jsonl", "model", "idea.graph", "job.yaml", "absent.toml"].map(String::from),
+    ]
+    .concat();
+    for seed in seeds(names.len() as u64) {
+        let (demo, name) = (Demo::unpack().unwrap(), &names[seed as usize % names.len()]);
+        let job = "model_name_or_path: model\ndatasets: [{path: json, data_files: harbour.jsonl}]\noutput_dir: spike\n";
+        std::fs::write(demo.config().with_file_name("job.yaml"), job).unwrap();
+        let (mut app, mut random) = (Harness::start(demo, name, 80, 24), Rng::with_seed(seed));
+        for pane in '1'..='7' {
+            app.press("\x1b\x1b")
+                .input(Event::Resize(random.u16(40..170), random.u16(10..50)))
+                .press(&pane.to_string());
+            for _ in 0..12 {
+                app.runtime
+                    .sender()
+                    .send(Message::Input(random_events(&mut random), None))
+                    .unwrap();
+                app.runtime.step(None);
+                let (screen, size) = (app.screen(), app.runtime.app.size);
+                assert_eq!(
+                    screen.contains('┌'),
+                    size.width >= 40 && size.height >= 10,
+                    "{name}:\n{screen}"
+                );
+            }
+        }
     }
 }

@@ -39,13 +39,13 @@ fn the_editor_opens_at_the_line_behind_the_selection() {
         (":tensor memory\ne", "[memory]"),
         (":tensor 2.mlp.up_proj.weight\ne", "\"model.layers.*.mlp.up_proj\""),
         (":module 1.self_attn.o_proj.linear\ne", "\"model.layers.*.self_attn.o_proj\""),
-        (":module lm_head\ne", "\"lm_head.weight\""),
+        (":module lm_head\ne", "\"lm_head\""),
         ("E", "# A small Llama"),
     ] {
         let line = app.edited_line(keys);
         assert!(line.starts_with(start), "{keys:?} opens {line}");
     }
-    assert!(app.edit("run.toml", "[1, -1]", "[1, 1]").edited_line("5e").contains("[1, 1] }"));
+    assert!(app.edit("run.toml", BAD_HEAD[0], BAD_HEAD[1]).edited_line("5e").contains("[1, 1] }"));
     assert_eq!(app.edit("run.toml", "[mesh]", "[mesh").edited_line("1e"), "[mesh");
 }
 
@@ -61,13 +61,17 @@ fn the_selection_is_copied_as_text_that_is_of_use_elsewhere() {
 
 #[test]
 fn the_mouse_picks_tabs_and_rows_and_scrolls_what_it_is_over() {
-    let mut app = Harness::demo(120, 20);
+    let mut app = Harness::demo(120, 24);
     app.click("The lamp turns").shows("row 3, harbour");
     app.point(MouseEventKind::ScrollDown, "The ferry").shows("row 4, harbour");
+    app.click("6 Mesh").click("rank 5").shows("rank 5 (pp 1").click("rank 0");
     app.click("2 Batch").click("attention_mask").shows("attention_mask: min 0");
     app.click("  29   30").click("  29   30").shows("row 29, harbour");
-    app.press(":tensor q_proj.weight\n").point(MouseEventKind::ScrollDown, "why").hides("why");
-    Harness::tour(80, 24).click("A chat set").press("z").shows("desk: 12 rows");
+    app.press(":tensor q_proj.weight\n")
+        .press("i")
+        .point(MouseEventKind::ScrollDown, "dim 0")
+        .hides("dim 0");
+    Harness::tour(80, 24).press("m").click("A chat set").press("1").shows("desk: 12 rows");
 }
 
 #[test]
@@ -75,7 +79,7 @@ fn every_screen_can_do_without_unicode_and_colour() {
     let mut app = Harness::tour(200, 60);
     let data = app.read("harbour.jsonl");
     // The last scenario is slow in a debug build, and has no symbol of its own.
-    for key in format!("?\x1b{}14vwb", " ".repeat(15)).chars() {
+    for key in format!("?\x1b2346vvvv{}14vwb", " ".repeat(8)).chars() {
         let buffer = app.press(&key.to_string()).draw(Look { colour: false, ascii: true });
         for cell in buffer.content {
             assert!(

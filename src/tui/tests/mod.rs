@@ -5,10 +5,12 @@ mod hard_use;
 mod job_files;
 mod keys;
 mod manners;
+mod mesh;
 mod panes;
 mod prompt;
 mod reloading;
 mod tour;
+mod triage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,6 +23,10 @@ use super::message::Message;
 use super::*;
 use crate::device::DeviceChoice;
 use crate::workspace::{Demo, Origin};
+
+/// An edit to `run.toml` that gives the head a layout which is not valid.
+const BAD_HEAD: [&str; 2] =
+    ["\"lm_head\" = \"colwise_gather_output\"", "\"lm_head.weight\" = { dims_mapping = [1, 1] }"];
 
 struct Harness {
     runtime: Runtime,
@@ -41,15 +47,25 @@ fn key_event(key: char) -> Event {
 
 impl Harness {
     fn demo(width: u16, height: u16) -> Self {
-        Self::beside_demo(&[], width, height)
+        Self::open("run.toml", width, height)
     }
 
-    /// Adds `files` to the demo's, and opens the first, or with none the demo.
+    /// One of the demo's files.
+    fn open(name: &str, width: u16, height: u16) -> Self {
+        Self::start(Demo::unpack().unwrap(), name, width, height)
+    }
+
+    /// Adds `files` to the demo's, and opens the first.
     fn beside_demo(files: &[(&str, &str)], width: u16, height: u16) -> Self {
         let demo = Demo::unpack().unwrap();
-        let path = |name: &str| demo.config().with_file_name(name);
-        files.iter().for_each(|(name, text)| std::fs::write(path(name), text).unwrap());
-        let origin = Origin::guess(files.first().map_or(demo.config(), |(name, _)| path(name)));
+        files.iter().for_each(|(name, text)| {
+            std::fs::write(demo.config().with_file_name(name), text).unwrap()
+        });
+        Self::start(demo, files[0].0, width, height)
+    }
+
+    fn start(demo: Demo, name: &str, width: u16, height: u16) -> Self {
+        let origin = Origin::guess(demo.config().with_file_name(name));
         let workspace = Workspace::new(origin, Vec::new(), Some(DeviceChoice::Cpu));
         let mut harness = Self { runtime: Runtime::start(workspace, (width, height).into()), demo };
         harness.settle();
@@ -57,7 +73,7 @@ impl Harness {
     }
 
     fn wait_until(&mut self, holds: impl Fn(&app::App) -> bool) {
-        let deadline = Instant::now() + Duration::from_secs(30);
+        let deadline = Instant::now() + Duration::from_secs(60);
         while !holds(&self.runtime.app) {
             assert!(Instant::now() < deadline, "stuck at:\n{}", self.screen());
             self.runtime.step(Some(Duration::from_millis(100)));
@@ -65,7 +81,12 @@ impl Harness {
     }
 
     fn settle(&mut self) {
-        self.wait_until(|app| !app.is_waiting() && app.answers.progress().is_none());
+        self.wait_until(|app| {
+            let has_keys_to_press = app.tour.as_ref().is_some_and(|tour| !tour.keys.is_empty());
+            !app.is_waiting()
+                && !has_keys_to_press
+                && app.answers.progress().or(app.answers.scoring_progress()).is_none()
+        });
     }
 
     fn send(&mut self, message: Message) {

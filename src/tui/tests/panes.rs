@@ -9,10 +9,11 @@ fn every_pane_of_the_demo() {
     for (name, keys) in [
         ("data", "1j"),
         ("batch", "2jj]}}"),
-        ("layout", "3jjjjjjjjj"),
+        ("layout", "3jjjjjjjj"),
         ("graph", "4j"),
         ("problems", "5"),
-        ("help", "?"),
+        ("mesh", "6"),
+        ("help", "5?"),
     ] {
         insta::assert_snapshot!(name, times.replace_all(&app.press(keys).screen(), "TIME"));
     }
@@ -21,9 +22,9 @@ fn every_pane_of_the_demo() {
 #[test]
 fn a_problem_leads_to_its_tensor_and_that_to_its_expr() {
     let mut app = Harness::demo(80, 24);
-    app.edit("run.toml", "[1, -1]", "[1, 1]");
-    for pane in ["1", "2", "3", "4", "5"] {
-        app.press(pane).shows("error[dims-mapping-reuse] run.toml:44");
+    app.edit("run.toml", BAD_HEAD[0], BAD_HEAD[1]);
+    for pane in ["1", "2", "3", "4", "6", "7", "5"] {
+        app.press(pane).shows("error[dims-mapping-reuse] run.toml:43");
     }
     insta::assert_snapshot!(app.press("\n").screen());
     app.press("\n").shows("❯*    %weight = GetAttr").press("\x1b").shows("weight lm_head.weight");

@@ -39,15 +39,16 @@ fn the_selection_outlasts_a_config_that_has_no_room_for_it() {
 #[test]
 fn data_tokenizer_and_model_files_are_followed_and_changes_marked() {
     let mut app = Harness::demo(120, 30);
-    app.edit("harbour.jsonl", "The ferry leaves", "No ferry leaves").shows("* 1  text: No ferry");
+    app.edit("harbour.jsonl", "The ferry leaves", "No ferry leaves").shows("* 1   text: No ferry");
     app.edit("model/tokenizer_config.json", "\"<pad>\"", "\"</s>\"")
         .press("2")
         .shows("*input_ids")
+        .press("k")
         .shows("   2   2   2");
     app.edit("model/config.json", "176", "180")
         .shows("12 attributes")
         .press("3")
-        .shows("0.mlp.up_proj.weight");
+        .shows("*  mlp.up_proj");
 }
 
 #[test]
@@ -55,8 +56,8 @@ fn a_plan_edit_indexes_tokenizes_and_traces_nothing_again() {
     let mut app = Harness::demo(120, 30);
     let before = app.runtime.app.answers.shown.clone().unwrap().snapshot;
     let after = app
-        .edit("run.toml", "[1, -1]", "[-1, 1]")
-        .shows("* marks 1 attribute changed")
+        .edit("run.toml", "\"colwise_gather_output\"", "\"colwise\"")
+        .shows("reloaded")
         .runtime
         .app
         .answers

@@ -9,6 +9,7 @@ impl Harness {
     pub(super) fn tour(width: u16, height: u16) -> Self {
         let mut app = Self::demo(width, height);
         control::tour::begin(&mut app.runtime.app);
+        app.runtime.app.tour.as_mut().unwrap().bound_for = None;
         app
     }
 
@@ -25,62 +26,78 @@ impl Harness {
 
 /// For each stop, the faults that were planted, and what its hint says is on screen.
 #[rustfmt::skip]
-const EXPECTED: [(&[&str], &[&str]); 18] = [
-    (&[], &["q_proj", "r0 = r2", "r1 = r3", "run.toml:29"]),
-    (&[], &["Rank 2's batch at step 1"]),
-    (&[], &["o_proj", "⇄ all_reduce(tp)"]),
-    (&[], &["parallel.fsdp=true", "61.2 KiB   -61.2 KiB"]),
-    (&["layout-mismatch"], &["`key` is replicated", "set at silent.toml:10"]),
-    (&["layout-mismatch", "diverged"], &["first divergence", "scaled_dot_product_attention"]),
-    (&[], &["every rank agrees"]),
+const EXPECTED: [(&[&str], &[&str]); 19] = [
+    (&[], &["8 ranks", "rank 0", "rank 7", "[32:64, 0:64]"]),
+    (&["layout-mismatch", "diverged"], &["first divergence", "scaled_dot_product_attention", "silent.toml:8"]),
+    (&[], &["every rank agrees", "[qkv]_proj", "reloaded"]),
+    (&["grad-partial", "diverged", "wrong-gradient"], &["Loss 6.752 unsharded; 6.752 on rank 0", "✗  model.layers.*.self_attn.q_norm"]),
+    (&[], &["a spike at step 40"]),
+    (&[], &["❯ 131", "&nbsp;"]),
+    (&["no-trained-tokens", "eos-not-trained"], &["slot 0, row 2", " cut", "assistant", "[split_0]", "ranks 0-1"]),
+    (&[], &["all_to_all", "a → a0 b0 c0 d0"]),
+    (&[], &["rank 3  experts 6-7", "first expert"]),
+    (&["over-memory"], &["16,384 ranks", "!!", "tp 7"]),
+    (&[], &["memory.recompute=true", "16,384 ranks"]),
+    (&[], &["80.0 GiB", "The peak comes in"]),
     (&["dims-mapping-reuse"], &["down_proj", "✗", "mapping.toml:12"]),
     (&[], &["[broadcast, split_1]", "(Replicate(), Shard(1))"]),
-    (&["no-trained-tokens", "eos-not-trained"], &["row 2, desk.jsonl:3", " cut", "chat.toml:9"]),
-    (&["no-trained-tokens", "eos-not-trained"], &["row 5, desk.jsonl:6", " trained"]),
-    (&[], &["Light the lamp", " trained"]),
-    (&[], &["So[MASK]", "position", "block", "glm.toml:12"]),
-    (&[], &["3 rows of causes", "[3,2,24]"]),
-    (&[], &["3 rows of topics", "[3,4,24]"]),
-    (&[], &["80.0 GiB", "stage 0", "405b.toml:6"]),
-    (&[], &["rank 9001", "×128", "65.mlp.up_proj.weight"]),
-    (&["heads-split"], &["tp may be 1, 2, 4 or 8"]),
+    (&[], &["stage 0, ranks 0-3", "stage 1, ranks 4-7"]),
+    (&[], &["pp 1 ", "B3"]),
+    (&[], &["slot 3, row", "[4,3,12,12]"]),
+    (&[], &["pixels, 12×12"]),
+    (&[], &["So[MASK]", "✓ 1  the keeper sounded the horn", "Attention"]),
 ];
 
 #[test]
-fn one_key_goes_through_every_scenario_on_a_small_screen() {
+fn one_key_goes_through_the_tour_on_a_small_screen() {
     let mut app = Harness::tour(80, 24);
-    for scenario in &SCENARIOS {
-        app.shows(scenario.title);
+    let original = app.read("silent.toml");
+    assert_eq!(Place::default().route().count(), 12);
+    for (number, (faults, texts)) in (1..=12).zip(EXPECTED) {
+        assert_eq!(app.shows(&format!("{number}/12")).faults(), faults, "{}", app.screen());
+        texts.iter().for_each(|text| _ = app.shows(text));
+        assert_eq!(app.read("silent.toml") != original, number == 3);
+        app.press(" ");
     }
-    assert_eq!(Place::all().count(), EXPECTED.len());
-    for (number, (faults, texts)) in (1..).zip(EXPECTED) {
-        app.press(" ").shows(&format!("{number}/18"));
-        assert_eq!(app.faults(), faults, "{}", app.screen());
-        for text in texts {
-            app.shows(text);
+    SCENARIOS.iter().for_each(|scenario| _ = app.shows(scenario.title));
+}
+
+#[test]
+fn the_scenarios_off_the_tour_show_what_their_hints_say() {
+    let mut app = Harness::tour(80, 24);
+    let later =
+        [(&[][..], &["score -", "[3,2,24]"][..]), (&[], &["stale", "the last batch of flags"])];
+    let mut expected = EXPECTED[12..].iter().chain(&later);
+    for (index, scenario) in SCENARIOS.iter().enumerate().filter(|(_, it)| !it.is_on_tour) {
+        app.press(&format!("\x1bmg{}\n", "j".repeat(index)));
+        for (faults, texts) in expected.by_ref().take(scenario.stops.len()) {
+            assert_eq!(app.faults(), *faults, "{}", app.screen());
+            texts.iter().for_each(|text| _ = app.shows(text));
+            app.press(" ");
         }
     }
-    app.press(" ").shows("take the tour");
+    assert!(expected.next().is_none());
 }
 
 #[test]
 fn the_menu_opens_a_scenario_and_the_tour_goes_back() {
     let mut app = Harness::tour(120, 30);
-    app.press("jjj\n").shows("chat.toml").shows("10/18").press("B").shows("mapping.toml");
-    app.press("H").hides("9/18").press("mk\n").shows("silent.toml").hides("what-if ");
+    app.press("mjjjj\n").shows("chat.toml").shows("7/12").press("B").shows("spike.toml");
+    app.press("H").hides("6/12").press("mkk\n").shows("silent.toml").hides("what-if ");
     app.press("m2").shows("Rank 0's batch");
 }
 
 #[test]
-fn a_scenario_that_the_user_has_broken_does_not_show_anothers_answers() {
+fn a_scenario_that_the_user_has_broken_is_not_saved_over_and_shows_no_others_answers() {
     let mut app = Harness::tour(120, 30);
     app.save("silent.toml", "[mesh");
-    app.press("j\n").shows(" broken ").shows("config-syntax").hides("q_proj");
+    app.press("  ").shows(" broken").shows("config-syntax").hides("self_attn.q_proj");
+    assert_eq!(app.read("silent.toml"), "[mesh");
 }
 
 #[test]
 fn a_hint_does_not_suggest_the_change_that_has_been_made() {
     let mut app = Harness::tour(120, 30);
-    app.press(" ").shows("E opens").edit("run.toml", "fsdp = false", "fsdp = true");
+    app.shows("E opens").edit("run.toml", "fsdp = false", "fsdp = true");
     app.shows("You have changed run.toml:29").shows("reloaded").press("j").hides("reloaded");
 }

@@ -77,7 +77,7 @@ impl Draft {
             false => format!("columns = {{ {} }}", words::join(entries, ", ")),
         };
         let plan = match self.has_plan {
-            true => "plan = \"standard\"   # attention, MLP and vocabulary cut over tp",
+            true => "plan = \"standard\"   # attention, MLP and vocabulary sharded over tp",
             false => "# No standard plan applies. Write styles or layouts under [plan].",
         };
         // A column's name must not end the comment.

@@ -48,7 +48,7 @@ pub fn areas(pane: &BatchPane, has_sight: bool, scene: &Scene) -> [Rect; 4] {
     let (fields, slots) =
         scene.answers.batch().map_or((0, 0), |batch| (batch.fields.len(), batch.slots.len()));
     let fields = fields.min(usize::from(body.height) / 4 + 1) as u16 + 3;
-    let is_asked_for = !pane.field.is_empty() || scene.selection.slot.is_some();
+    let is_asked_for = !pane.field.is_empty() || pane.column > 0 || scene.selection.slot.is_some();
     let values = match body.height {
         TALL.. => slots.min(8) as u16 + 3,
         _ if is_asked_for => slots.min(4) as u16 + 3,

@@ -135,16 +135,14 @@ impl Pane for BatchPane {
             Binding::new("w", "the whole step on all ranks, or one batch")
                 .on(['w'], Self::toggle_step)
                 .hint_if(!in_slots, "w", if self.shows_step { "one batch" } else { "whole step" }),
-            Binding::new(
-                "s",
-                "run the step's rows through the model, and shade their tokens by loss",
-            )
-            .on(['s'], |_, scene| score_step(scene))
-            .hint_if(
-                !in_slots && scene.answers.snapshot().is_some_and(|it| it.plan.graph.has_model()),
-                "s",
-                "score",
-            ),
+            Binding::new("s", "score the step's rows, and shade their tokens by loss")
+                .on(['s'], |_, scene| score_step(scene))
+                .hint_if(
+                    !in_slots
+                        && scene.answers.snapshot().is_some_and(|it| it.plan.graph.has_model()),
+                    "s",
+                    "score",
+                ),
             Binding::new("Esc", "back to the fields")
                 .on(ESC, |_, _| vec![Request::SelectSlot(None)])
                 .when(in_slots)

@@ -47,11 +47,11 @@ fn browsing(pane: &DataPane, scene: &Scene) -> Vec<Binding> {
             .on(['N'], |pane, scene| pane.go_to_match(-1, scene))
             .when(has_pick)
             .hint_if(pane.is_searching(), "n N", "match"),
-        Binding::new("&", "only rows with some text or a column's value, from any pane")
+        Binding::new("&", "only rows with some text or COLUMN=VALUE, from any pane")
             .on(['&'], |_, _| vec![Request::Ask(FILTER)])
             .in_any_pane()
             .hint_if(!has_pick, "&", "filter"),
-        Binding::new("f", "only rows with the next kind of finding, or the marked ones")
+        Binding::new("f", "only rows with the next finding, or the marked ones")
             .on(['f'], DataPane::next_finding)
             .hint("f", "findings")
             .placed(HintPlace::Late),
@@ -86,10 +86,10 @@ fn cleaning(pane: &DataPane, scene: &Scene) -> Vec<Binding> {
     let has_model =
         scene.answers.snapshot().is_some_and(|snapshot| snapshot.plan.graph.has_model());
     vec![
-        Binding::new("s", "run the listed rows through the model, and sort them by loss")
+        Binding::new("s", "score the listed rows with the model, and sort by loss")
             .on(['s'], DataPane::score)
             .hint_if(has_model && !has_marks, "s", "score"),
-        Binding::new("d  D", "mark this row to be dropped, or unmark it; all that are listed")
+        Binding::new("d  D", "mark or unmark this row to be dropped; all listed rows")
             .on(['d'], |pane, scene| pane.mark(false, scene))
             .on(['D'], |pane, scene| pane.mark(true, scene))
             .hint("d", "mark"),

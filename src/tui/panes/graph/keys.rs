@@ -94,7 +94,7 @@ fn debugging(pane: &GraphPane, is_running: bool) -> Vec<Binding> {
             .on(['V'], |pane, scene| pane.change_view(-1, scene))
             .hint_if(has_run, "v", "view"),
         Binding::new(":slice 0, 4:8", "pick the values to show"),
-        Binding::new(":minus 3", "show the difference from rank 3; alone, from the whole"),
+        Binding::new(":minus 3", "subtract rank 3; with no number, the unsharded run"),
         Binding::new(":save FILE", "write them as .safetensors or .npy"),
         Binding::new("b  F9", "breakpoint on this row")
             .on([Char('b'), F(9)], |pane, scene| {
