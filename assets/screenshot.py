@@ -24,7 +24,7 @@ from rich.text import Text
 HERE = Path(__file__).resolve().parent
 CELL_WIDTH, CELL_HEIGHT, FONT_SIZE, MARGIN = 9, 18, 15, 12
 DARK, LIGHT = ((222, 222, 222), (18, 18, 22)), ((20, 20, 20), (255, 255, 255))
-FRAME_MS, GIF_COLOURS = 3500, 48
+FRAME_MS, GIF_COLOURS = 3500, 128
 
 Rgb = tuple[int, int, int]
 
@@ -101,7 +101,7 @@ def main() -> None:
     screens = capture([str(args.bin), *args.arguments], args.size, args.keys.split())
     frames = [draw(screen, LIGHT if args.light else DARK) for screen in screens]
     if args.out.suffix == ".gif":
-        first, *later = (frame.quantize(GIF_COLOURS) for frame in frames)
+        first, *later = (frame.quantize(GIF_COLOURS, Image.Quantize.FASTOCTREE) for frame in frames)
         first.save(args.out, save_all=True, append_images=later, duration=FRAME_MS, loop=0)
     else:
         frames[-1].save(args.out, optimize=True)

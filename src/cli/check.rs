@@ -47,6 +47,7 @@ pub fn run(arguments: Arguments, context: &Context) -> Outcome {
         .as_ref()
         .and_then(|path| problems.keep(LossLog::read(path, &Touched::default())));
     if let Some(log) = log {
+        problems.extend(snapshot.loader.iter().filter_map(|loader| log.misfit(loader)));
         let found =
             if log.points.is_empty() { "nothing yet".to_owned() } else { curve::summary(&log) };
         text.extend(pair(

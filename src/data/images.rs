@@ -19,6 +19,15 @@ const SHORTEST_SIDE: usize = 8;
 /// How many rows are read to tell whether a task has images.
 const PROBES: usize = 16;
 const MOST_IN_A_ROW: usize = 64;
+/// Bytes of no known kind in such a column are a broken image.
+const IMAGE_COLUMNS: [&str; 5] = ["image", "images", "img", "jpg", "png"];
+const PATH_COLUMNS: [&str; 5] = ["image_path", "img_path", "file", "file_name", "path"];
+
+/// For a routine check, which must not decode a large column of audio to see what it is.
+pub(super) fn likely_columns() -> Wanted {
+    let inputs = IMAGE_COLUMNS.into_iter().chain(PATH_COLUMNS).map(str::to_owned).collect();
+    Wanted::Only { inputs, media: &[] }
+}
 
 /// Not decoded yet.
 pub enum Image<'a> {
@@ -167,8 +176,7 @@ impl Task {
     pub fn images<'a>(&self, row: usize, columns: &'a Row) -> Vec<(&'a str, Image<'a>)> {
         let locate = |name: &str| locate(name, self.file.file_of(row), &self.recipe.folder);
         let of_column = |(name, value): (&'a String, &'a Datum)| {
-            let is_named_so =
-                ["image", "images", "img"].iter().any(|it| name.eq_ignore_ascii_case(it));
+            let is_named_so = IMAGE_COLUMNS.iter().any(|it| name.eq_ignore_ascii_case(it));
             let mut found = Vec::new();
             find(value, is_named_so, &locate, &mut found);
             found.into_iter().map(move |image| (&name[..], image))
@@ -177,9 +185,9 @@ impl Task {
     }
 
     /// Whether its first rows have any that must be decoded.
-    pub(super) fn has_images(&self) -> bool {
+    pub(super) fn has_images(&self, wanted: &Wanted) -> bool {
         (0..self.file.len().min(PROBES)).any(|row| {
-            let columns = self.file.row(row).unwrap_or_default();
+            let columns = self.file.columns(row, wanted).unwrap_or_default();
             self.images(row, &columns).iter().any(|(_, image)| !matches!(image, Image::Pixels(..)))
         })
     }
@@ -191,8 +199,8 @@ impl Task {
         self.point_at(row, fault)
     }
 
-    pub(super) fn image_fault(&self, row: usize) -> Option<Diagnostic> {
-        let columns = self.file.row(row).ok()?;
+    pub(super) fn image_fault(&self, row: usize, wanted: &Wanted) -> Option<Diagnostic> {
+        let columns = self.file.columns(row, wanted).ok()?;
         let mut encoded = self
             .images(row, &columns)
             .into_iter()
@@ -204,10 +212,12 @@ impl Task {
     /// Decodes every image. `None` if it was cancelled.
     pub fn image_faults(&self, progress: &Progress) -> Option<Findings> {
         let mut findings = Findings::default();
-        let has_finished = !self.has_images()
+        let has_finished = !self.has_images(&Wanted::All)
             || self.in_rounds(&Wanted::All, progress, |rows| {
-                let faults: Vec<_> =
-                    rows.into_par_iter().filter_map(|row| self.image_fault(row)).collect();
+                let faults: Vec<_> = rows
+                    .into_par_iter()
+                    .filter_map(|row| self.image_fault(row, &Wanted::All))
+                    .collect();
                 faults.into_iter().for_each(|fault| findings.add(fault));
             });
         has_finished.then_some(findings)

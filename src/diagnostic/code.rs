@@ -223,6 +223,7 @@ codes! {
     MediaCount "media-count" Error,
     BadImage "bad-image" Warning,
     NotScored "not-scored" Warning,
+    LogDiffers "log-differs" Warning,
     UnusedColumn "unused-column" Note,
     LabelsShifted "labels-shifted" Warning,
     SpecialInText "special-in-text" Note,

@@ -258,7 +258,7 @@ impl<'a> Job<'a> {
         }
         for entry in unknown.extract_if(.., |entry| entry.at.line.is_none()) {
             let message =
-                format!("`{}` is no key of a config, nor a known one of this job", entry.key);
+                format!("`{}` is neither a config key nor a known key of this job", entry.key);
             let help = "a config's keys are dotted, as in loader.batch_size";
             self.problems.push(Diagnostic::new(Code::UnknownKey, message).at(&entry.at).help(help));
         }
@@ -267,10 +267,14 @@ impl<'a> Job<'a> {
                 words::join(unknown.iter().map(|it| format!("`{}`", keys.name(&it.key))), ", ");
             let finding = Diagnostic::new(
                 Code::NotModelled,
-                format!("not known, and so not judged: {names}"),
+                format!("unknown keys are ignored here: {names}"),
             );
+            let spelling =
+                keys.nearest_known(&first.key).map_or("check the spelling;".to_owned(), |known| {
+                    format!("did you mean `{known}`? Otherwise,")
+                });
             let help =
-                "check the spelling; if it changes the batches or the model, the answers miss that";
+                format!("{spelling} if it changes the batches or the model, the answers miss that");
             self.problems.push(finding.at(&first.at).help(help));
         }
     }

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 
 use super::yaml::is_null;
 use crate::config::{Entry, FromValue, Kind, Value};
-use crate::diagnostic::{Diagnostic, Located, Location, Result};
+use crate::diagnostic::{Diagnostic, Located, Location, Result, words};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KeyUse {
@@ -169,6 +169,15 @@ impl Keys {
     }
 
     /// Each key, and what became of it if anything has.
+    /// Of the keys that have been asked for, the one that `key` may be a misspelling of.
+    pub fn nearest_known(&self, key: &str) -> Option<String> {
+        let uses = self.uses.borrow();
+        let mut absent: Vec<_> =
+            uses.keys().map(String::as_str).filter(|it| !self.has(it)).collect();
+        absent.sort_unstable();
+        words::nearest(key, absent).map(|known| self.name(known))
+    }
+
     pub fn uses(&self) -> impl Iterator<Item = (&Entry, Option<KeyUse>)> {
         self.entries.iter().map(|entry| (entry, self.uses.borrow().get(&entry.key).copied()))
     }

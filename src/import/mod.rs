@@ -3,6 +3,7 @@
 //! `yaml` and `shell` read a file into keys. One module for each framework turns those into a
 //! [`Job`], and accounts for every key: read, without effect, or not modelled.
 
+mod advice;
 mod axolotl;
 mod datasets;
 mod inert;

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::data::{Column, Dataset, ReadOptions, Row, Shards};
+use crate::data::{Column, Dataset, Loader, ReadOptions, Row, SamplerKind, Shards};
 use crate::diagnostic::{Code, Diagnostic, Location, Result, words};
 use crate::formats::{self, Datum, Touched};
 
@@ -22,6 +22,8 @@ const DEVIATIONS: f64 = 5.0;
 const LEAST_RISE: f64 = 0.1;
 /// For normal noise, the standard deviation over the median change from one point to the next.
 const CHANGE_TO_DEVIATION: f64 = 1.048;
+/// Some versions of Trainer round the epoch to two decimals.
+const EPOCH_ROUNDING: f64 = 0.005;
 
 #[derive(Debug, Default)]
 pub struct LossLog {
@@ -30,6 +32,8 @@ pub struct LossLog {
     pub points: Vec<Point>,
     /// The point at which each spike begins.
     pub spikes: Vec<usize>,
+    /// The last entry that gives its epoch, as Trainer's do: its step, and the epochs done by then.
+    last_epoch: Option<(usize, f64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -149,6 +153,8 @@ impl LossLog {
             // A job that is resumed logs some steps again.
             points.truncate(points.partition_point(|point| point.step < step));
             points.push(Point { step, loss, spike_over: None });
+            let epochs = row.get("epoch").and_then(number).filter(|&epochs| epochs > 0.0);
+            self.last_epoch = epochs.map(|epochs| (step, epochs)).or(self.last_epoch);
         }
         if points.is_empty() && count > FEWEST_BEFORE {
             let found = words::join(row(0)?.keys().take(12), ", ");
@@ -182,6 +188,25 @@ impl LossLog {
                 self.spikes.extend((!follows_spike).then_some(index));
             }
         }
+    }
+
+    /// Warns if the log's epochs have another length than `loader`'s, whose rows it would blame.
+    pub fn misfit(&self, loader: &Loader) -> Option<Diagnostic> {
+        let is_trainer = loader.settings.sampler == SamplerKind::Trainer && loader.is_logged();
+        let (step, epochs) = self.last_epoch.filter(|_| is_trainer && !loader.is_endless())?;
+        let steps = loader.steps() as f64;
+        // An epoch's last step may be short, which shifts the others' shares by less than a step.
+        if (epochs * steps - step as f64).abs() <= 1.0 + EPOCH_ROUNDING * steps {
+            return None;
+        }
+        let message = format!(
+            "an epoch has about {} in the log and {} here, so a step's rows are not the job's",
+            words::count((step as f64 / epochs).round() as usize, "step"),
+            words::thousands(loader.steps()),
+        );
+        let help =
+            "check the number of GPUs (--gpus N), the batch size, the accumulation and the data";
+        Some(Diagnostic::new(Code::LogDiffers, message).at(&Location::file(&self.path)).help(help))
     }
 
     /// The optimizer steps behind a point: those since the point before it. They count from 1,

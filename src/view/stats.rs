@@ -53,7 +53,7 @@ pub fn report(stats: &Stats, max_length: usize, width: usize, chart_rows: usize)
         style,
         width,
     ));
-    lines.extend([Line::default(), line("Rows by their length in tokens, before the cut", STRONG)]);
+    lines.extend([Line::default(), line("Rows by tokens, before truncation", STRONG)]);
     lines.extend(histogram(stats, max_length, width, chart_rows));
     lines
 }

@@ -123,7 +123,10 @@ impl Snapshot {
                 known.push(problem.clone());
             }
         }
-        known.sorted()
+        match &self.job {
+            Some(job) => known.sorted().into_iter().map(|it| job.in_its_terms(it)).collect(),
+            None => known.sorted(),
+        }
     }
 
     /// The plan is judged for `max_length`, but a shorter batch may not divide as that does.

@@ -293,7 +293,8 @@ impl Workspace {
         let costs = Arc::new(Costs::of(&plan, planner.micro_batches));
         problems.extend(costs.pipeline.verdict());
         if let Some(job) = &job {
-            problems = problems.into_iter().filter(|it| !job.handled.contains(&it.code)).collect();
+            let left = problems.into_iter().filter(|it| !job.handled.contains(&it.code));
+            problems = left.map(|it| job.in_its_terms(it)).collect();
         }
         let (plan, weights, recorded) = (plan.into(), self.weights.clone(), Vec::new());
         let of_task = |task: &Task| {

@@ -21,7 +21,7 @@ from timing import HERE, PROGRAM, run
 
 STEP = 5000
 TRL_JOB = """model_name_or_path: HuggingFaceTB/SmolLM2-135M-Instruct
-datasets: [{path: json, data_files: chats.jsonl}]
+datasets: [{path: json, data_files: sft-chats.jsonl}]
 per_device_train_batch_size: 8
 pad_to_multiple_of: null
 """
@@ -40,7 +40,8 @@ def write_chats(path):
         return {"role": role, "content": " ".join(words)}
 
     rows = ({"messages": [said("user", 60), said("assistant", 200)]} for _ in range(50_000))
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with path.open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def write_documents():
@@ -82,8 +83,8 @@ def main():
     args.work.mkdir(parents=True, exist_ok=True)
     os.chdir(args.work)
     if "trl" in args.parts:
-        if not Path("chats.jsonl").exists():
-            write_chats(Path("chats.jsonl"))
+        if not Path("sft-chats.jsonl").exists():
+            write_chats(Path("sft-chats.jsonl"))
         for title, more in [("TRL", ""), ("TRL, replies only", "assistant_only_loss: true\n")]:
             Path("sft.yaml").write_text(TRL_JOB + more)
             ours, peer = [*batch, STEP, "sft.yaml"], ["trl", "sft.yaml", STEP]

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Hold the memory of each job in tests/fixtures/step/memory.jsonl against PyTorch's trackers.
+"""Compare the memory of each job in tests/fixtures/step/memory.jsonl with PyTorch's trackers.
 
     memory.py
 

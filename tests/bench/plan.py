@@ -65,12 +65,12 @@ def with_experts(folder, experts, dp):
 def reload_seconds(program, config, runs):
     """From each save to the screen that has the new verdict."""
     sound, panes = config.read_text(), Panes(program, config)
-    panes.seconds_until("found")
+    panes.seconds_until("no errors")
     times = []
     for _ in range(runs):
         for text, shown in (
             (sound + 'plan."**.k_proj" = "replicate"', "layout-mismatch"),
-            (sound, "found"),
+            (sound, "no errors"),
         ):
             time.sleep(0.2)
             times.append(panes.seconds_until(shown, lambda text=text: config.write_text(text)))

@@ -46,6 +46,8 @@ class Panes:
             action()
         drawn = b""
         while text.encode() not in drawn:
+            if not select.select([self.terminal], [], [], 60)[0]:
+                raise TimeoutError(f"{text!r} was never drawn")
             drawn += os.read(self.terminal, 1 << 16)
         return time.perf_counter() - self.started
 

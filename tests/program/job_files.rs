@@ -187,3 +187,22 @@ fn held_out_rows_are_those_of_train_test_split() {
     assert_eq!(rows("hold_out_random"), json!([1, 3, 6, 2, 4, 5, 9]));
     assert_eq!(rows("hold_out_last"), json!([0, 1, 2, 3, 4, 5, 6]));
 }
+
+#[test]
+fn help_names_keys_that_work_in_the_job_file() {
+    let project = sft("max_lenght: 9\n");
+    project.write("data/train.jsonl", "{\"body\": \"the fog\"}\n");
+    project.assert_says("check job.yaml", &["`dataset_text_field: body`", "mean `max_length`?"]);
+    assert!(!project.text("check job.yaml --set dataset_text_field=body").contains("error["));
+}
+
+#[test]
+fn a_log_from_another_number_of_gpus_is_named() {
+    // 40 rows in batches of 2 on 4 GPUs make 5 steps.
+    let project = sft("output_dir: out\nper_device_train_batch_size: 2\n");
+    project.write("data/train.jsonl", ROWS.repeat(20));
+    let log = json!({"log_history": [{"step": 7, "epoch": 1.4, "loss": 2}]});
+    project.write("out/trainer_state.json", log.to_string());
+    assert!(project.text("check job.yaml").contains("about 5 steps in the log and 20 here"));
+    assert!(!project.text("check job.yaml --gpus 4").contains("log-differs"));
+}

@@ -32,7 +32,7 @@ impl Project {
         self.write(name, bytes);
     }
 
-    fn assert_says(&self, line: &str, words: &[&str]) {
+    pub fn assert_says(&self, line: &str, words: &[&str]) {
         let text = self.text(line).split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(words.iter().all(|word| text.contains(word)), "{line}: {text}");
     }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use crate::data::check::rows::Findings;
-use crate::data::{Care, Stats, Task, Wanted};
+use crate::data::{Care, Stats, Task, images};
 use crate::device::{DType, Pad};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::memory;
@@ -75,13 +75,15 @@ impl Survey {
                 return Some(survey);
             }
         }
-        let has_images = task.has_images();
+        let of_images = images::likely_columns();
+        let has_images = task.has_images(&of_images);
         let finished = task.in_rounds(task.wanted(), progress, |rows| {
             let checks_images = has_images && rows.start < THOROUGH_ROWS;
-            let _decoded = checks_images.then(|| task.file.hold(rows.clone(), &Wanted::All));
+            let _decoded = checks_images.then(|| task.file.hold(rows.clone(), &of_images));
             let each = rows.into_par_iter().with_max_len(16).map(|row| {
                 let mut survey = Self::of_row(task, row);
-                let fault = (checks_images && row < THOROUGH_ROWS).then(|| task.image_fault(row));
+                let fault = (checks_images && row < THOROUGH_ROWS)
+                    .then(|| task.image_fault(row, &of_images));
                 fault.flatten().into_iter().for_each(|fault| survey.findings.add(fault));
                 survey
             });

@@ -68,7 +68,7 @@ impl Changes {
         let counts = [
             (self.tensors_and_ops.filter(|_| !self.is_read)?, "attribute"),
             (self.fields.len(), "field"),
-            (self.rows.len(), "row"),
+            (self.rows.len(), "visible row"),
         ];
         let changed = counts
             .into_iter()

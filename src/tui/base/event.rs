@@ -63,6 +63,8 @@ pub enum Request {
     /// Goes to the last of these log steps, and lists their rows in the Data pane by loss.
     OpenSteps(RangeInclusive<usize>),
     Score(ScoreScope),
+    /// Rows whose scoring has ended are not scored again after a reload.
+    ForgetScored,
     Notice(String),
     Ask(Question),
     /// With this text typed already.

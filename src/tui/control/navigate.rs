@@ -42,6 +42,8 @@ fn carry_out(app: &mut App, request: Request) {
             open_steps(app, steps).unwrap_or_else(|fault| app.notice = Some(fault.message))
         }
         Request::Score(scope) => app.answers.scoring.begin(scope),
+        Request::ForgetScored if app.answers.scoring_progress().is_some() => {}
+        Request::ForgetScored => app.answers.scoring.stop(),
         Request::Ask(question) => carry_out(app, Request::Suggest(question, String::new())),
         Request::Suggest(question, text) => {
             app.overlay = Overlay::Prompt(Prompt::for_question(question, text))

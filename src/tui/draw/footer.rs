@@ -27,7 +27,7 @@ fn width(app: &App) -> usize {
 
 /// Work under way, or else the problem that matters most, which stays in view until it is mended.
 fn status(app: &App, problems: &Problems) -> Line {
-    match app.answers.scoring_progress() {
+    match app.answers.scoring_progress().filter(|_| app.answers.stale.is_none()) {
         Some((_, 0)) => return line("scoring: loading the model; c cancels", NOTICE),
         Some((done, all)) => {
             let (done, all) = (words::thousands(done), words::count(all, "row"));

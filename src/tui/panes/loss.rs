@@ -216,10 +216,14 @@ impl Pane for LossPane {
             .then(|| format!("  covers steps {}-{}", steps.start(), steps.end()));
         heading.extend(covers.map(|text| span(text, FAINT)));
         let heading = self.fault.as_ref().map_or(heading, |fault| problem::one_line(fault, width));
-        let lines = curve.draw(selected, usize::from(within.height).saturating_sub(3).max(1));
+        let loader = scene.answers.snapshot().and_then(|snapshot| snapshot.loader.as_ref().ok());
+        let misfit = loader.and_then(|loader| self.log.misfit(loader));
+        let warning = misfit.map(|it| problem::in_full(&it, width)).unwrap_or_default();
+        let height = usize::from(within.height).saturating_sub(3 + warning.len()).max(1);
+        let lines = curve.draw(selected, height);
         let title =
             format!("{}: {}", Location::file(&self.log.path).short(), curve::summary(&self.log));
-        boxed(canvas, chart, &title, [vec![heading], lines].concat());
+        boxed(canvas, chart, &title, [warning, vec![heading], lines].concat());
         for (index, column) in within.columns().skip(MARGIN).take(curve.columns).enumerate() {
             canvas.on_click(column, Action::Pane(Event::Click { list: COLUMNS, index }));
         }

@@ -75,7 +75,7 @@ fn arrangement<'a>(scene: &Scene<'a>) -> Option<Arrangement<'a>> {
     ))
 }
 
-/// The selected tensor, or else the first of a layer that is sharded.
+/// The selected tensor, or else the first of a layer that is sharded, a matrix if there is one.
 fn leaf(Shown { snapshot, catalog, .. }: &Shown, scene: &Scene) -> Option<Leaf> {
     let is_sharded = |leaf: &Leaf| {
         leaf.sharding(snapshot).is_some_and(|it| (0..it.shape.len()).any(|dim| it.pieces(dim) > 1))
@@ -88,7 +88,9 @@ fn leaf(Shown { snapshot, catalog, .. }: &Shown, scene: &Scene) -> Option<Leaf> 
         .and_then(|subject| catalog.find(subject))
         .map(|(leaf, _)| leaf);
     let has_layout = |leaf: &Leaf| leaf.sharding(snapshot).is_some();
+    let is_matrix = |leaf: &Leaf| leaf.sharding(snapshot).is_some_and(|it| it.shape.len() > 1);
     (selected.filter(has_layout))
+        .or_else(|| of_layer.clone().filter(is_matrix).find(is_sharded))
         .or_else(|| of_layer.chain(catalog.distinct()).find(is_sharded))
         .or_else(|| catalog.distinct().find(has_layout))
 }

@@ -6,9 +6,13 @@ use crate::view::mesh::Arrangement;
 
 #[test]
 fn every_rank_has_a_cell_on_the_screen() {
-    for mesh in
-        ["tp=2", "dp=16384", "pp=16,dp=128,tp=8", "pp=3,dp_replicate=5,dp_shard=7,cp=2,tp=8"]
-    {
+    for mesh in [
+        "tp=2",
+        "dp=12",
+        "dp=16384",
+        "pp=16,dp=128,tp=8",
+        "pp=3,dp_replicate=5,dp_shard=7,cp=2,tp=8",
+    ] {
         let mesh: Mesh = mesh.parse().unwrap();
         for (width, height) in [(36, 3), (76, 10), (156, 33)] {
             let grid = Arrangement::new(&mesh, (width, height));
@@ -79,4 +83,18 @@ fn the_status_line_has_the_warning_that_spoils_training() {
         .shows("rows-repeated")
         .press("1")
         .shows("warning[eos-not-trained]");
+}
+
+#[test]
+fn a_lone_axis_wraps_so_that_each_cell_has_room() {
+    let mut app = Harness::beside_demo(
+        &[(
+            "fsdp.toml",
+            "mesh = { names = ['dp'], shape = [8] }\nmodel.path = 'model'\nparallel.fsdp = true",
+        )],
+        80,
+        24,
+    );
+    app.press("6lj").shows("8 dp, in rows of 4").shows("● rank 5").shows("[56:64, 0:64]");
+    app.press("v").hides("100%").shows(":memory.device_size");
 }

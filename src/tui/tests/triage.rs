@@ -52,7 +52,6 @@ fn losses_outlast_a_reload_unless_it_changes_them() {
     let mut app = Harness::open("spike.toml", 120, 30);
     app.press("&source=crawl\ns").shows("Loss 1");
     app.press("\x1b").edit("spike.toml", "batch_size = 4", "batch_size = 2");
-    app.runtime.app.answers.scoring.stop();
     app.press(":loader.seed=1\n").shows("Loss 1").press(":loader.max_length=9\n").hides("Loss 1");
 }
 
@@ -73,6 +72,7 @@ fn rows_are_sorted_by_any_column_and_those_that_lack_it_come_last() {
     }
     assert_eq!(app.press("&n>0\n").listed_rows(), [0, 3]);
     app.press("\x1bOnn\n").shows("no row has a column `nn`");
+    app.press("&nm=3\n").shows("no row has a column `nm`");
 }
 
 #[test]

@@ -82,7 +82,7 @@ pub fn memory(
     };
     let mut rows: Vec<_> = parts.iter().map(row).collect();
     let label =
-        limit.map_or("peak".to_owned(), |limit| format!("peak, of │{}", words::bytes(limit)));
+        limit.map_or("peak".to_owned(), |limit| format!("peak (│ is {})", words::bytes(limit)));
     rows.push(vec![
         span(label, STRONG),
         total(memory, &usage),
@@ -235,7 +235,7 @@ impl<'a> Chart<'a> {
                 .chain((0..self.columns.len()).map(phase))
                 .collect(),
         );
-        lines.push(line(format!("{:LABEL_WIDTH$} › forward  ‹ backward  o optimizer", ""), FAINT));
+        lines.push(line(format!("{:LABEL_WIDTH$} › fwd  ‹ bwd  o optimizer", ""), FAINT));
         let title = format!(
             "▲ {} in {}",
             words::bytes(self.parts(picked).total()),

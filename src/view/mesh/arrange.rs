@@ -1,4 +1,5 @@
-//! Where each rank goes on the screen. Each axis of the mesh runs either across or down.
+//! Where each rank goes on the screen. Each axis of the mesh runs either across or down, and
+//! a lone axis may wrap into rows.
 
 use std::cmp::Reverse;
 
@@ -16,6 +17,8 @@ const ROOMY: [usize; 2] = [14, 3];
 struct Run {
     axis: MeshAxis,
     size: usize,
+    /// How far along the axis one step goes: a row's length for the rows of a wrapped axis, else 1.
+    unit: usize,
     /// How many of its coordinates share a cell.
     span: usize,
 }
@@ -38,6 +41,18 @@ pub struct Arrangement<'a> {
 }
 
 impl Run {
+    fn whole(mesh: &Mesh, axis: MeshAxis) -> Self {
+        Self { axis, size: mesh.size(axis), unit: 1, span: 1 }
+    }
+
+    fn coord(&self, mesh: &Mesh, rank: usize) -> usize {
+        mesh.coord(rank, self.axis) / self.unit % self.size
+    }
+
+    fn is_wrapped(&self, mesh: &Mesh) -> bool {
+        self.size < mesh.size(self.axis)
+    }
+
     fn slots(&self) -> usize {
         self.size.div_ceil(self.span)
     }
@@ -45,8 +60,7 @@ impl Run {
 
 impl Side {
     /// Ranks share cells until it fits: first along a data axis, where they differ least.
-    fn fitted(mesh: &Mesh, axes: impl Iterator<Item = MeshAxis>, room: usize) -> Self {
-        let runs = axes.map(|axis| Run { axis, size: mesh.size(axis), span: 1 }).collect();
+    fn fitted(mesh: &Mesh, runs: Vec<Run>, room: usize) -> Self {
         let mut side = Self { runs, pitch: 1 };
         while side.length() > room
             && let Some(run) = (side.runs.iter_mut().filter(|run| run.slots() > 1))
@@ -82,28 +96,33 @@ impl Side {
     }
 
     pub fn slot_of(&self, mesh: &Mesh, rank: usize) -> usize {
-        self.runs
-            .iter()
-            .fold(0, |slot, run| slot * run.slots() + mesh.coord(rank, run.axis) / run.span)
+        self.runs.iter().fold(0, |slot, run| slot * run.slots() + run.coord(mesh, rank) / run.span)
     }
 
     /// `rank`, moved into `slot`. Along an axis where it is in that cell already, it stays.
     pub fn moved(&self, mesh: &Mesh, mut rank: usize, mut slot: usize) -> usize {
         for run in self.runs.iter().rev() {
-            if mesh.coord(rank, run.axis) / run.span != slot % run.slots() {
-                rank = mesh.moved(rank, run.axis, slot % run.slots() * run.span);
+            let (from, to) = (run.coord(mesh, rank), slot % run.slots() * run.span);
+            if from / run.span != to / run.span {
+                let coord = mesh.coord(rank, run.axis) + to * run.unit - from * run.unit;
+                rank = mesh.moved(rank, run.axis, coord);
             }
             slot /= run.slots();
         }
         rank
     }
 
-    /// For each axis, `dp 3`, or `dp 8-15` where those share the slot.
+    /// For each axis, `dp 3`, or `dp 8-15` where those share the slot. A wrapped row has `+3`.
     pub fn labels(&self, mesh: &Mesh, slot: usize) -> Vec<String> {
         let rank = self.moved(mesh, 0, slot);
-        let label = |run: &Run| match (mesh.name(run.axis), mesh.coord(rank, run.axis)) {
-            (name, first) if run.span == 1 => format!("{name} {first}"),
-            (name, first) => format!("{name} {first}-{}", (first + run.span).min(run.size) - 1),
+        let label = |run: &Run| {
+            let coord = run.coord(mesh, rank);
+            let (first, last) = (coord * run.unit, (coord + run.span).min(run.size) * run.unit - 1);
+            let coords = if first == last { first.to_string() } else { format!("{first}-{last}") };
+            match run.is_wrapped(mesh) && run.unit == 1 {
+                true => format!("+{coords}"),
+                false => format!("{} {coords}", mesh.name(run.axis)),
+            }
         };
         self.runs.iter().map(label).collect()
     }
@@ -120,21 +139,32 @@ impl<'a> Arrangement<'a> {
     /// The one that shows the most, in the largest cells.
     pub fn new(mesh: &'a Mesh, (width, height): (usize, usize)) -> Self {
         let axes: Vec<_> = mesh.axes().filter(|&axis| mesh.size(axis) > 1).collect();
-        let with = |choice: usize| {
+        let with = |across: Vec<Run>, down: Vec<Run>| {
+            let down = Side::fitted(mesh, down, height.saturating_sub(HEADER));
+            let margin = down.labels(mesh, down.slots() - 1).join(" ").chars().count();
+            let margin = if margin == 0 { 0 } else { (margin + 1).min(width / 4) };
+            Self { mesh, across: Side::fitted(mesh, across, width - margin), down, margin }
+        };
+        let by_axis = |choice: usize| {
             let those = |are_down: bool| {
                 let chosen = axes
                     .iter()
                     .enumerate()
                     .filter(move |(at, _)| (choice.unbounded_shr(*at as u32) & 1 == 1) == are_down);
-                chosen.map(|(_, &axis)| axis)
+                chosen.map(|(_, &axis)| Run::whole(mesh, axis)).collect()
             };
-            let down = Side::fitted(mesh, those(true), height.saturating_sub(HEADER));
-            let margin = down.labels(mesh, down.slots() - 1).join(" ").chars().count();
-            let margin = if margin == 0 { 0 } else { (margin + 1).min(width / 4) };
-            Self { mesh, across: Side::fitted(mesh, those(false), width - margin), down, margin }
+            with(those(false), those(true))
         };
-        let all = (0..1 << axes.len().min(MOST_AXES_TRIED)).map(with);
-        all.max_by_key(Self::merit).unwrap_or_else(|| with(0))
+        let lone = axes.first().filter(|_| axes.len() == 1).map(|&axis| Run::whole(mesh, axis));
+        let wrapped = lone.into_iter().flat_map(|run| {
+            let lengths = (2..run.size.min(width)).filter(move |length| run.size % length == 0);
+            lengths.map(move |length| {
+                let rows = Run { size: run.size / length, unit: length, ..run };
+                with(vec![Run { size: length, ..run }], vec![rows])
+            })
+        });
+        let all = wrapped.chain((0..1 << axes.len().min(MOST_AXES_TRIED)).map(by_axis));
+        all.max_by_key(Self::merit).unwrap_or_else(|| by_axis(0))
     }
 
     fn merit(&self) -> impl Ord + use<> {
@@ -171,10 +201,20 @@ impl<'a> Arrangement<'a> {
         let sides = [(&self.across, "across"), (&self.down, "down")]
             .into_iter()
             .filter(|(side, _)| !side.runs.is_empty());
-        let sides = words::join(
-            sides.map(|(side, way)| format!("{} {way}", side.describe(self.mesh))),
-            ", ",
-        );
+        let sides = match self.across.runs[..] {
+            [run] if run.is_wrapped(self.mesh) => {
+                format!(
+                    "{} {}, in rows of {}",
+                    self.mesh.size(run.axis),
+                    self.mesh.name(run.axis),
+                    run.size
+                )
+            }
+            _ => words::join(
+                sides.map(|(side, way)| format!("{} {way}", side.describe(self.mesh))),
+                ", ",
+            ),
+        };
         match self.ranks_in_a_cell() {
             1 => sides,
             count => format!("{sides}; a cell is {count} ranks"),

@@ -104,10 +104,19 @@ fn texts(
     texts.truncate(height);
     let above = std::iter::repeat_n(String::new(), (height - texts.len()) / 2);
     above
-        .chain(texts.iter().map(|text| clip(text, width)))
+        .chain(texts.iter().map(|text| clip_between_words(text, width)))
         .chain(std::iter::repeat(String::new()))
         .take(height)
         .collect()
+}
+
+/// Half a number would read as another number.
+fn clip_between_words(text: &str, width: usize) -> String {
+    let clipped = clip(text, width);
+    match clipped.strip_suffix('…').and_then(|kept| kept.rsplit_once(' ')) {
+        Some((words, _)) => format!("{words} …"),
+        None => clipped,
+    }
 }
 
 /// The outermost axis over the others.

@@ -61,11 +61,11 @@ impl<'a> Paint<'a> {
         let stages: Vec<_> = (0..mesh.size_of(AxisRole::Pipeline))
             .map(|stage| by_stage.get(&stage).copied().unwrap_or(0))
             .collect();
-        let pipeline = mesh.pipeline_axis().map(|axis| (mesh.stride(axis), mesh.size(axis)));
+        let stage_of = stage_of(mesh);
         let held = {
             let tensors = tensors.clone();
             move |rank: usize| {
-                let at = stages[pipeline.map_or(0, |(stride, size)| rank / stride % size)];
+                let at = stages[stage_of(rank)];
                 Some((at, tensors[at].1.submesh.position_of(rank)?))
             }
         };
@@ -124,21 +124,26 @@ impl<'a> Paint<'a> {
             let peak = peak.clone();
             move |rank| match (share(peak(rank)), limit) {
                 (share, Some(_)) if share > 1.0 => (Tint::Bad, '!'),
-                (TIGHT.., _) => (Tint::Tight, '9'),
-                (share, _) => (Tint::Good, glyph((share * 10.0) as usize)),
+                (TIGHT.., Some(_)) => (Tint::Tight, '9'),
+                (share, _) => (Tint::Good, glyph((share * 10.0).min(9.0) as usize)),
             }
         };
         let own = memory.of_rank(picked).peak();
-        let of = limit.map_or("the fullest rank's".to_owned(), |limit| {
-            format!("the device's {}", words::bytes(limit))
-        });
-        let about = format!(
-            "Its peak is {}, {:.0}% of {of}. A digit is tenths of that, and ! is over it.",
-            words::bytes(own),
-            100.0 * share(own)
-        );
+        let about = match limit {
+            Some(limit) => format!(
+                "Its peak is {}, {:.0}% of the device's {}. Small cells give tenths, or ! if over.",
+                words::bytes(own),
+                100.0 * share(own),
+                words::bytes(limit)
+            ),
+            None => format!(
+                "Its peak is {}. To see whether that fits, type :memory.device_size=80GiB",
+                words::bytes(own)
+            ),
+        };
         let text = move |rank| {
-            vec![words::bytes(peak(rank)), format!("{:.0}%", 100.0 * share(peak(rank)))]
+            let percent = limit.map(|_| format!("{:.0}%", 100.0 * share(peak(rank))));
+            [words::bytes(peak(rank))].into_iter().chain(percent).collect()
         };
         let title = format!("peak memory, up to {}", words::bytes(memory.fullest().1.peak()));
         Self {
@@ -182,7 +187,10 @@ impl<'a> Paint<'a> {
         let (mesh, limit) =
             (&snapshot.plan.topology.mesh, snapshot.costs.memory.device_size.as_deref().copied());
         let (errors, peak) = (snapshot.plan.errors_along_pipeline(), peaks(snapshot));
-        let error = move |rank| errors.get(&mesh.coord_on(rank, AxisRole::Pipeline)).copied();
+        let stages = 0..mesh.size_of(AxisRole::Pipeline);
+        let errors: Vec<_> = stages.map(|stage| errors.get(&stage).copied()).collect();
+        let stage_of = stage_of(mesh);
+        let error = move |rank| errors[stage_of(rank)];
         let sentence = error(picked).map(|error: &Diagnostic| error.message.clone());
         let fault = std::rc::Rc::new(move |rank| match error(rank) {
             _ if departed.binary_search(&rank).is_ok() => Some("diverged"),
@@ -211,10 +219,14 @@ impl<'a> Paint<'a> {
 fn peaks(snapshot: &Snapshot) -> impl Fn(usize) -> usize + Clone {
     let (memory, mesh) = (&snapshot.costs.memory, &snapshot.plan.topology.mesh);
     let fullest: Vec<_> = memory.along_pipeline().iter().map(|(_, usage)| usage.peak()).collect();
-    move |rank| match mesh.ranks() {
-        ..=MOST_RANKS_MEASURED => memory.of_rank(rank).peak(),
-        _ => fullest[mesh.coord_on(rank, AxisRole::Pipeline)],
-    }
+    let (is_measured, stage_of) = (mesh.ranks() <= MOST_RANKS_MEASURED, stage_of(mesh));
+    move |rank| if is_measured { memory.of_rank(rank).peak() } else { fullest[stage_of(rank)] }
+}
+
+/// A rank's place on the pipeline's axis, quickly enough for thousands of cells.
+fn stage_of(mesh: &Mesh) -> impl Fn(usize) -> usize + Copy + use<> {
+    let pipeline = mesh.pipeline_axis().map(|axis| (mesh.stride(axis), mesh.size(axis)));
+    move |rank| pipeline.map_or(0, |(stride, size)| rank / stride % size)
 }
 
 /// `r0 r1 r2`, or `r0 r8 … r1016`.

@@ -12,7 +12,7 @@ use crate::tui::base::list::List;
 use crate::tui::base::scene::Scene;
 use crate::view::stats;
 use crate::view::style::{self, ACCENT, BAD, FAINT, NOTICE, PLAIN};
-use crate::view::text::{Line, line, paragraph, span};
+use crate::view::text::{Line, clip, line, paragraph, span};
 
 pub fn draw(pane: &DataPane, scene: &Scene, canvas: &mut Canvas) {
     let Some(listed) = pane.listed(scene) else {
@@ -134,12 +134,13 @@ fn title(pane: &DataPane, scene: &Scene, task: &Task, has_dealt: bool, room: usi
     let marked =
         pane.marked(task).map(|rows| format!(", {} marked", words::thousands(rows.len() as usize)));
     let title = format!("{listed}{}{}", order.unwrap_or_default(), marked.unwrap_or_default());
-    let legends =
-        [", • in this batch", ", • dealt"].into_iter().filter(|_| has_dealt && pane.pick.is_none());
+    let legends = [", • in this batch", ", • in batch"]
+        .into_iter()
+        .filter(|_| has_dealt && pane.pick.is_none());
     legends
         .map(|legend| format!("{title}{legend}"))
         .find(|it| it.chars().count() <= room)
-        .unwrap_or(title)
+        .unwrap_or_else(|| clip(&title, room))
 }
 
 pub fn command(pane: &DataPane, scene: &Scene) -> Option<String> {

@@ -161,12 +161,17 @@ impl ListQuery {
         let (task, mut reason) = (&snapshot.tasks()[self.task], None);
         let rows = match &self.pick {
             None => Some(task.all_rows()),
-            Some(Pick::Filter(text))
-                if let Ok(condition) = text.parse::<Condition>()
-                    && let Ok(rows) = task.rows_where(&condition, progress) =>
-            {
-                reason = Some(Exclusion::Where(condition));
-                rows
+            Some(Pick::Filter(text)) if let Ok(condition) = text.parse::<Condition>() => {
+                match task.rows_where(&condition, progress) {
+                    Ok(rows) => {
+                        reason = Some(Exclusion::Where(condition));
+                        rows
+                    }
+                    Err(no_column) => match task.rows_with_text(text, progress) {
+                        Some(rows) if rows.is_empty() => return Err(no_column),
+                        rows => rows,
+                    },
+                }
             }
             Some(Pick::Search(text) | Pick::Filter(text)) => task.rows_with_text(text, progress),
             Some(Pick::Faulty(code)) => {

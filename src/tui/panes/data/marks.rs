@@ -1,6 +1,6 @@
 //! The rows that are marked to be dropped, and saving them or the others.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
@@ -66,10 +66,14 @@ impl Marks {
     }
 }
 
-/// `train.clean.jsonl`, in the folder that the program was started in.
+/// `train.clean.jsonl`, in the folder that the program was started in; or `train.clean2.jsonl`
+/// if that is taken.
 pub fn suggested_name(task: &Task, kind: &str) -> String {
     let name = task.config.name.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
-    format!("{}.{kind}.{}", name.trim_start_matches('-'), task.file.usual_ending())
+    let (name, ending) = (name.trim_start_matches('-'), task.file.usual_ending());
+    let numbers = [String::new()].into_iter().chain((2..).map(|number: usize| number.to_string()));
+    let mut names = numbers.map(|number| format!("{name}.{kind}{number}.{ending}"));
+    names.find(|name| !Path::new(name).exists()).unwrap_or_default()
 }
 
 #[derive(Clone)]

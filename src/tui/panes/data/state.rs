@@ -223,6 +223,6 @@ impl DataPane {
 
     pub(super) fn set_pick(&mut self, pick: Option<Pick>) -> Vec<Request> {
         (self.pick, self.beside) = (pick, Beside::Row);
-        vec![Request::Focus(PaneId::Data)]
+        vec![Request::Focus(PaneId::Data), Request::ForgetScored]
     }
 }
