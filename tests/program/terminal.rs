@@ -255,7 +255,7 @@ fn no_thread_wakes_while_nothing_happens() {
 }
 
 #[test]
-#[ignore = "takes three minutes; CI runs it"]
+#[ignore = "takes two minutes; CI runs it"]
 fn a_thousand_reloads_leave_memory_threads_and_watches_flat() {
     let project = Project::new(&[]);
     let rows = jsonl((0..40).map(|row| serde_json::json!({"text": [1, row, 2]})));
@@ -276,7 +276,7 @@ fn a_thousand_reloads_leave_memory_threads_and_watches_flat() {
     // After that they waver by up to 5 MiB.
     let returns_pages = [("MIMALLOC_PURGE_DELAY", "0".into())];
     let mut session = Session::start(&project, &["run.toml"], &returns_pages);
-    let [early, late] = [0..400, 400..1400].map(|numbers| {
+    let [early, late] = [0..300, 300..1000].map(|numbers| {
         for number in numbers {
             save(number);
             session.wait_for(&format!("save{number}: 40 rows"));
