@@ -106,7 +106,15 @@ impl Snapshot {
         let loader = self.loader.as_ref().ok().filter(|loader| loader.steps() > 0);
         let first =
             loader.and_then(|loader| known.keep(loader.batch(Cursor::default(), &Device::cpu())));
+        let known = known.into_iter().map(|problem| self.in_jobs_terms(problem)).collect();
         self.with_batch(known, first.iter().flat_map(|batch| &*batch.problems))
+    }
+
+    fn in_jobs_terms(&self, problem: Diagnostic) -> Diagnostic {
+        match &self.job {
+            Some(job) => job.in_its_terms(problem),
+            None => problem,
+        }
     }
 
     /// Adds those of a batch's problems that `known` does not already speak of.
@@ -120,13 +128,10 @@ impl Snapshot {
             if !known.iter().any(|other| {
                 other.code == problem.code && (about_rows || other.subject == problem.subject)
             }) {
-                known.push(problem.clone());
+                known.push(self.in_jobs_terms(problem.clone()));
             }
         }
-        match &self.job {
-            Some(job) => known.sorted().into_iter().map(|it| job.in_its_terms(it)).collect(),
-            None => known.sorted(),
-        }
+        known.sorted()
     }
 
     /// The plan is judged for `max_length`, but a shorter batch may not divide as that does.

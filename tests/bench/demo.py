@@ -47,8 +47,10 @@ def main():
     # Each is done when its data is drawn: for the demo, the verdict on all rows.
     starts = [([args.bin], "errors."), (VISIDATA, "ferry")]
     rounds = [[first_screen(*start) for start in starts] for _ in range(args.runs)]
-    own, peer = map(statistics.median, zip(*rounds, strict=True))
-    print(f"first screen {own * 1e3:.1f} ms; VisiData {peer * 1e3:.0f} ms; {peer / own:.0f} times")
+    ours, peer = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"first screen {ours * 1e3:.1f} ms; VisiData {peer * 1e3:.0f} ms; {peer / ours:.0f} times"
+    )
     peer = keystroke(VISIDATA, "j", "jk")
     print(f"VisiData, down {peer * 1e3:.2f} ms")
     for name, move in MOVES.items():

@@ -43,10 +43,11 @@ def opening(program, folder, runs):
     peer = [sys.executable, "-c", peer + "; print('{}')", folder / "model.pt2"]
     ours = [program, "plan", folder / "run.toml", "--json"]
     assert run(ours)[0]["params"] == model.num_parameters()
-    own, python = (statistics.median(run(line)[1] for _ in range(runs)) for line in (ours, peer))
-    print(
-        f"open and plan: {own:.3f} s; torch.export.load: {python:.2f} s; {python / own:.0f} times"
+    our_time, python = (
+        statistics.median(run(line)[1] for _ in range(runs)) for line in (ours, peer)
     )
+    print(f"open and plan: {our_time:.3f} s; ", end="")
+    print(f"torch.export.load: {python:.2f} s; {python / our_time:.0f} times")
 
 
 def idle_helper(folder):
@@ -60,8 +61,11 @@ def idle_helper(folder):
     def seconds(work, count):
         return statistics.median(timeit.repeat(work, number=count)) / count
 
-    own, step = seconds(unrecorded, 100_000), seconds(lambda: model(batch).sum().backward(), 100)
-    print(f"helper: {own * 1e6:.2f} µs; step: {step * 1e6:.0f} µs; {own / step:.3%}")
+    our_time, step = (
+        seconds(unrecorded, 100_000),
+        seconds(lambda: model(batch).sum().backward(), 100),
+    )
+    print(f"helper: {our_time * 1e6:.2f} µs; step: {step * 1e6:.0f} µs; {our_time / step:.3%}")
 
 
 if __name__ == "__main__":

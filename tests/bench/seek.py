@@ -53,13 +53,13 @@ def main():
     if (batch["rows"], digest) != (target["row_ids"], target["sha256_i64le"]):
         sys.exit(f"the batches differ: rows {batch['rows']} against {target['row_ids']}")
 
-    own_runs, peer_runs = zip(*((run(ours), run(peer)) for _ in range(args.runs)), strict=True)
-    own = statistics.median(seconds for _, seconds, _ in own_runs)
+    our_runs, peer_runs = zip(*((run(ours), run(peer)) for _ in range(args.runs)), strict=True)
+    our_time = statistics.median(seconds for _, seconds, _ in our_runs)
     # The peer is timed to the moment that it has the batch, without its slow exit.
     other = statistics.median(report["target_batch"]["wall"] for report, _, _ in peer_runs)
-    print(f"shardscope  {own:6.3f} s  {max(r[2] for r in own_runs):5.0f} MB resident")
+    print(f"shardscope  {our_time:6.3f} s  {max(r[2] for r in our_runs):5.0f} MB resident")
     print(f"Python      {other:6.3f} s  {max(r[2] for r in peer_runs):5.0f} MB resident")
-    print(f"same rows and tokens, {other / own:.1f} times sooner")
+    print(f"same rows and tokens, {other / our_time:.1f} times sooner")
 
 
 if __name__ == "__main__":

@@ -46,9 +46,9 @@ def median_seconds(runs, work, *arguments):
     return statistics.median(seconds[1:])
 
 
-def report(size, what, own, peer):
-    ratio = f"{peer / own:.1f} times faster" if own < peer else f"{own / peer:.2f} times as long"
-    print(f"{size:>11}  {what:<42} {own * 1e6:8.0f} us against {peer * 1e6:8.0f} us: {ratio}")
+def report(size, what, ours, peer):
+    ratio = f"{peer / ours:.1f} times faster" if ours < peer else f"{ours / peer:.2f} times as long"
+    print(f"{size:>11}  {what:<42} {ours * 1e6:8.0f} us against {peer * 1e6:8.0f} us: {ratio}")
 
 
 def main():

@@ -229,6 +229,11 @@ impl Task {
         finding.at(&self.file.location(row)).about(self.subject(row))
     }
 
+    /// Whether `finding` is about one of its rows.
+    pub fn is_subject_of(&self, finding: &Diagnostic) -> bool {
+        matches!(finding.subject, Some(Subject::Row { task, .. }) if task == self.index)
+    }
+
     fn subject(&self, row: usize) -> Subject {
         Subject::Row { task: self.index, row }
     }

@@ -128,17 +128,17 @@ impl<'a> Paint<'a> {
                 (share, _) => (Tint::Good, glyph((share * 10.0).min(9.0) as usize)),
             }
         };
-        let own = memory.of_rank(picked).peak();
+        let picked_peak = memory.of_rank(picked).peak();
         let about = match limit {
             Some(limit) => format!(
                 "Its peak is {}, {:.0}% of the device's {}. Small cells give tenths, or ! if over.",
-                words::bytes(own),
-                100.0 * share(own),
+                words::bytes(picked_peak),
+                100.0 * share(picked_peak),
                 words::bytes(limit)
             ),
             None => format!(
                 "Its peak is {}. To see whether that fits, type :memory.device_size=80GiB",
-                words::bytes(own)
+                words::bytes(picked_peak)
             ),
         };
         let text = move |rank| {

@@ -114,8 +114,8 @@ impl Example {
         Self {
             ids: seen.iter().map(|&at| id(tokens[at])).collect(),
             targets,
-            positions: positions.filter(|own| {
-                own.len() == seen.len() && !own.iter().copied().eq(0..own.len() as i64)
+            positions: positions.filter(|given| {
+                given.len() == seen.len() && !given.iter().copied().eq(0..given.len() as i64)
             }),
             has_mask: mask.is_some(),
         }

@@ -193,15 +193,19 @@ impl Scorer<'_> {
             }
         };
         let of_row = |ready: &Ready| {
-            let (mut by_token, mut own) = (Vec::new(), Vec::new());
+            let (mut by_token, mut main_losses) = (Vec::new(), Vec::new());
             for (index, example) in ready.examples.iter().enumerate() {
                 let of_example: Vec<f32> = losses.by_ref().take(example.targets.len()).collect();
                 by_token.push(example.on_tokens(&of_example));
-                own = if index == ready.main { of_example } else { own };
+                main_losses = if index == ready.main { of_example } else { main_losses };
             }
-            let loss = own.iter().copied().map(f64::from).sum::<f64>() / own.len() as f64;
+            let loss =
+                main_losses.iter().copied().map(f64::from).sum::<f64>() / main_losses.len() as f64;
             // The sign of a NaN would decide at which end it is sorted.
-            (ready.row, Ok(RowLoss { loss: loss.abs() as f32, tokens: own.len(), by_token }))
+            (
+                ready.row,
+                Ok(RowLoss { loss: loss.abs() as f32, tokens: main_losses.len(), by_token }),
+            )
         };
         Ok(batch.iter().map(of_row).collect())
     }

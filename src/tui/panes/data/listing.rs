@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use roaring::RoaringBitmap;
 
 use crate::data::{Column, Condition, Exclusion, Survey, Task};
-use crate::diagnostic::{Chosen, Code, Diagnostic, Result, Rows, Subject};
+use crate::diagnostic::{Chosen, Code, Result, Rows};
 use crate::progress::Progress;
 use crate::tui::base::loaded::Generation;
 use crate::tui::base::scene::Scene;
@@ -116,7 +116,6 @@ impl ListQuery {
         scene: &Scene,
     ) -> Option<Self> {
         let (answers, key) = (scene.answers, order.as_ref().map(|order| &order.key));
-        let is_of_task = |problem: &Diagnostic| matches!(problem.subject, Some(Subject::Row { task: its, .. }) if its == task.index);
         let faulty = match &pick {
             None if order.is_none() => return None,
             _ if matches!(key, Some(SortKey::Length | SortKey::Trained))
@@ -126,7 +125,7 @@ impl ListQuery {
             }
             Some(Pick::Faulty(_)) if answers.audit.is_some() => return None,
             Some(Pick::Faulty(code)) => (scene.problems().into_iter())
-                .filter(|problem| problem.code == *code && is_of_task(problem))
+                .filter(|problem| problem.code == *code && task.is_subject_of(problem))
                 .map(|problem| problem.rows)
                 .collect(),
             _ => Vec::new(),

@@ -9,7 +9,6 @@ use super::marks::{Marks, SaveQuery};
 use super::state::{Beside, DataPane};
 use crate::config::resolve_path;
 use crate::data::Task;
-use crate::diagnostic::Subject;
 use crate::tui::base::event::{PaneId, Request};
 use crate::tui::base::scene::Scene;
 use crate::tui::base::scoring::ScoreScope;
@@ -32,11 +31,11 @@ impl DataPane {
     pub(super) fn next_finding(&mut self, scene: &Scene) -> Vec<Request> {
         let Some(task) = self.task(scene) else { return Vec::new() };
         let mut picks = Vec::new();
-        for problem in scene.problems().iter().filter(|problem| !problem.rows.is_empty()) {
-            let is_of_task = matches!(problem.subject, Some(Subject::Row { task: its, .. }) if its == task.index);
-            picks.extend(
-                Some(Pick::Faulty(problem.code)).filter(|pick| is_of_task && !picks.contains(pick)),
-            );
+        for problem in scene.problems().iter() {
+            let pick = Pick::Faulty(problem.code);
+            if !problem.rows.is_empty() && task.is_subject_of(problem) && !picks.contains(&pick) {
+                picks.push(pick);
+            }
         }
         picks.extend(self.marked(task).map(|rows| Pick::Marked(rows.clone())));
         let is_shown = |pick: &Pick| match (pick, &self.pick) {
